@@ -1,0 +1,20 @@
+// Package belay holds the vocabulary shared by a library that lets Kubernetes
+// controllers call off one operation together: one action stops it in every
+// controller, in the right order, and ends in a checked outcome or in a named
+// blocker with its remedy.
+//
+// A controller describes itself once, as a [Host], and hands that to the
+// packages it needs:
+//
+//   - cancellation: the token, a context.Context backed by a Lease.
+//   - lease: guarded Lease writes, cluster time and an exclusive lock.
+//   - finalizer: guarded edits and ordered plans.
+//   - volume: attachments, and how to release them.
+//   - fencing: evidence that a node has stopped.
+//
+// The workflows built on them, such as cancellation/migration, share one
+// shape. A step takes the key of an object that may be gone, observes the
+// cluster, decides, acts, and returns [Progress] without waiting. All state
+// lives in the cluster, so any process may take the next step. Constructors do
+// no I/O, and goroutines live only inside a Run method.
+package belay

@@ -1,0 +1,89 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/belay-k8s/belay"
+)
+
+// ErrNotServed means that the cluster has no such resource: its CRD is missing.
+var ErrNotServed = errors.New("the cluster does not serve this resource")
+
+// requestError is a failed request, with the object that it was about.
+type requestError struct {
+	verb   string
+	object belay.Ref
+	err    error
+}
+
+func (e *requestError) Error() string { return fmt.Sprintf("%s %s: %v", e.verb, e.object, e.err) }
+func (e *requestError) Unwrap() error { return e.err }
+
+func (r Resource[T]) fail(verb, namespace, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if missing, ok := notFound(err); ok && missing == "" {
+		err = ErrNotServed
+	}
+	return &requestError{verb: verb, object: r.Ref(namespace, name), err: err}
+}
+
+// notFound returns the name that a 404 says is missing. The 404 of a missing
+// CRD names nothing.
+func notFound(err error) (name string, ok bool) {
+	var status apierrors.APIStatus
+	if !apierrors.IsNotFound(err) || !errors.As(err, &status) {
+		return "", false
+	}
+	if details := status.Status().Details; details != nil {
+		name = details.Name
+	}
+	return name, true
+}
+
+func isGone(err error, name string) bool {
+	missing, ok := notFound(err)
+	return ok && missing != "" && missing == name
+}
+
+// IsStale reports whether a write lost a race: the object changed or went after
+// it was read. The step must observe again; nothing is wrong.
+func IsStale(err error) bool {
+	var failed *requestError
+	if errors.As(err, &failed) && isGone(err, failed.object.Name) {
+		return true
+	}
+	return apierrors.IsConflict(err) && !IsDenied(err)
+}
+
+// IsDenied reports whether an admission webhook refused the request. The status
+// code does not tell: Harvester's denials are 409s, like a lost race.
+func IsDenied(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "admission webhook") && strings.Contains(err.Error(), "denied the request")
+}
+
+// BlockerFor turns a failed request that a quick retry will not cure into a
+// blocker. It returns false for any other error.
+func BlockerFor(err error) (belay.Blocker, bool) {
+	var failed *requestError
+	if !errors.As(err, &failed) {
+		return belay.Blocker{}, false
+	}
+	blocker := belay.Blocker{Object: failed.object, Message: fmt.Sprintf("Cannot %s it: %v.", failed.verb, failed.err)}
+	switch {
+	case IsDenied(err):
+		blocker.Reason, blocker.Remedy = belay.ReasonWebhookDenied, "Clear what the webhook objects to."
+	case strings.Contains(err.Error(), "failed calling webhook"):
+		blocker.Reason, blocker.Remedy = belay.ReasonWebhookUnavailable, "Bring back the pods that serve that webhook."
+	case apierrors.IsForbidden(err):
+		blocker.Reason, blocker.Remedy = belay.ReasonForbidden, "Grant that verb to the controller's service account."
+	default:
+		return belay.Blocker{}, false
+	}
+	return blocker, true
+}

@@ -1,0 +1,102 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Fields is a JSON merge patch. A nil value removes its key.
+type Fields = map[string]any
+
+// Delete gracefully deletes the object exactly as it was read: the same UID and
+// resourceVersion. One that has gone is no error; one that has changed is
+// IsStale, and must be judged again.
+func (r Resource[T]) Delete(ctx context.Context, c *Client, seen metav1.Object) error {
+	return r.delete(ctx, c, seen, nil)
+}
+
+// ForceDelete is Delete without waiting for the kubelet. It stops nothing, so
+// the caller must hold evidence that the pod's node is fenced.
+func (r Resource[T]) ForceDelete(ctx context.Context, c *Client, seen metav1.Object) error {
+	return r.delete(ctx, c, seen, new(int64))
+}
+
+func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, grace *int64) error {
+	err := guard(ctx, seen)
+	if err == nil {
+		uid, version := seen.GetUID(), seen.GetResourceVersion()
+		err = r.in(c, seen.GetNamespace()).Delete(ctx, seen.GetName(), metav1.DeleteOptions{
+			Preconditions:      &metav1.Preconditions{UID: &uid, ResourceVersion: &version},
+			GracePeriodSeconds: grace,
+		})
+	}
+	if isGone(err, seen.GetName()) {
+		return nil
+	}
+	return r.fail("delete", seen.GetNamespace(), seen.GetName(), err)
+}
+
+// Patch merges the fields into the object exactly as it was read, and returns
+// the result. If it has changed or gone, the error is IsStale.
+func (r Resource[T]) Patch(ctx context.Context, c *Client, seen metav1.Object, fields Fields, subresource ...string) (*T, error) {
+	patched, err := r.patch(ctx, c, seen, fields, subresource)
+	if err != nil {
+		return nil, r.fail("patch", seen.GetNamespace(), seen.GetName(), err)
+	}
+	return r.Decode(patched)
+}
+
+func (r Resource[T]) patch(ctx context.Context, c *Client, seen metav1.Object, fields Fields, subresource []string) (*unstructured.Unstructured, error) {
+	if err := guard(ctx, seen); err != nil {
+		return nil, err
+	}
+	metadata := Fields{}
+	if given, ok := fields["metadata"].(Fields); ok {
+		maps.Copy(metadata, given)
+	}
+	metadata["uid"], metadata["resourceVersion"] = seen.GetUID(), seen.GetResourceVersion()
+	guarded := Fields{}
+	maps.Copy(guarded, fields)
+	guarded["metadata"] = metadata
+	body, err := json.Marshal(guarded)
+	if err != nil {
+		return nil, err
+	}
+	return r.in(c, seen.GetNamespace()).Patch(ctx, seen.GetName(), types.MergePatchType, body,
+		metav1.PatchOptions{FieldManager: c.Name}, subresource...)
+}
+
+// Create stores the object, whose apiVersion and kind it fills in.
+func (r Resource[T]) Create(ctx context.Context, c *Client, view *T) (*T, error) {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(view)
+	if err != nil {
+		return nil, r.fail("create", "", "", err)
+	}
+	obj := &unstructured.Unstructured{Object: content}
+	kind, _, _ := strings.Cut(r.Kind, ".")
+	obj.SetGroupVersionKind(r.GVR.GroupVersion().WithKind(kind))
+	created, err := r.in(c, obj.GetNamespace()).Create(ctx, obj, metav1.CreateOptions{FieldManager: c.Name})
+	if err != nil {
+		return nil, r.fail("create", obj.GetNamespace(), obj.GetName(), err)
+	}
+	return r.Decode(created)
+}
+
+// guard refuses a write that no live read stands behind.
+func guard(ctx context.Context, seen metav1.Object) error {
+	if isCached(ctx) {
+		return errors.New("a cached read cannot justify a write")
+	}
+	if seen.GetUID() == "" || seen.GetResourceVersion() == "" {
+		return errors.New("the object was not read from the cluster: it has no UID or resourceVersion")
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package kubevirt
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// Pods returns a VMI's launchers, and the hotplug pods of those. Labels only
+// narrow the search: a pod counts if its controller reference says so.
+func Pods(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) (launchers, hotplug []*corev1.Pod, err error) {
+	launchers, err = kube.Pods.List(ctx, c, namespace, labels.Set{LabelCreatedBy: string(vmi)})
+	if err != nil {
+		return nil, nil, err
+	}
+	launchers = slices.DeleteFunc(launchers, func(pod *corev1.Pod) bool { return ControllerUID(pod) != vmi })
+	hotplug, err = HotplugPods(ctx, c, namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	hotplug = slices.DeleteFunc(hotplug, func(pod *corev1.Pod) bool {
+		return !slices.ContainsFunc(launchers, func(launcher *corev1.Pod) bool { return ControllerUID(pod) == launcher.UID })
+	})
+	return launchers, hotplug, nil
+}
+
+// HotplugPods returns the pods that mount hotplugged disks in a namespace.
+func HotplugPods(ctx context.Context, c *kube.Client, namespace string) ([]*corev1.Pod, error) {
+	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: "hotplug-disk"})
+}
+
+// ControllerUID returns the UID of the object's controller, if it has one.
+func ControllerUID(obj metav1.Object) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
+// MigrationsOf returns the migrations of the VMI of that name.
+func MigrationsOf(ctx context.Context, c *kube.Client, namespace, vmi string) ([]*Migration, error) {
+	var with labels.Set
+	if len(validation.IsValidLabelValue(vmi)) == 0 {
+		with = labels.Set{LabelVMIName: vmi}
+	}
+	migrations, err := Migrations.List(ctx, c, namespace, with)
+	return slices.DeleteFunc(migrations, func(m *Migration) bool { return m.Spec.VMIName != vmi }), err
+}
+
+// Claims returns the sorted names of the claims that the spec uses.
+func (s *VMISpec) Claims() []string {
+	var names []string
+	for _, v := range s.Volumes {
+		names = append(names, v.PersistentVolumeClaim.ClaimName, v.MemoryDump.ClaimName,
+			v.DataVolume.Name, v.Ephemeral.PersistentVolumeClaim.ClaimName)
+	}
+	for _, v := range s.UtilityVolumes {
+		names = append(names, v.ClaimName)
+	}
+	return SortedNames(names)
+}
+
+// Claims returns the sorted names of the claims that a VMI, which may be nil,
+// and its pods use. The persistent TPM and EFI state is in no spec.volumes, and
+// is found through the pods.
+func Claims(vmi *VMI, pods []*corev1.Pod) []string {
+	var names []string
+	if vmi != nil {
+		names = vmi.Spec.Claims()
+		for _, moved := range vmi.Status.MigratedVolumes {
+			names = append(names, moved.Source.ClaimName, moved.Destination.ClaimName)
+		}
+	}
+	for _, pod := range pods {
+		names = append(names, kube.PodClaims(pod)...)
+	}
+	return SortedNames(names)
+}
+
+// SortedNames sorts the names in place, and drops repeated and empty ones.
+func SortedNames(names []string) []string {
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
+}
