@@ -1,0 +1,188 @@
+package finalizer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// ErrTooLate means that a finalizer cannot be added, because the object has
+// gone or is being deleted.
+var ErrTooLate = errors.New("the object has gone or is being deleted, and takes no new finalizer")
+
+const (
+	defaultGrace = time.Minute
+	// poll is how often a step that waits asks to be called.
+	poll = 2 * time.Second
+	// attempts is how many races one step may lose before it asks to be called soon.
+	attempts = 4
+	soon     = 100 * time.Millisecond
+)
+
+// Options says which finalizers an Editor may touch.
+type Options struct {
+	// Own lists the host's finalizers, which Add and Remove take.
+	Own []string
+	// Allow lists other controllers' finalizers that Override may remove. Names
+	// are matched exactly.
+	Allow []string
+	// Grace is how long after its deletion an object is left to its own
+	// controllers, by the API server's clock. The default is a minute.
+	Grace time.Duration
+	// DryRun returns the actions without making them.
+	DryRun bool
+}
+
+// Editor adds and removes finalizers. It is safe for concurrent use. Keep it
+// between steps: it remembers a refused write, and waits before trying it again.
+type Editor struct {
+	client   *kube.Client
+	opts     Options
+	refusals *kube.Refusals
+}
+
+// NewEditor returns an Editor. It needs get and patch on the objects that it is
+// given and, for Override, create on Events.
+func NewEditor(host belay.Host, opts Options) (*Editor, error) {
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Grace < 0 {
+		return nil, fmt.Errorf("finalizer.Options.Grace is negative: %v", opts.Grace)
+	}
+	for _, name := range slices.Concat(opts.Own, opts.Allow) {
+		if err := validateName(name); err != nil {
+			return nil, err
+		}
+		if slices.Contains(opts.Own, name) && slices.Contains(opts.Allow, name) {
+			return nil, fmt.Errorf("finalizer %q is in both Own and Allow: it is the host's or another controller's", name)
+		}
+	}
+	opts.Own, opts.Allow = slices.Clone(opts.Own), slices.Clone(opts.Allow)
+	opts.Grace = cmp.Or(opts.Grace, defaultGrace)
+	return &Editor{client: client, opts: opts, refusals: kube.NewRefusals(client)}, nil
+}
+
+func validateName(name string) error {
+	if problems := validation.IsQualifiedName(name); len(problems) > 0 {
+		return fmt.Errorf("%q is not a finalizer's name: %s", name, strings.Join(problems, "; "))
+	}
+	return nil
+}
+
+// Add puts one of the host's own finalizers on the object. It is done when the
+// finalizer is there, and fails with ErrTooLate if it no longer can be.
+func (e *Editor) Add(ctx context.Context, obj Object, name string) (belay.Progress, error) {
+	if err := e.owns(name); err != nil {
+		return belay.Progress{}, err
+	}
+	return e.step(ctx, obj, func(ctx context.Context, live *unstructured.Unstructured) (belay.Progress, error) {
+		switch {
+		case has(live, name):
+			return belay.Progress{Done: true}, nil
+		case live == nil || live.GetDeletionTimestamp() != nil:
+			return belay.Progress{}, fmt.Errorf("add finalizer %s to %s: %w", name, obj.Ref(), ErrTooLate)
+		}
+		action := belay.Action{Verb: "add finalizer", Object: obj.Ref(), Detail: name}
+		return e.write(ctx, obj, live, action, append(live.GetFinalizers(), name), nil)
+	})
+}
+
+// Remove takes one of the host's own finalizers off the object. It is done when
+// the finalizer or the object has gone.
+func (e *Editor) Remove(ctx context.Context, obj Object, name string) (belay.Progress, error) {
+	if err := e.owns(name); err != nil {
+		return belay.Progress{}, err
+	}
+	return e.step(ctx, obj, func(ctx context.Context, live *unstructured.Unstructured) (belay.Progress, error) {
+		if !has(live, name) {
+			return belay.Progress{Done: true}, nil
+		}
+		return e.write(ctx, obj, live, removal(obj, name, ""), without(live.GetFinalizers(), name), nil)
+	})
+}
+
+func (e *Editor) owns(name string) error {
+	if !slices.Contains(e.opts.Own, name) {
+		return fmt.Errorf("finalizer %q is not in finalizer.Options.Own: list it there, or use Override if it is another controller's", name)
+	}
+	return nil
+}
+
+// judge decides on, and makes, at most one write. The object is nil if it has gone.
+type judge func(ctx context.Context, live *unstructured.Unstructured) (belay.Progress, error)
+
+// step reads the object and judges it, afresh after each lost race.
+func (e *Editor) step(ctx context.Context, obj Object, judge judge) (belay.Progress, error) {
+	if err := obj.validate(); err != nil {
+		return belay.Progress{}, err
+	}
+	for range attempts {
+		progress, err := e.attempt(ctx, obj, judge)
+		if !kube.IsStale(err) {
+			return kube.Blocked(progress, err)
+		}
+	}
+	return belay.Progress{RequeueAfter: soon}, nil
+}
+
+func (e *Editor) attempt(ctx context.Context, obj Object, judge judge) (belay.Progress, error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	live, err := obj.read(ctx, e.client)
+	if err != nil {
+		return belay.Progress{}, err
+	}
+	return judge(ctx, live)
+}
+
+// write replaces the finalizers, and merges in the annotations if there are any.
+func (e *Editor) write(ctx context.Context, obj Object, live *unstructured.Unstructured, action belay.Action, finalizers []string, annotations kube.Fields) (belay.Progress, error) {
+	return e.act(ctx, live, action, func() error { return e.patch(ctx, obj, live, finalizers, annotations) })
+}
+
+func (e *Editor) act(ctx context.Context, live *unstructured.Unstructured, action belay.Action, write func() error) (belay.Progress, error) {
+	if e.opts.DryRun {
+		return belay.Progress{RequeueAfter: poll, Actions: []belay.Action{action}}, nil
+	}
+	return e.refusals.Try(ctx, live, action, write)
+}
+
+func (e *Editor) patch(ctx context.Context, obj Object, live *unstructured.Unstructured, finalizers []string, annotations kube.Fields) error {
+	metadata := kube.Fields{"finalizers": finalizers}
+	if len(annotations) > 0 {
+		metadata["annotations"] = annotations
+	}
+	_, err := obj.resource().Patch(ctx, e.client, live, kube.Fields{"metadata": metadata})
+	return err
+}
+
+func removal(obj Object, name, why string) belay.Action {
+	if why != "" {
+		name += ", as " + why
+	}
+	return belay.Action{Verb: "remove finalizer", Object: obj.Ref(), Detail: name}
+}
+
+func waiting(blockers ...belay.Blocker) belay.Progress {
+	return belay.Progress{RequeueAfter: poll, Blockers: blockers}
+}
+
+func has(live *unstructured.Unstructured, name string) bool {
+	return live != nil && slices.Contains(live.GetFinalizers(), name)
+}
+
+func without(names []string, name string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(other string) bool { return other == name })
+}
