@@ -1,0 +1,57 @@
+package fencing
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Reader is what a workflow needs before it forces anything.
+type Reader interface {
+	// Evidence returns the evidence that holds for the node at this moment,
+	// from live reads, or nil if there is none. An error means unknown.
+	Evidence(ctx context.Context, node string) (*Evidence, error)
+}
+
+// Evidence says that one boot of one node has stopped.
+type Evidence struct {
+	Node string
+	// NodeUID and BootID are empty if the Node had already been deleted.
+	NodeUID types.UID
+	BootID  string
+	// Time is when the API server stored the evidence.
+	Time time.Time
+	// Method is the name of the Fencer, or [MethodAttestation].
+	Method   string
+	Strength Strength
+	// State is [Off], [Gone] or [Rebooted].
+	State State
+	// By is who recorded it, in their own words.
+	By     string
+	Detail string
+}
+
+// MethodAttestation is the method of evidence that an operator gave.
+const MethodAttestation = "attestation"
+
+func (e Evidence) String() string {
+	return fmt.Sprintf("node %s is %s (%s, by %s)", e.Node, e.State, e.Strength, e.Method)
+}
+
+// Strength is how a stop is known.
+type Strength string
+
+// The strengths of evidence.
+const (
+	// Observed: a power source or an instance's provider reported it.
+	Observed Strength = "Observed"
+	// Attested: an operator says so.
+	Attested Strength = "Attested"
+	// Assumed: a watchdog has had time to fire, and nobody saw it. It counts
+	// only under [StoreOptions.AllowAssumed].
+	Assumed Strength = "Assumed"
+)
+
+func (s Strength) valid() bool { return s == Observed || s == Attested || s == Assumed }

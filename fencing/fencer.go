@@ -1,0 +1,175 @@
+package fencing
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Fencer reads and switches the power of nodes. It applies no guard of its own.
+//
+// Its methods are safe for concurrent use and return soon after their context
+// ends. They keep no state that a restart would lose, and their errors and
+// readings hold no secret.
+type Fencer interface {
+	// Name is a short constant, such as "redfish": the method of its evidence.
+	Name() string
+
+	// Status reads the machine's state, and changes nothing. A state that has
+	// stopped must cover every power feed, and be later than the target's last
+	// sign of life. An error means unknown.
+	Status(ctx context.Context, target Target) (Reading, error)
+
+	// PowerOff asks for the machine to be stopped at once. It may return before
+	// that has happened, and is repeated until Status says so: success is not
+	// evidence, and asking again must start nothing new.
+	PowerOff(ctx context.Context, target Target) error
+
+	// PowerOn undoes PowerOff: it starts the machine, or withdraws the request
+	// that this fencer made. It does nothing to a machine that runs, and may
+	// return before the machine has started.
+	PowerOn(ctx context.Context, target Target) error
+}
+
+// Errors that a Fencer wraps.
+var (
+	// ErrNotManaged: the fencer has no power source for this node. An
+	// escalation passes over it at once.
+	ErrNotManaged = errors.New("the fencer does not manage this node")
+	// ErrWrongMachine: the power source belongs to another machine.
+	ErrWrongMachine = errors.New("the power source answers for another machine")
+)
+
+// Target is a node as it was just before a Fencer was called.
+type Target struct {
+	// Node is never nil, and must not be modified.
+	Node *corev1.Node
+	// Renewed is the renewTime of the node's Lease, by the node's own clock. It
+	// is zero if there is none.
+	Renewed time.Time
+}
+
+// Outage identifies the node's present silence: any sign of life changes it. A
+// Fencer that works through objects in the cluster stamps its requests with it,
+// so that the result of an earlier one is never taken for a reading. It is a
+// valid label value.
+func (t Target) Outage() string {
+	life := lifeOf(t.Node, t.Renewed)
+	sum := sha256.Sum256([]byte(strings.Join([]string{string(life.NodeUID), life.BootID, life.Renewed, life.Posted}, "\n")))
+	return hex.EncodeToString(sum[:10])
+}
+
+// CheckUUID returns [ErrWrongMachine] if a power source's system UUID is not
+// the Node's. Where either has none, the match rests on the operator's
+// configuration. Firmware disagrees on the byte order of the first three
+// fields, so both orders match.
+func (t Target) CheckUUID(uuid string) error {
+	own := t.Node.Status.NodeInfo.SystemUUID
+	want, got := bareUUID(own), bareUUID(uuid)
+	if want == "" || got == "" || want == got || want == swapUUID(got) {
+		return nil
+	}
+	return fmt.Errorf("%w: its UUID is %q, and that of node %s is %q", ErrWrongMachine, uuid, t.Node.Name, own)
+}
+
+// bareUUID drops the punctuation, and the two values that SMBIOS uses for "none".
+func bareUUID(uuid string) string {
+	bare := strings.NewReplacer("-", "", "{", "", "}", "").Replace(strings.ToLower(strings.TrimSpace(uuid)))
+	if strings.Trim(bare, "0") == "" || strings.Trim(bare, "f") == "" {
+		return ""
+	}
+	return bare
+}
+
+func swapUUID(bare string) string {
+	raw, err := hex.DecodeString(bare)
+	if err != nil || len(raw) != 16 {
+		return bare
+	}
+	slices.Reverse(raw[0:4])
+	slices.Reverse(raw[4:6])
+	slices.Reverse(raw[6:8])
+	return hex.EncodeToString(raw)
+}
+
+// Reading is what a Fencer saw.
+type Reading struct {
+	State State
+	// Strength is [Observed] or [Assumed] for a state that has stopped. Without
+	// one, the reading is no evidence.
+	Strength Strength
+	// SystemUUID is the machine's, if the source knows it. It is checked with
+	// [Target.CheckUUID].
+	SystemUUID string
+	// Detail is a phrase for people, such as "PowerState is PoweringOff".
+	Detail string
+}
+
+// State is a machine's power state. The zero value is [Unknown].
+type State string
+
+// The states of a machine.
+const (
+	// Unknown: the source cannot tell, or has not been asked to act.
+	Unknown State = ""
+	// Running: the machine has power.
+	Running State = "Running"
+	// Stopping: a power-off is under way, and the machine may still write.
+	Stopping State = "Stopping"
+	// Off: the machine has no power.
+	Off State = "Off"
+	// Gone: the instance no longer exists, and cannot come back.
+	Gone State = "Gone"
+	// Rebooted: the boot that the Node last reported has ended. The machine may
+	// be up again, but runs no pod until its kubelet gives a sign of life.
+	Rebooted State = "Rebooted"
+)
+
+// Stopped reports whether the node's workloads have ended.
+func (s State) Stopped() bool { return s == Off || s == Gone || s == Rebooted }
+
+func (s State) String() string {
+	if s == Unknown {
+		return "Unknown"
+	}
+	return string(s)
+}
+
+// Heartbeat is a sign of life that does not pass through the API server. It can
+// only veto: silence is never evidence.
+type Heartbeat interface {
+	// Pulse answers at once, from what has been seen so far. An error means
+	// that the heartbeat cannot be read; [ErrNotManaged], that the node has none.
+	Pulse(ctx context.Context, node *corev1.Node) (Pulse, error)
+}
+
+// Pulse is what a Heartbeat shows.
+type Pulse int
+
+// The states of a heartbeat.
+const (
+	// PulseUnknown: it has not been watched for long enough. Callers wait.
+	PulseUnknown Pulse = iota
+	// PulseAlive: it changed recently. Nothing of the node is released.
+	PulseAlive
+	// PulseSilent: it was watched for long enough, and did not change.
+	PulseSilent
+)
+
+func (p Pulse) String() string {
+	switch p {
+	case PulseAlive:
+		return "Alive"
+	case PulseSilent:
+		return "Silent"
+	default:
+		return "Unknown"
+	}
+}

@@ -1,0 +1,131 @@
+package fencing
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+)
+
+// The stored form: an immutable ConfigMap named after the node.
+const (
+	// LabelEvidence is "true" on every ConfigMap that holds evidence.
+	LabelEvidence = "fencing.harvesterhci.io/evidence"
+
+	keyVersion    = "version"
+	keyEvidence   = "evidence"
+	recordVersion = "1"
+)
+
+// ErrUnreadable means that a stored record is malformed, or of a later version.
+// It is left alone until it is revoked.
+var ErrUnreadable = errors.New("the stored evidence cannot be read")
+
+// life is everything that a living kubelet changes. Its times are only compared
+// for equality, so no clock has to be right.
+type life struct {
+	NodeUID types.UID `json:"nodeUID,omitempty"`
+	BootID  string    `json:"bootID,omitempty"`
+	Renewed string    `json:"leaseRenewTime,omitempty"`
+	Posted  string    `json:"readyHeartbeatTime,omitempty"`
+}
+
+// lifeOf takes a nil node for one that has been deleted.
+func lifeOf(node *corev1.Node, renewed time.Time) life {
+	l := life{Renewed: stamp(renewed)}
+	if node == nil {
+		return l
+	}
+	l.NodeUID, l.BootID = node.UID, node.Status.NodeInfo.BootID
+	for _, condition := range node.Status.Conditions {
+		// The node lifecycle controller invents a heartbeat time for a node that
+		// never posted one.
+		if condition.Type == corev1.NodeReady && condition.Reason != "NodeStatusNeverUpdated" {
+			l.Posted = stamp(condition.LastHeartbeatTime.Time)
+		}
+	}
+	return l
+}
+
+func stamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(metav1.RFC3339Micro)
+}
+
+// record is the JSON under keyEvidence. Its life was read before the reading.
+type record struct {
+	Node string `json:"node"`
+	life
+	State    State    `json:"state"`
+	Strength Strength `json:"strength"`
+	Method   string   `json:"method"`
+	By       string   `json:"by"`
+	Detail   string   `json:"detail,omitempty"`
+}
+
+// holds reports whether the node has given no sign of life since the record.
+func (r record) holds(now life) bool {
+	if now.NodeUID != "" {
+		return now == r.life
+	}
+	// Deleting a Node erases the signs of life that would void an earlier
+	// record, so only one that nothing could have voided survives it.
+	survives := r.NodeUID == "" || r.State == Gone
+	return survives && (now.Renewed == "" || now.Renewed == r.Renewed)
+}
+
+func (r record) check() error {
+	switch {
+	case !r.State.Stopped():
+		return fmt.Errorf("the state %q is not one that has stopped", r.State.String())
+	case !r.Strength.valid():
+		return fmt.Errorf("the strength %q is not Observed, Attested or Assumed", r.Strength)
+	case r.Method == "":
+		return errors.New("it names no method")
+	}
+	return nil
+}
+
+func (r record) evidence(stored time.Time) *Evidence {
+	return &Evidence{
+		Node: r.Node, NodeUID: r.NodeUID, BootID: r.BootID, Time: stored,
+		Method: r.Method, Strength: r.Strength, State: r.State, By: r.By, Detail: r.Detail,
+	}
+}
+
+func (r record) encode(namespace string) (*corev1.ConfigMap, error) {
+	text, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.Node, Labels: map[string]string{LabelEvidence: "true"}},
+		Immutable:  ptr.To(true),
+		Data:       map[string]string{keyVersion: recordVersion, keyEvidence: string(text)},
+	}, nil
+}
+
+func decodeRecord(stored *corev1.ConfigMap) (record, error) {
+	var r record
+	err := json.Unmarshal([]byte(stored.Data[keyEvidence]), &r)
+	switch version := stored.Data[keyVersion]; {
+	case version != recordVersion:
+		err = fmt.Errorf("its version is %q, and this release reads %q", version, recordVersion)
+	case err != nil:
+	case r.Node != stored.Name:
+		err = fmt.Errorf("it is about node %q", r.Node)
+	default:
+		err = r.check()
+	}
+	if err != nil {
+		return record{}, fmt.Errorf("%w: %s: %w", ErrUnreadable, configMaps.RefTo(stored), err)
+	}
+	return r, nil
+}

@@ -1,0 +1,254 @@
+package fencing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// DefaultNamespace is where evidence is stored unless configured otherwise.
+const DefaultNamespace = "belay-fencing"
+
+var configMaps = kube.Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap"}
+
+// ErrAlive means that evidence was refused because the node shows life.
+var ErrAlive = errors.New("the node shows signs of life")
+
+// StoreOptions configures a Store.
+type StoreOptions struct {
+	// Namespace holds the evidence; the default is [DefaultNamespace]. Whoever
+	// may write ConfigMaps there can have any node's disks released, so it must
+	// be used for nothing else, least of all for tokens.
+	Namespace string
+	// AllowAssumed accepts [Assumed] evidence.
+	AllowAssumed bool
+	// Heartbeat, if set, vetoes evidence until the node is seen silent. One that
+	// cannot be read vetoes only assumed evidence.
+	Heartbeat Heartbeat
+}
+
+// Store keeps evidence in the cluster, so that every controller acts on one
+// decision. Its reads are always live.
+//
+// Evidence is void for good once the node renews its Lease, posts its status,
+// reports another boot ID or is registered anew. Deleting the Node voids it too,
+// unless the instance is [Gone]: attest again after the deletion.
+type Store struct {
+	client *kube.Client
+	opts   StoreOptions
+}
+
+var _ Reader = (*Store)(nil)
+
+// NewStore returns a Store.
+func NewStore(host belay.Host, opts StoreOptions) (*Store, error) {
+	host.Caches = nil // A cache would hide a sign of life.
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	opts.Namespace = cmp.Or(opts.Namespace, DefaultNamespace)
+	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
+		return nil, fmt.Errorf("evidence namespace %q: %s", opts.Namespace, problems[0])
+	}
+	return &Store{client: client, opts: opts}, nil
+}
+
+// Options returns the store's options, with the defaults filled in.
+func (s *Store) Options() StoreOptions { return s.opts }
+
+// Evidence implements [Reader].
+func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
+	stored, err := s.stored(ctx, node)
+	if stored == nil || err != nil {
+		return nil, err
+	}
+	r, err := decodeRecord(stored)
+	if err != nil {
+		return nil, err
+	}
+	if r.Strength == Assumed && !s.opts.AllowAssumed {
+		return nil, nil
+	}
+	now, renewed, err := s.look(ctx, node)
+	if err != nil || !r.holds(lifeOf(now, renewed)) || s.vetoed(ctx, now, r.Strength) {
+		return nil, err
+	}
+	return r.evidence(stored.CreationTimestamp.Time), nil
+}
+
+func (s *Store) vetoed(ctx context.Context, node *corev1.Node, strength Strength) bool {
+	if s.opts.Heartbeat == nil || node == nil {
+		return false
+	}
+	pulse, err := s.opts.Heartbeat.Pulse(ctx, node)
+	if err != nil {
+		return strength == Assumed && !errors.Is(err, ErrNotManaged)
+	}
+	return pulse != PulseSilent
+}
+
+// Target reads the node for a call to a Fencer. It returns nil if there is no
+// such Node.
+func (s *Store) Target(ctx context.Context, node string) (*Target, error) {
+	found, renewed, err := s.look(ctx, node)
+	if found == nil || err != nil {
+		return nil, err
+	}
+	return &Target{Node: found, Renewed: renewed}, nil
+}
+
+// Record stores a reading as evidence. The target must have been read before
+// the reading was taken; if the node has shown life since, the error is
+// [ErrAlive]. Earlier evidence is replaced.
+func (s *Store) Record(ctx context.Context, target Target, method string, reading Reading) (*Evidence, error) {
+	if target.Node == nil {
+		return nil, errors.New("cannot record evidence: the target has no Node")
+	}
+	if err := target.CheckUUID(reading.SystemUUID); err != nil {
+		return nil, err
+	}
+	return s.put(ctx, record{
+		Node: target.Node.Name, life: lifeOf(target.Node, target.Renewed),
+		State: reading.State, Strength: reading.Strength, Method: method, By: s.client.Name, Detail: reading.Detail,
+	})
+}
+
+// Attestation is an operator's word that a machine is off.
+type Attestation struct {
+	// By names the operator; the default is the host's name.
+	By string
+	// Reason says how they know. It is required.
+	Reason string
+	// NodeDeleted must be set for a Node that no longer exists, so that a
+	// mistyped name is an error.
+	NodeDeleted bool
+}
+
+// Attest stores an operator's word that the node is off. Controllers act on it
+// at once: if the node still runs, its disks get a second writer. It is refused
+// with [ErrAlive] while the Node is Ready.
+func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evidence, error) {
+	if strings.TrimSpace(word.Reason) == "" {
+		return nil, errors.New("an attestation needs a reason: say how you know that the node is off")
+	}
+	found, renewed, err := s.look(ctx, node)
+	switch {
+	case err != nil:
+		return nil, err
+	case found == nil && !word.NodeDeleted:
+		return nil, fmt.Errorf("there is no Node %q: check the name, or attest it as deleted", node)
+	case found != nil && word.NodeDeleted:
+		return nil, fmt.Errorf("node %s is attested as deleted, but its Node exists", node)
+	case kube.NodeReady(found):
+		return nil, fmt.Errorf("%w: node %s is Ready", ErrAlive, node)
+	}
+	return s.put(ctx, record{
+		Node: node, life: lifeOf(found, renewed),
+		State: Off, Strength: Attested, Method: MethodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason,
+	})
+}
+
+// Revoke deletes whatever is stored for the node. Do so before powering it on.
+func (s *Store) Revoke(ctx context.Context, node string) error {
+	stored, err := s.stored(ctx, node)
+	if stored == nil || err != nil {
+		return err
+	}
+	return configMaps.Delete(ctx, s.client, stored)
+}
+
+func (s *Store) put(ctx context.Context, r record) (*Evidence, error) {
+	if err := r.check(); err != nil {
+		return nil, fmt.Errorf("cannot record evidence for node %s: %w", r.Node, err)
+	}
+	fresh, err := r.encode(s.opts.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 1; ; attempt++ {
+		evidence, err := s.replace(ctx, r, fresh)
+		if lostRace := apierrors.IsAlreadyExists(err) || kube.IsStale(err); !lostRace || attempt == 3 {
+			return evidence, err
+		}
+	}
+}
+
+func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) (*Evidence, error) {
+	stored, err := s.stored(ctx, r.Node)
+	if err != nil {
+		return nil, err
+	}
+	node, renewed, err := s.look(ctx, r.Node)
+	if err != nil {
+		return nil, err
+	}
+	if !r.holds(lifeOf(node, renewed)) {
+		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
+	}
+	if stored != nil {
+		earlier, err := decodeRecord(stored)
+		if err != nil {
+			return nil, err
+		}
+		// Replacing leaves a moment with no evidence, so a second process that
+		// saw the same keeps the first one's record.
+		if earlier.life == r.life && earlier.State == r.State && earlier.Strength == r.Strength {
+			return earlier.evidence(stored.CreationTimestamp.Time), nil
+		}
+		if err := configMaps.Delete(ctx, s.client, stored); err != nil {
+			return nil, err
+		}
+	}
+	created, err := configMaps.Create(ctx, s.client, fresh)
+	if err != nil {
+		return nil, err
+	}
+	return r.evidence(created.CreationTimestamp.Time), nil
+}
+
+// stored returns the node's record. A ConfigMap of that name without our label,
+// such as kube-root-ca.crt, is not one.
+func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, error) {
+	if err := checkNodeName(node); err != nil {
+		return nil, err
+	}
+	stored, err := configMaps.Get(ctx, s.client, s.opts.Namespace, node)
+	if stored == nil || stored.Labels[LabelEvidence] != "true" {
+		return nil, err
+	}
+	return stored, nil
+}
+
+// look returns the Node, nil if it was deleted, and when its Lease was renewed.
+func (s *Store) look(ctx context.Context, name string) (*corev1.Node, time.Time, error) {
+	if err := checkNodeName(name); err != nil {
+		return nil, time.Time{}, err
+	}
+	node, err := kube.Nodes.Get(ctx, s.client, "", name)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	lease, err := kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, name)
+	if lease == nil || lease.Spec.RenewTime == nil {
+		return node, time.Time{}, err
+	}
+	return node, lease.Spec.RenewTime.Time, nil
+}
+
+func checkNodeName(name string) error {
+	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
+		return fmt.Errorf("%q is not a node name: %s", name, problems[0])
+	}
+	return nil
+}
