@@ -22,6 +22,10 @@ type Fencer interface {
 	// Name is a short constant, such as "redfish": the method of its evidence.
 	Name() string
 
+	// Strength is the best that its readings can have. A fencer whose evidence
+	// would not be accepted is never asked to power off.
+	Strength() Strength
+
 	// Status reads the machine's state, and changes nothing. A state that has
 	// stopped must cover every power feed, and be later than the target's last
 	// sign of life. An error means unknown.
