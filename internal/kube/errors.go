@@ -67,9 +67,28 @@ func IsDenied(err error) bool {
 	return err != nil && strings.Contains(err.Error(), "admission webhook") && strings.Contains(err.Error(), "denied the request")
 }
 
-// BlockerFor turns a failed request that a quick retry will not cure into a
-// blocker. It returns false for any other error.
+// inputError is something that a person wrote and belay cannot use.
+type inputError struct {
+	object belay.Ref
+	err    error
+}
+
+func (e *inputError) Error() string { return fmt.Sprintf("%s: %v", e.object, e.err) }
+func (e *inputError) Unwrap() error { return e.err }
+
+// Invalid returns the error for an object whose content cannot be used.
+func Invalid(object belay.Ref, cause error) error { return &inputError{object: object, err: cause} }
+
+// BlockerFor turns bad input, or a failed request that a quick retry will not
+// cure, into a blocker. It returns false for any other error.
 func BlockerFor(err error) (belay.Blocker, bool) {
+	var invalid *inputError
+	if errors.As(err, &invalid) {
+		return belay.Blocker{
+			Reason: belay.ReasonInvalidInput, Object: invalid.object,
+			Message: fmt.Sprintf("It cannot be used: %v.", invalid.err), Remedy: "Correct or remove that value.",
+		}, true
+	}
 	var failed *requestError
 	if !errors.As(err, &failed) {
 		return belay.Blocker{}, false

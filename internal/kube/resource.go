@@ -113,7 +113,7 @@ func (r Resource[T]) decodeSorted(found []metav1.Object) ([]*T, error) {
 func (r Resource[T]) Decode(item any) (*T, error) {
 	obj, ok := item.(metav1.Object)
 	if !ok {
-		return nil, r.fail("decode", "", "", fmt.Errorf("%T is not a Kubernetes object", item))
+		return nil, fmt.Errorf("decode %s: %T is not a Kubernetes object", r.Kind, item)
 	}
 	view := new(T)
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(item)
@@ -121,7 +121,7 @@ func (r Resource[T]) Decode(item any) (*T, error) {
 		err = runtime.DefaultUnstructuredConverter.FromUnstructured(content, view)
 	}
 	if err != nil {
-		return nil, r.fail("decode", obj.GetNamespace(), obj.GetName(), err)
+		return nil, Invalid(r.RefTo(obj), err)
 	}
 	return view, nil
 }
