@@ -1,0 +1,131 @@
+// Package longhorn holds typed views of Longhorn's objects: the fields that
+// belay reads, as Longhorn 1.5 to 1.12 write them.
+package longhorn
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// GroupVersion is that of Longhorn's API.
+var GroupVersion = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
+
+// Longhorn's resources.
+var (
+	Volumes     = kube.Resource[Volume]{GVR: GroupVersion.WithResource("volumes"), Kind: "Volume.longhorn.io"}
+	Attachments = kube.Resource[Attachment]{GVR: GroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment.longhorn.io"}
+	Engines     = kube.Resource[Engine]{GVR: GroupVersion.WithResource("engines"), Kind: "Engine.longhorn.io"}
+	Replicas    = kube.Resource[Replica]{GVR: GroupVersion.WithResource("replicas"), Kind: "Replica.longhorn.io"}
+	Nodes       = kube.Resource[Node]{GVR: GroupVersion.WithResource("nodes"), Kind: "Node.longhorn.io"}
+)
+
+// Labels that Longhorn writes.
+const (
+	LabelVolume = "longhornvolume" // on an engine or a replica: its volume's name
+	LabelApp    = "app"            // on a manager's pod: AppManager
+	AppManager  = "longhorn-manager"
+)
+
+// Condition is an entry of status.conditions.
+type Condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Conditions is a status.conditions.
+type Conditions []Condition
+
+// Get returns the condition of that type, or the zero one.
+func (c Conditions) Get(conditionType string) Condition {
+	for _, condition := range c {
+		if condition.Type == conditionType {
+			return condition
+		}
+	}
+	return Condition{}
+}
+
+// Volume is a volumes.longhorn.io, named by a PersistentVolume's volumeHandle.
+type Volume struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		AccessMode      string `json:"accessMode"`
+		Migratable      bool   `json:"migratable"`
+		NodeID          string `json:"nodeID"`
+		MigrationNodeID string `json:"migrationNodeID"`
+	} `json:"spec"`
+	Status struct {
+		State                  string `json:"state"`
+		Robustness             string `json:"robustness"`
+		OwnerID                string `json:"ownerID"`
+		CurrentNodeID          string `json:"currentNodeID"`
+		CurrentMigrationNodeID string `json:"currentMigrationNodeID"`
+	} `json:"status"`
+}
+
+// Attachment is Longhorn's own VolumeAttachment: one per volume, of the same
+// name, holding every request to attach it.
+type Attachment struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Tickets map[string]Ticket `json:"attachmentTickets"`
+	} `json:"spec"`
+	Status struct {
+		Tickets map[string]TicketStatus `json:"attachmentTicketStatuses"`
+	} `json:"status"`
+}
+
+// Ticket is one request to attach a volume.
+type Ticket struct {
+	Type       string            `json:"type"`
+	NodeID     string            `json:"nodeID"`
+	Parameters map[string]string `json:"parameters"`
+	Generation int64             `json:"generation"`
+}
+
+// TicketStatus is Longhorn's answer to a ticket.
+type TicketStatus struct {
+	Satisfied  bool       `json:"satisfied"`
+	Conditions Conditions `json:"conditions"`
+	Generation int64      `json:"generation"`
+}
+
+// Engine is the process that serves a volume on one node.
+type Engine struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		VolumeName string `json:"volumeName"`
+		NodeID     string `json:"nodeID"`
+		Active     bool   `json:"active"`
+	} `json:"spec"`
+	Status struct {
+		CurrentState   string            `json:"currentState"`
+		OwnerID        string            `json:"ownerID"`
+		ReplicaModeMap map[string]string `json:"replicaModeMap"`
+	} `json:"status"`
+}
+
+// Replica is one copy of a volume's data or, during a migration, a second
+// process on the same copy.
+type Replica struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		VolumeName          string `json:"volumeName"`
+		NodeID              string `json:"nodeID"`
+		Active              bool   `json:"active"`
+		EngineName          string `json:"engineName"`
+		MigrationEngineName string `json:"migrationEngineName"`
+	} `json:"spec"`
+}
+
+// Node is Longhorn's record of a Kubernetes node, of the same name.
+type Node struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Conditions Conditions `json:"conditions"`
+	} `json:"status"`
+}

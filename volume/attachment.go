@@ -1,0 +1,165 @@
+package volume
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// Attachment is what Kubernetes knows about one volume on one node. It is a
+// plain value, and its methods do no I/O.
+type Attachment struct {
+	Volume Volume
+	Node   string
+	// Object is the VolumeAttachment, or nil if there is none.
+	Object *storagev1.VolumeAttachment
+	// Pods are those on the node that use the volume and have not stopped.
+	// While there is one, Kubernetes re-creates a deleted VolumeAttachment.
+	Pods []belay.Ref
+	// InUse means that the node reports the volume as mounted.
+	InUse bool
+	// NodeReady is false also when NodeGone: there is no Node of that name.
+	NodeReady, NodeGone bool
+	// OutOfService means that the node has the out-of-service taint, so that
+	// Kubernetes detaches without waiting for an unmount. It is no evidence.
+	OutOfService bool
+	// PluginMissing means that the driver has left the node's CSINode, so that
+	// nothing there can unmount. [Reader.Attachments] does not look.
+	PluginMissing bool
+	// Fenced means that there is evidence that the node has stopped.
+	// [Reader.Attachments] leaves it for the caller to set.
+	Fenced bool
+}
+
+// newAttachment joins a VolumeAttachment and its node, which may each be nil.
+// The pods need not all be relevant.
+func newAttachment(v Volume, nodeName string, object *storagev1.VolumeAttachment, node *corev1.Node, pods []*corev1.Pod) Attachment {
+	a := Attachment{
+		Volume: v, Node: nodeName, Object: object,
+		InUse: v.InUseOn(node), NodeReady: kube.NodeReady(node), NodeGone: node == nil,
+		OutOfService: node != nil && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Key == corev1.TaintNodeOutOfService
+		}),
+	}
+	for _, pod := range pods {
+		if pod.Spec.NodeName == nodeName && pod.Namespace == v.Claim.Namespace && !kube.PodStopped(pod) &&
+			slices.Contains(kube.PodClaims(pod), v.Claim.Name) {
+			a.Pods = append(a.Pods, kube.Pods.RefTo(pod))
+		}
+	}
+	return a
+}
+
+// Ref names the VolumeAttachment, whether or not it exists.
+func (a Attachment) Ref() belay.Ref {
+	if a.Object != nil {
+		return kube.Attachments.RefTo(a.Object)
+	}
+	return kube.Attachments.Ref("", a.Volume.AttachmentName(a.Node))
+}
+
+// Deleting reports whether the VolumeAttachment exists and is being deleted.
+func (a Attachment) Deleting() bool { return a.Object != nil && a.Object.DeletionTimestamp != nil }
+
+// Unused reports whether it is proven that nothing on the node uses the volume:
+// no pod wants it, and the node is fenced, or is Ready and has unmounted it.
+// Nothing may be removed from a node without this.
+func (a Attachment) Unused() bool {
+	return len(a.Pods) == 0 && (a.Fenced || a.NodeReady && !a.InUse)
+}
+
+// Blockers returns what keeps the volume on the node. With none, it has left as
+// far as Kubernetes knows; the storage system may still hold it there.
+func (a Attachment) Blockers() []belay.Blocker {
+	var blockers []belay.Blocker
+	if a.Deleting() {
+		blockers = append(blockers, a.detaching())
+	}
+	switch {
+	case !a.NodeReady && !a.Fenced && (len(a.Pods) > 0 || a.Object != nil && (a.InUse || a.NodeGone)):
+		return append(blockers, a.fencingRequired())
+	case len(a.Pods) > 0:
+		return append(blockers, a.podBlockers()...)
+	case a.InUse && !a.Fenced && a.NodeReady:
+		return append(blockers, a.mounted())
+	case a.Object == nil || a.Deleting():
+		return blockers
+	case a.InUse && !a.OutOfService:
+		return append(blockers, belay.Blocker{
+			Reason: ReasonTaintMissing, Object: kube.Nodes.Ref("", a.Node),
+			Message: fmt.Sprintf("The node is fenced, but Kubernetes still waits for it to unmount volume %s.", a.Volume.PV),
+			Remedy:  fmt.Sprintf("Add the taint %s with the effect NoSchedule, as a failover does.", corev1.TaintNodeOutOfService),
+		})
+	}
+	return append(blockers, belay.Blocker{
+		Reason: ReasonDetachPending, Object: a.Ref(),
+		Message: fmt.Sprintf("Nothing uses volume %s on node %s, and Kubernetes has yet to detach it.", a.Volume.PV, a.Node),
+		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or have belay delete the VolumeAttachment.",
+	})
+}
+
+func (a Attachment) detaching() belay.Blocker {
+	if failure := a.Object.Status.DetachError; failure != nil {
+		return belay.Blocker{
+			Reason: ReasonDetachFailing, Object: a.Ref(),
+			Message: fmt.Sprintf("Driver %s cannot detach volume %s from node %s: %q.", a.Object.Spec.Attacher, a.Volume.PV, a.Node, failure.Message),
+			Remedy:  "Clear the driver's error; its attacher retries. Do not strip the finalizer: that skips the detach.",
+		}
+	}
+	return belay.Blocker{
+		Reason: ReasonDetaching, Object: a.Ref(),
+		Message: fmt.Sprintf("Driver %s has yet to detach volume %s from node %s.", a.Object.Spec.Attacher, a.Volume.PV, a.Node),
+		Remedy:  "Wait a moment. If it lasts, check the driver's csi-attacher pods. Do not strip the finalizer: that skips the detach.",
+	}
+}
+
+func (a Attachment) fencingRequired() belay.Blocker {
+	state := "is not Ready"
+	if a.NodeGone {
+		state = "has left the cluster"
+	}
+	return belay.Blocker{
+		Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", a.Node),
+		Message: fmt.Sprintf("The node %s, and may still write to volume %s.", state, a.Volume.PV),
+		Remedy:  "Bring the node back, or fence it: power it off and record the evidence.",
+	}
+}
+
+func (a Attachment) podBlockers() []belay.Blocker {
+	blockers := make([]belay.Blocker, 0, len(a.Pods)+1)
+	for _, pod := range a.Pods {
+		blocker := belay.Blocker{
+			Reason: belay.ReasonPodRunning, Object: pod,
+			Message: fmt.Sprintf("The pod keeps volume %s on node %s.", a.Volume.PV, a.Node),
+			Remedy:  "Stop or move its workload. Do not delete the VolumeAttachment: that pulls the disk from under the pod.",
+		}
+		if a.Fenced {
+			blocker.Remedy = "The node is fenced: force-delete the pod, as a failover does."
+		}
+		blockers = append(blockers, blocker)
+	}
+	if a.PluginMissing && a.InUse && !a.Fenced {
+		blockers = append(blockers, a.mounted())
+	}
+	return blockers
+}
+
+func (a Attachment) mounted() belay.Blocker {
+	if a.PluginMissing {
+		return belay.Blocker{
+			Reason: ReasonPluginMissing, Object: kube.Nodes.Ref("", a.Node),
+			Message: fmt.Sprintf("The node plugin of driver %s is not registered, so nothing can unmount volume %s.", a.Volume.Driver, a.Volume.PV),
+			Remedy:  "Bring the plugin's pod back. If a NoExecute taint evicted it, remove the taint or let the plugin tolerate it.",
+		}
+	}
+	return belay.Blocker{
+		Reason: ReasonStillMounted, Object: kube.Nodes.Ref("", a.Node),
+		Message: fmt.Sprintf("The node still reports volume %s in use.", a.Volume.PV),
+		Remedy:  "Wait for the kubelet to unmount it; its log says why it cannot. Detaching a mounted volume can corrupt it.",
+	}
+}

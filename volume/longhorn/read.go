@@ -1,0 +1,219 @@
+package longhorn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/volume"
+)
+
+// fewVolumes is the most that are read one by one; more are listed.
+const fewVolumes = 8
+
+var errNotInstalled = fmt.Errorf("no CRDs of longhorn.io: %w", volume.ErrBackendAbsent)
+
+// objects are the results of the requests, not yet joined.
+type objects struct {
+	attachments []*lh.Attachment
+	volumes     []*lh.Volume
+	engines     []*lh.Engine
+	replicas    []*lh.Replica
+	nodes       []*lh.Node
+	managers    []*corev1.Pod
+}
+
+func (b *Backend) read(ctx context.Context, handles []string) (map[string]State, error) {
+	found, err := b.fetch(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	states := found.join(b.namespace, handles)
+	// Every installation has Nodes. Without this, a wrong namespace would read
+	// as "no such volume", and so as "detached".
+	if len(found.volumes) == 0 && len(found.nodes) == 0 {
+		return nil, fmt.Errorf("namespace %s has no Longhorn volume of that name and no Longhorn node: set longhorn.Options.Namespace to where Longhorn runs", b.namespace)
+	}
+	return states, nil
+}
+
+// fetch reads in the order in which Longhorn reacts, so that no effect is older
+// than its cause, and a write guarded by the tickets' version covers the rest.
+func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, err error) {
+	if len(handles) > fewVolumes {
+		handles = nil
+	}
+	found.attachments, err = byName(ctx, b, lh.Attachments, handles)
+	if err != nil && !errors.Is(err, kube.ErrNotServed) {
+		return found, err
+	}
+	ticketsErr := err
+	found.volumes, err = byName(ctx, b, lh.Volumes, handles)
+	if ticketsErr != nil && errors.Is(err, kube.ErrNotServed) {
+		return found, errNotInstalled
+	}
+	if err = cmp.Or(ticketsErr, err); err != nil {
+		return found, err
+	}
+	if found.engines, err = byLabel(ctx, b, lh.Engines, handles); err != nil {
+		return found, err
+	}
+	if found.replicas, err = byLabel(ctx, b, lh.Replicas, handles); err != nil {
+		return found, err
+	}
+	if found.nodes, err = lh.Nodes.List(ctx, b.client, b.namespace, nil); err != nil {
+		return found, err
+	}
+	found.managers, err = kube.Pods.List(ctx, b.client, b.namespace, labels.Set{lh.LabelApp: lh.AppManager})
+	return found, err
+}
+
+func byName[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
+	if len(handles) == 0 {
+		return kind.List(ctx, b.client, b.namespace, nil)
+	}
+	var found []*T
+	for _, handle := range distinct(handles) {
+		obj, err := kind.Get(ctx, b.client, b.namespace, handle)
+		if err != nil {
+			return nil, err
+		}
+		if obj != nil {
+			found = append(found, obj)
+		}
+	}
+	return found, nil
+}
+
+func byLabel[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
+	if len(handles) == 0 {
+		return kind.List(ctx, b.client, b.namespace, nil)
+	}
+	var found []*T
+	for _, handle := range distinct(handles) {
+		some, err := kind.List(ctx, b.client, b.namespace, labels.Set{lh.LabelVolume: handle})
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, some...)
+	}
+	return found, nil
+}
+
+func distinct(names []string) []string {
+	names = slices.Clone(names)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// join groups the objects by volume: those named, or else all.
+func (o objects) join(namespace string, handles []string) map[string]State {
+	down := o.managersDown()
+	all := make(map[string]*State, len(o.volumes))
+	of := func(name string) *State {
+		if all[name] == nil {
+			all[name] = &State{Namespace: namespace, Name: name, Presence: NoSuchVolume, ManagersDown: down}
+		}
+		return all[name]
+	}
+	for _, v := range o.volumes {
+		of(v.Name).setVolume(v)
+	}
+	for _, a := range o.attachments {
+		of(a.Name).setTickets(a)
+	}
+	rebuilding := map[string]bool{}
+	for _, e := range o.engines {
+		s := of(cmp.Or(e.Labels[lh.LabelVolume], e.Spec.VolumeName))
+		s.Engines = append(s.Engines, Engine{
+			Name: e.Name, Node: e.Spec.NodeID, Active: e.Spec.Active, Deleting: e.DeletionTimestamp != nil,
+			Phase: e.Status.CurrentState, read: versionOf(e),
+		})
+		for replica, mode := range e.Status.ReplicaModeMap {
+			if mode == "WO" {
+				rebuilding[replica] = true
+			}
+		}
+	}
+	for _, r := range o.replicas {
+		s := of(cmp.Or(r.Labels[lh.LabelVolume], r.Spec.VolumeName))
+		s.Replicas = append(s.Replicas, Replica{
+			Name: r.Name, Node: r.Spec.NodeID, Engine: r.Spec.EngineName, MigrationEngine: r.Spec.MigrationEngineName,
+			Active: r.Spec.Active, Deleting: r.DeletionTimestamp != nil, Rebuilding: rebuilding[r.Name],
+		})
+	}
+	states := map[string]State{}
+	for _, handle := range handles {
+		states[handle] = *of(handle)
+	}
+	if len(handles) == 0 {
+		for name, s := range all {
+			states[name] = *s
+		}
+	}
+	return states
+}
+
+func (s *State) setVolume(v *lh.Volume) {
+	s.Presence, s.Deleting, s.volumeRead = Present, v.DeletionTimestamp != nil, versionOf(v)
+	s.Shared = v.Spec.AccessMode == "rwx" && !v.Spec.Migratable
+	s.Phase, s.Robustness, s.Owner = v.Status.State, v.Status.Robustness, v.Status.OwnerID
+	s.Node, s.MigrationNode = v.Spec.NodeID, v.Spec.MigrationNodeID
+	s.CurrentNode, s.CurrentMigrationNode = v.Status.CurrentNodeID, v.Status.CurrentMigrationNodeID
+}
+
+func (s *State) setTickets(a *lh.Attachment) {
+	s.ticketsRead = versionOf(a)
+	for id, t := range a.Spec.Tickets {
+		status := a.Status.Tickets[id]
+		ticket := Ticket{
+			ID: id, Type: t.Type, Node: t.NodeID, FrontendDisabled: t.Parameters["disableFrontend"] == "true",
+			// An answer to an earlier generation is no answer to this one.
+			Satisfied: status.Satisfied && status.Generation == t.Generation,
+		}
+		if !ticket.Satisfied {
+			condition := status.Conditions.Get("Satisfied")
+			ticket.Why = strings.Trim(condition.Reason+": "+condition.Message, ": ")
+		}
+		s.Tickets = append(s.Tickets, ticket)
+	}
+	for id := range a.Status.Tickets {
+		if _, requested := a.Spec.Tickets[id]; !requested {
+			s.Tickets = append(s.Tickets, Ticket{ID: id, Withdrawn: true})
+		}
+	}
+	slices.SortFunc(s.Tickets, func(a, b Ticket) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// managersDown asks both Longhorn's Nodes and the managers' pods: when every
+// manager is down, none is left to say so.
+func (o objects) managersDown() map[string]string {
+	ready := map[string]bool{}
+	for _, pod := range o.managers {
+		ready[pod.Spec.NodeName] = ready[pod.Spec.NodeName] || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+	}
+	down := map[string]string{}
+	for _, node := range o.nodes {
+		condition := node.Status.Conditions.Get("Ready")
+		podReady, hasPod := ready[node.Name]
+		switch {
+		case condition.Status == "False" && condition.Reason != "KubernetesNodePressure":
+			down[node.Name] = fmt.Sprintf("Longhorn reports that node as not ready (%s)", condition.Reason)
+		case !hasPod:
+			down[node.Name] = "it has no pod"
+		case !podReady:
+			down[node.Name] = "its pod is not Ready"
+		}
+	}
+	return down
+}

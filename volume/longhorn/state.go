@@ -1,0 +1,163 @@
+package longhorn
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/volume"
+)
+
+const (
+	// Driver is the name of Longhorn's CSI driver.
+	Driver = "driver.longhorn.io"
+	// DefaultNamespace is where Longhorn is conventionally installed.
+	DefaultNamespace = "longhorn-system"
+	// TicketCSI is the type of the tickets that Kubernetes' attachments make.
+	// Only they steer a migration, and only they are ever removed.
+	TicketCSI = "csi-attacher"
+)
+
+// Presence says whether there was a volume to read.
+type Presence int
+
+// The answers that are not errors.
+const (
+	// Present: the Volume exists.
+	Present Presence = iota
+	// NoSuchVolume: Longhorn runs in this namespace, and has no Volume of that
+	// name. Its tickets, engines or replicas may linger.
+	NoSuchVolume
+	// NotInstalled: the cluster does not have Longhorn's CRDs. Every check passes.
+	NotInstalled
+)
+
+// State is a snapshot of one Longhorn volume.
+type State struct {
+	// Name is the PersistentVolume's volumeHandle.
+	Namespace, Name string
+	Presence        Presence
+	Deleting        bool
+	// Shared means that the volume is exported over NFS (ReadWriteMany but not
+	// migratable), so that tickets on many nodes are normal.
+	Shared bool
+
+	// Phase is status.state: "attached", "attaching", "detached" and so on.
+	Phase string
+	// Robustness is "healthy", "degraded", "faulted" or "unknown".
+	Robustness string
+	// Node and MigrationNode are spec.nodeID and spec.migrationNodeID.
+	Node, MigrationNode string
+	// CurrentNode and CurrentMigrationNode are their counterparts in the status.
+	CurrentNode, CurrentMigrationNode string
+
+	Tickets  []Ticket
+	Engines  []Engine
+	Replicas []Replica
+
+	// Owner is the node whose manager reconciles the volume and its tickets.
+	Owner string
+	// ManagersDown says, by node, why the manager there is known not to run.
+	ManagersDown map[string]string
+
+	// The versions that were read, which guard writes.
+	volumeRead, ticketsRead version
+}
+
+// Ticket is one request to attach the volume.
+type Ticket struct {
+	ID string
+	// Type and Node are empty if Withdrawn.
+	Type, Node string
+	// Withdrawn means that the ticket has left the spec, and that Longhorn has
+	// yet to drop it from the status.
+	Withdrawn bool
+	Satisfied bool
+	// Why is Longhorn's explanation of an unsatisfied ticket.
+	Why string
+	// FrontendDisabled asks for maintenance mode, with no block device.
+	FrontendDisabled bool
+}
+
+// Engine is the process that serves the volume on one node.
+type Engine struct {
+	Name, Node string
+	// Active is false for the engine of a migration's target.
+	Active   bool
+	Deleting bool
+	// Phase is status.currentState: "running", "stopped", "unknown" and so on.
+	Phase string
+
+	read version
+}
+
+// Replica is a copy of the data or, if not Active, a migration's second process
+// on the same copy.
+type Replica struct {
+	Name, Node string
+	// Engine and MigrationEngine are spec.engineName and spec.migrationEngineName.
+	Engine, MigrationEngine string
+	Active, Deleting        bool
+	// Rebuilding means that an engine only writes to it, while it is filled.
+	Rebuilding bool
+}
+
+// version identifies an object as it was read.
+type version struct {
+	uid             types.UID
+	resourceVersion string
+}
+
+func versionOf(obj metav1.Object) version { return version{obj.GetUID(), obj.GetResourceVersion()} }
+
+func (v version) object(namespace, name string) metav1.Object {
+	return &metav1.ObjectMeta{Namespace: namespace, Name: name, UID: v.uid, ResourceVersion: v.resourceVersion}
+}
+
+// TicketID returns the ID of the CSI ticket for a volume on a node. It is also
+// the name of Kubernetes' VolumeAttachment.
+func TicketID(handle, node string) string {
+	return volume.Volume{Driver: Driver, Handle: handle}.AttachmentName(node)
+}
+
+// Ref names the Volume.
+func (s State) Ref() belay.Ref { return lh.Volumes.Ref(s.Namespace, s.Name) }
+
+func (s State) ticketsRef() belay.Ref { return lh.Attachments.Ref(s.Namespace, s.Name) }
+
+// Migrating reports whether either migration field is set.
+func (s State) Migrating() bool { return s.MigrationNode != "" || s.CurrentMigrationNode != "" }
+
+// Published returns the nodes that have a CSI ticket in the spec, sorted.
+func (s State) Published() []string {
+	var nodes []string
+	for _, t := range s.Tickets {
+		if t.Type == TicketCSI && !t.Withdrawn {
+			nodes = append(nodes, t.Node)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+// HasTicket reports whether the node has a CSI ticket in the spec.
+func (s State) HasTicket(node string) bool { return len(s.ticketsOn(node)) > 0 }
+
+func (s State) ticketsOn(node string) []Ticket {
+	var found []Ticket
+	for _, t := range s.Tickets {
+		if t.Type == TicketCSI && !t.Withdrawn && t.Node == node {
+			found = append(found, t)
+		}
+	}
+	return found
+}
+
+// isCSI also judges a withdrawn ticket, of which only the ID is left.
+func (t Ticket) isCSI() bool {
+	return t.Type == TicketCSI || t.Withdrawn && strings.HasPrefix(t.ID, "csi-")
+}

@@ -1,0 +1,150 @@
+package longhorn
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
+)
+
+// Effect is what Longhorn does when a CSI ticket goes. As a caller's intent,
+// each also allows those before it.
+type Effect int
+
+// The effects, from the harmless to the irreversible.
+const (
+	// RollBack: the volume stays attached to another node, which has its own
+	// ticket. A migration to this node is undone.
+	RollBack Effect = iota
+	// Detach: the node loses a disk that it has, or is about to get.
+	Detach
+	// Commit: the node loses the disk, and another takes it over. This confirms
+	// a live migration, wherever the guest runs.
+	Commit
+)
+
+func (e Effect) String() string {
+	switch e {
+	case RollBack:
+		return "roll back"
+	case Detach:
+		return "detach"
+	case Commit:
+		return "commit"
+	}
+	return fmt.Sprintf("Effect(%d)", int(e))
+}
+
+// EffectOfRemoving returns what removing the node's CSI ticket would do.
+func (s State) EffectOfRemoving(node string) Effect {
+	switch {
+	case len(s.HandsOverTo(node)) > 0:
+		return Commit
+	case !s.Shared && s.Node != node && s.CurrentNode != node && s.HasTicket(s.Node):
+		return RollBack
+	}
+	return Detach
+}
+
+// HandsOverTo returns the nodes that could take the volume over if this one's
+// CSI ticket went. A migration's target counts even after its own ticket has
+// gone: a manager that sees both removals at once confirms.
+func (s State) HandsOverTo(node string) []string {
+	if s.Shared || s.Node != node {
+		return nil
+	}
+	nodes := append(s.Published(), s.MigrationNode, s.CurrentMigrationNode)
+	slices.Sort(nodes)
+	return slices.DeleteFunc(slices.Compact(nodes), func(other string) bool { return other == "" || other == node })
+}
+
+// PlanRemoval is the decision of [Backend.RemoveTicket], without I/O: the
+// removal, or why it is refused, or neither if the node has no CSI ticket.
+func (s State) PlanRemoval(node string, intent Effect) ([]belay.Action, []belay.Blocker) {
+	if !s.HasTicket(node) {
+		return nil, nil
+	}
+	effect := s.EffectOfRemoving(node)
+	if effect <= intent {
+		return []belay.Action{{Verb: "remove ticket", Object: s.ticketsRef(), Detail: fmt.Sprintf("of node %s, to %s", node, effect)}}, nil
+	}
+	consequence := "leave no node sure of the disk"
+	if effect == Commit {
+		consequence = fmt.Sprintf("hand the volume over to %v", s.HandsOverTo(node))
+	}
+	return nil, []belay.Blocker{{
+		Reason: ReasonRemovalRefused, Object: s.ticketsRef(),
+		Message: fmt.Sprintf("Removing the CSI ticket of node %s would %s: %s.", node, consequence, s.position()),
+		Remedy:  "Find out where the guest runs, and release the other side first.",
+	}}
+}
+
+// RemoveTicket removes the node's CSI ticket, if the volume's tickets are still
+// exactly as they were read into seen. It refuses if that would do more than the
+// intent, or if Kubernetes has a VolumeAttachment for the ticket that is not
+// being deleted: that one would go on saying "attached".
+//
+// The caller must have proof that nothing on the node uses the volume
+// (volume.Attachment.Unused), read after seen. Done means only that the ticket is
+// out of the spec: read again to verify the effect. A lost race, a refusal, and a
+// webhook that is down or denies are not errors; they show in the Progress.
+//
+// It needs patch on volumeattachments.longhorn.io, and get on Kubernetes' own.
+func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, intent Effect) (belay.Progress, error) {
+	actions, blockers := seen.PlanRemoval(node, intent)
+	if len(actions) == 0 {
+		return waitFor(blockers), nil
+	}
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	attachment, err := kube.Attachments.Get(ctx, b.client, "", TicketID(seen.Name, node))
+	if err != nil {
+		return failed(err)
+	}
+	if attachment != nil && attachment.DeletionTimestamp == nil {
+		return waitFor([]belay.Blocker{{
+			Reason: ReasonRemovalRefused, Object: kube.Attachments.RefTo(attachment),
+			Message: fmt.Sprintf("The CSI ticket of node %s is not orphaned: this VolumeAttachment asks for it.", node),
+			Remedy:  "Stop the pods that use the volume there. The ticket goes with the VolumeAttachment.",
+		}}), nil
+	}
+	if b.dryRun {
+		return belay.Progress{Actions: actions, RequeueAfter: pollInterval}, nil
+	}
+	tickets := kube.Fields{}
+	for _, t := range seen.ticketsOn(node) {
+		tickets[t.ID] = nil
+	}
+	patch := kube.Fields{"spec": kube.Fields{"attachmentTickets": tickets}}
+	if _, err := lh.Attachments.Patch(ctx, b.client, seen.ticketsRead.object(seen.Namespace, seen.Name), patch); err != nil {
+		return failed(err)
+	}
+	return belay.Progress{Done: true, Actions: actions}, nil
+}
+
+const (
+	raceInterval    = 50 * time.Millisecond
+	pollInterval    = time.Second
+	refusedInterval = 10 * time.Second
+)
+
+func waitFor(blockers []belay.Blocker) belay.Progress {
+	if len(blockers) == 0 {
+		return belay.Progress{Done: true}
+	}
+	return belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}
+}
+
+func failed(err error) (belay.Progress, error) {
+	if kube.IsStale(err) {
+		return belay.Progress{RequeueAfter: raceInterval}, nil
+	}
+	if blocker, ok := kube.BlockerFor(err); ok {
+		return belay.Progress{Blockers: []belay.Blocker{blocker}, RequeueAfter: refusedInterval}, nil
+	}
+	return belay.Progress{RequeueAfter: pollInterval}, err
+}

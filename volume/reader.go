@@ -1,0 +1,92 @@
+package volume
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// Reader follows a few claims to their attachments. It reads objects by name,
+// so its cost does not grow with the cluster, and it writes nothing.
+type Reader struct{ client *kube.Client }
+
+// NewReader returns a Reader. It does no I/O.
+func NewReader(host belay.Host) (*Reader, error) {
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	return &Reader{client: client}, nil
+}
+
+// Claims follows each named claim to its volume. A claim that is missing,
+// unbound or not CSI says so in its State; an error means unknown.
+//
+// It needs get on persistentvolumeclaims and persistentvolumes.
+func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) ([]Claim, error) {
+	claims := make([]Claim, len(names))
+	for i, name := range names {
+		pvc, err := kube.Claims.Get(ctx, r.client, namespace, name)
+		if err != nil {
+			return nil, err
+		}
+		var pv *corev1.PersistentVolume
+		if pvc != nil && pvc.Spec.VolumeName != "" {
+			if pv, err = kube.Volumes.Get(ctx, r.client, "", pvc.Spec.VolumeName); err != nil {
+				return nil, err
+			}
+		}
+		claims[i] = follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv)
+	}
+	return claims, nil
+}
+
+// Attachments returns the state of each volume on one node, in the order given,
+// whether or not it is attached there.
+//
+// It needs get on volumeattachments and nodes, and list on pods.
+func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume) ([]Attachment, error) {
+	if node == "" {
+		return nil, errors.New("read attachments: the node's name is empty")
+	}
+	if len(volumes) == 0 {
+		return nil, nil
+	}
+	// Pods, then the node, then the attachments: the order in which they let go.
+	pods := map[string][]*corev1.Pod{}
+	for _, v := range volumes {
+		namespace := v.Claim.Namespace
+		if _, read := pods[namespace]; read || namespace == "" {
+			continue
+		}
+		found, err := kube.Pods.Select(ctx, r.client, namespace, onNode(node))
+		if err != nil {
+			return nil, err
+		}
+		pods[namespace] = found
+	}
+	nodeObject, err := kube.Nodes.Get(ctx, r.client, "", node)
+	if err != nil {
+		return nil, err
+	}
+	attachments := make([]Attachment, len(volumes))
+	for i, v := range volumes {
+		object, err := kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node))
+		if err != nil {
+			return nil, err
+		}
+		attachments[i] = newAttachment(v, node, object, nodeObject, pods[v.Claim.Namespace])
+	}
+	return attachments, nil
+}
+
+func onNode(node string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
+}
