@@ -31,7 +31,8 @@ const (
 
 // Options says which finalizers an Editor may touch.
 type Options struct {
-	// Own lists the host's finalizers, which Add and Remove take.
+	// Own lists the host's finalizers, which Add and Remove take. Every Hold
+	// counts as the host's.
 	Own []string
 	// Allow lists other controllers' finalizers that Override may remove. Names
 	// are matched exactly.
@@ -95,7 +96,7 @@ func (e *Editor) Add(ctx context.Context, obj Object, name string) (belay.Progre
 			return belay.Progress{}, fmt.Errorf("add finalizer %s to %s: %w", name, obj.Ref(), ErrTooLate)
 		}
 		action := belay.Action{Verb: "add finalizer", Object: obj.Ref(), Detail: name}
-		return e.write(ctx, obj, live, action, append(live.GetFinalizers(), name), nil)
+		return e.act(ctx, live, action, func() error { return e.set(ctx, obj, live, name, true) })
 	})
 }
 
@@ -105,19 +106,30 @@ func (e *Editor) Remove(ctx context.Context, obj Object, name string) (belay.Pro
 	if err := e.owns(name); err != nil {
 		return belay.Progress{}, err
 	}
+	return e.remove(ctx, obj, name, Guard{})
+}
+
+func (e *Editor) remove(ctx context.Context, obj Object, name string, guard Guard) (belay.Progress, error) {
 	return e.step(ctx, obj, func(ctx context.Context, live *unstructured.Unstructured) (belay.Progress, error) {
 		if !has(live, name) {
 			return belay.Progress{Done: true}, nil
 		}
-		return e.write(ctx, obj, live, removal(obj, name, ""), without(live.GetFinalizers(), name), nil)
+		if blockers, err := guard.check(ctx, live); err != nil || len(blockers) > 0 {
+			return waiting(blockers...), err
+		}
+		return e.act(ctx, live, removal(obj, name, guard.Why), func() error { return e.set(ctx, obj, live, name, false) })
 	})
 }
 
 func (e *Editor) owns(name string) error {
-	if !slices.Contains(e.opts.Own, name) {
+	if !e.isOwn(name) {
 		return fmt.Errorf("finalizer %q is not in finalizer.Options.Own: list it there, or use Override if it is another controller's", name)
 	}
-	return nil
+	return validateName(name)
+}
+
+func (e *Editor) isOwn(name string) bool {
+	return slices.Contains(e.opts.Own, name) || strings.HasPrefix(name, holdPrefix)
 }
 
 // judge decides on, and makes, at most one write. The object is nil if it has gone.
@@ -147,11 +159,6 @@ func (e *Editor) attempt(ctx context.Context, obj Object, judge judge) (belay.Pr
 	return judge(ctx, live)
 }
 
-// write replaces the finalizers, and merges in the annotations if there are any.
-func (e *Editor) write(ctx context.Context, obj Object, live *unstructured.Unstructured, action belay.Action, finalizers []string, annotations kube.Fields) (belay.Progress, error) {
-	return e.act(ctx, live, action, func() error { return e.patch(ctx, obj, live, finalizers, annotations) })
-}
-
 func (e *Editor) act(ctx context.Context, live *unstructured.Unstructured, action belay.Action, write func() error) (belay.Progress, error) {
 	if e.opts.DryRun {
 		return belay.Progress{RequeueAfter: poll, Actions: []belay.Action{action}}, nil
@@ -159,12 +166,16 @@ func (e *Editor) act(ctx context.Context, live *unstructured.Unstructured, actio
 	return e.refusals.Try(ctx, live, action, write)
 }
 
-func (e *Editor) patch(ctx context.Context, obj Object, live *unstructured.Unstructured, finalizers []string, annotations kube.Fields) error {
-	metadata := kube.Fields{"finalizers": finalizers}
-	if len(annotations) > 0 {
-		metadata["annotations"] = annotations
+// set makes the finalizer present or absent, and checks the server's answer.
+func (e *Editor) set(ctx context.Context, obj Object, live *unstructured.Unstructured, name string, present bool) error {
+	names := slices.DeleteFunc(live.GetFinalizers(), func(other string) bool { return other == name })
+	if present {
+		names = append(names, name)
 	}
-	_, err := obj.resource().Patch(ctx, e.client, live, kube.Fields{"metadata": metadata})
+	stored, err := obj.resource().Patch(ctx, e.client, live, kube.Fields{"metadata": kube.Fields{"finalizers": names}})
+	if err == nil && has(stored, name) != present {
+		return kube.ErrUndone
+	}
 	return err
 }
 
@@ -183,6 +194,3 @@ func has(live *unstructured.Unstructured, name string) bool {
 	return live != nil && slices.Contains(live.GetFinalizers(), name)
 }
 
-func without(names []string, name string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(other string) bool { return other == name })
-}

@@ -71,6 +71,13 @@ type Guard struct {
 	Check func(ctx context.Context, obj *unstructured.Unstructured) ([]belay.Blocker, error)
 }
 
+func (g Guard) check(ctx context.Context, live *unstructured.Unstructured) ([]belay.Blocker, error) {
+	if g.Check == nil {
+		return nil, nil
+	}
+	return g.Check(ctx, live.DeepCopy())
+}
+
 func (g Guard) validate(name string) error {
 	if g.Check == nil || g.Why == "" {
 		return fmt.Errorf("finalizer %q is another controller's: its guard needs a Check and a Why", name)

@@ -40,7 +40,7 @@ func (e *Editor) override(ctx context.Context, obj Object, live *unstructured.Un
 	}
 	// The guard speaks before the allow-list, so that nobody is told to allow a
 	// finalizer that still protects something.
-	if blockers, err := guard.Check(ctx, live.DeepCopy()); err != nil || len(blockers) > 0 {
+	if blockers, err := guard.check(ctx, live); err != nil || len(blockers) > 0 {
 		return waiting(blockers...), err
 	}
 	if !slices.Contains(e.opts.Allow, name) {
@@ -67,7 +67,7 @@ func (e *Editor) override(ctx context.Context, obj Object, live *unstructured.Un
 		if err := e.writeRecord(ctx, record); err != nil {
 			return err
 		}
-		return e.patch(ctx, obj, live, without(live.GetFinalizers(), name), nil)
+		return e.set(ctx, obj, live, name, false)
 	})
 }
 

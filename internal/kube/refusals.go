@@ -2,6 +2,8 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -20,6 +22,9 @@ const (
 	denialPause     = 15 * time.Second
 	maxRefusalPause = time.Minute
 )
+
+// ErrUndone means that a write succeeded, but its result lacks the change.
+var ErrUndone = errors.New("an admission webhook undid the change")
 
 // Refusals remembers writes that RBAC or a webhook refused. However often a step
 // is called, such a write is reported once and repeated only after a pause.
@@ -62,6 +67,14 @@ func (r *Refusals) Try(ctx context.Context, obj *unstructured.Unstructured, acti
 		return belay.Progress{Done: true, Actions: []belay.Action{action}}, nil
 	}
 	blocker, refused := BlockerFor(err)
+	if errors.Is(err, ErrUndone) {
+		refused, blocker = true, belay.Blocker{
+			Reason:  belay.ReasonWebhookDenied,
+			Object:  action.Object,
+			Message: fmt.Sprintf("Cannot %s %s: %v.", action.Verb, action.Detail, err),
+			Remedy:  "Find the mutating webhook that covers the object, and clear what it objects to.",
+		}
+	}
 	if !refused {
 		return belay.Progress{}, err
 	}
