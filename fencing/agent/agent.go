@@ -1,0 +1,171 @@
+// Package agent fences nodes through ClusterLabs fence agents: IPMI, PDUs,
+// hypervisors and clouds.
+//
+// An agent does not say which machine it switched, so the match to the node
+// rests on the configuration alone. Use power agents only: to a fabric agent,
+// such as fence_scsi, "off" means cut off from one disk.
+//
+// An agent is started with no shell and no arguments, gets its parameters on
+// standard input, and is killed with its children when the context ends. What
+// it does with a password is its own affair: fence_ipmilan hands it to ipmitool
+// as an argument.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// Device is one power feed of a node: a BMC, or an outlet of a PDU.
+type Device struct {
+	// Agent is a program on the PATH, such as "fence_ipmilan", or an absolute path.
+	Agent string
+	// Parameters are the agent's own, as its manual lists them under "STDIN
+	// parameters". "action", "missing_as_off" and passwords are refused.
+	Parameters map[string]string
+	// Secret, if set, holds further parameters, one to a key.
+	Secret types.NamespacedName
+}
+
+// Options configure a [Fencer].
+type Options struct {
+	// Timeout bounds each run of an agent. The default is 60 s.
+	Timeout time.Duration
+}
+
+// Fencer is a [fencing.Fencer] that runs fence agents.
+type Fencer struct {
+	client  *kube.Client
+	devices map[string][]Device
+	timeout time.Duration
+}
+
+var _ fencing.Fencer = (*Fencer)(nil)
+
+// New returns a fencer for the devices, which are keyed by node name. List every
+// feed of a node with redundant power: it is off only when all of them are.
+func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, error) {
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Timeout < 0 {
+		return nil, fmt.Errorf("agent: the timeout %s is negative", opts.Timeout)
+	}
+	f := &Fencer{client: client, devices: map[string][]Device{}, timeout: cmp.Or(opts.Timeout, time.Minute)}
+	owners := map[string]string{}
+	for node, feeds := range devices {
+		if len(feeds) == 0 {
+			return nil, fmt.Errorf("agent: node %s has no device", node)
+		}
+		for _, device := range feeds {
+			if err := device.check(); err != nil {
+				return nil, fmt.Errorf("agent: node %s: %w", node, err)
+			}
+			identity := fmt.Sprintf("%q", device)
+			if other, taken := owners[identity]; taken {
+				return nil, fmt.Errorf("agent: one %s device is listed twice, for nodes %s and %s", device.Agent, min(node, other), max(node, other))
+			}
+			owners[identity] = node
+			device.Parameters = maps.Clone(device.Parameters)
+			f.devices[node] = append(f.devices[node], device)
+		}
+	}
+	return f, nil
+}
+
+// Name returns "agent".
+func (*Fencer) Name() string { return "agent" }
+
+// Strength returns [fencing.Observed].
+func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
+
+// Status runs the action "status" on each of the node's devices.
+func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+	on, err := f.eachDevice(ctx, target, (*command).status)
+	switch {
+	case err != nil:
+		return fencing.Reading{}, err
+	case slices.Contains(on, true):
+		return fencing.Reading{State: fencing.Running, Detail: f.describe(target, on)}, nil
+	}
+	return fencing.Reading{State: fencing.Off, Strength: fencing.Observed, Detail: f.describe(target, on)}, nil
+}
+
+// PowerOff runs the action "off" on each device that is on.
+func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+	return f.switchTo(ctx, target, false)
+}
+
+// PowerOn runs the action "on" on each device that is off.
+func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+	return f.switchTo(ctx, target, true)
+}
+
+func (f *Fencer) switchTo(ctx context.Context, target fencing.Target, want bool) error {
+	_, err := f.eachDevice(ctx, target, func(c *command, ctx context.Context) (bool, error) {
+		// Reading first also keeps a parameter that the agent would ignore from
+		// aiming the action at a default outlet.
+		if on, err := c.status(ctx); err != nil || on == want {
+			return on, err
+		}
+		return want, c.power(ctx, want)
+	})
+	return err
+}
+
+// eachDevice calls use on all of a node's devices at once, so that a slow one
+// holds up no other, and returns which are on.
+func (f *Fencer) eachDevice(ctx context.Context, target fencing.Target, use func(*command, context.Context) (bool, error)) ([]bool, error) {
+	devices := f.devices[target.Node.Name]
+	if len(devices) == 0 {
+		return nil, fmt.Errorf("%w: node %s has no fence device", fencing.ErrNotManaged, target.Node.Name)
+	}
+	on, errs := make([]bool, len(devices)), make([]error, len(devices))
+	var running sync.WaitGroup
+	for i, device := range devices {
+		running.Add(1)
+		go func() {
+			defer running.Done()
+			c, err := f.prepare(ctx, device)
+			if err == nil {
+				on[i], err = use(c, ctx)
+			}
+			if err != nil {
+				errs[i] = fmt.Errorf("%s: %w", label(devices, i), err)
+			}
+		}()
+	}
+	running.Wait()
+	return on, errors.Join(errs...)
+}
+
+func (f *Fencer) describe(target fencing.Target, on []bool) string {
+	devices := f.devices[target.Node.Name]
+	if i := slices.Index(on, true); i >= 0 {
+		return label(devices, i) + " reports on"
+	}
+	if len(devices) > 1 {
+		return fmt.Sprintf("all %d feeds report off", len(devices))
+	}
+	return label(devices, 0) + " reports off"
+}
+
+func label(devices []Device, i int) string {
+	if len(devices) == 1 {
+		return devices[i].Agent
+	}
+	return fmt.Sprintf("%s (feed %d of %d)", devices[i].Agent, i+1, len(devices))
+}
