@@ -21,6 +21,8 @@ type Attachment struct {
 	// Pods are those on the node that use the volume and have not stopped.
 	// While there is one, Kubernetes re-creates a deleted VolumeAttachment.
 	Pods []belay.Ref
+	// Leaving means that there are Pods, and that all are being deleted.
+	Leaving bool
 	// InUse means that the node reports the volume as mounted.
 	InUse bool
 	// NodeReady is false also when NodeGone: there is no Node of that name.
@@ -49,11 +51,22 @@ func newAttachment(v Volume, nodeName string, object *storagev1.VolumeAttachment
 	for _, pod := range pods {
 		if pod.Spec.NodeName == nodeName && pod.Namespace == v.Claim.Namespace && !kube.PodStopped(pod) &&
 			slices.Contains(kube.PodClaims(pod), v.Claim.Name) {
-			a.Pods = append(a.Pods, kube.Pods.RefTo(pod))
+			a.addPod(pod)
 		}
 	}
 	return a
 }
+
+func (a *Attachment) addPod(pod *corev1.Pod) {
+	a.Leaving = pod.DeletionTimestamp != nil && (a.Leaving || len(a.Pods) == 0)
+	a.Pods = append(a.Pods, kube.Pods.RefTo(pod))
+}
+
+// wanted reports whether a pod means to go on using the volume here.
+func (a Attachment) wanted() bool { return len(a.Pods) > 0 && !a.Leaving }
+
+// live reports whether the volume is wanted on a node that works.
+func (a Attachment) live() bool { return a.wanted() && a.NodeReady && !a.Fenced }
 
 // Ref names the VolumeAttachment, whether or not it exists.
 func (a Attachment) Ref() belay.Ref {

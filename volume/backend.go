@@ -31,6 +31,8 @@ type Backend interface {
 type BackendState interface {
 	// Ref names the volume in the backend.
 	Ref() belay.Ref
+	// Nodes returns every node that the volume is tied to, for any reason.
+	Nodes() []string
 	// Published returns the nodes to which the driver has published the volume.
 	Published() []string
 	// HandsOverTo returns the nodes that could take the volume over if it were

@@ -20,4 +20,41 @@ const (
 	ReasonDetaching belay.Reason = "Detaching"
 	// ReasonDetachFailing: the driver reports an error when it detaches.
 	ReasonDetachFailing belay.Reason = "DetachFailing"
+	// ReasonWouldHandOver: releasing this node would hand the volume to one that
+	// has no running workload for it.
+	ReasonWouldHandOver belay.Reason = "WouldHandOver"
+	// ReasonUnverified: no backend can confirm that the volume is detached.
+	ReasonUnverified belay.Reason = "DetachUnverified"
+)
+
+// What a sweep looks for.
+const (
+	// ReasonNodeGone: a VolumeAttachment names a node that no longer exists.
+	ReasonNodeGone belay.Reason = "AttachedNodeGone"
+	// ReasonOrphaned: the storage system has the volume published to a node for
+	// which there is neither a VolumeAttachment nor a pod.
+	ReasonOrphaned belay.Reason = "OrphanedAttachment"
+	// ReasonAttachedTwice: a volume for one node at a time is attached to a
+	// second, which its workload has left.
+	ReasonAttachedTwice belay.Reason = "AttachedTwice"
+)
+
+// Further reasons that an inspection gives.
+const (
+	// ReasonAttaching: a pod waits for the volume to be attached.
+	ReasonAttaching belay.Reason = "Attaching"
+	// ReasonAttachFailing: the driver reports an error when it attaches.
+	ReasonAttachFailing belay.Reason = "AttachFailing"
+	// ReasonClaimMissing: there is no claim of that name.
+	ReasonClaimMissing belay.Reason = "ClaimMissing"
+	// ReasonClaimUnbound: the claim has no volume yet.
+	ReasonClaimUnbound belay.Reason = "ClaimUnbound"
+	// ReasonClaimInUse: a pod keeps a deleted claim from going.
+	ReasonClaimInUse belay.Reason = "ClaimInUse"
+	// ReasonPVMissing: a claim or a VolumeAttachment names a PersistentVolume
+	// that does not exist.
+	ReasonPVMissing belay.Reason = "PersistentVolumeMissing"
+	// ReasonBackendVolumeMissing: the storage system has no volume of a
+	// PersistentVolume's handle.
+	ReasonBackendVolumeMissing belay.Reason = "BackendVolumeMissing"
 )

@@ -24,7 +24,8 @@ type Volume struct {
 // a CSI volume.
 func FromPV(pv *corev1.PersistentVolume) (Volume, bool) {
 	v := Volume{PV: pv.Name}
-	if claim := pv.Spec.ClaimRef; claim != nil {
+	// A released volume keeps its claim's name, which another claim may have taken.
+	if claim := pv.Spec.ClaimRef; claim != nil && pv.Status.Phase != corev1.VolumeReleased {
 		v.Claim = types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}
 	}
 	if pv.Spec.CSI == nil {

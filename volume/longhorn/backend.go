@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // Options configure a [Backend].
@@ -21,7 +24,9 @@ type Options struct {
 	DryRun bool
 }
 
-// Backend reads Longhorn's objects and makes guarded changes to them.
+// Backend reads Longhorn's objects and makes guarded changes to them. It is a
+// [volume.Backend], and safe for concurrent use. Keep it between steps: it
+// remembers a refused write, and waits before trying it again.
 //
 // Reading needs, in Longhorn's namespace, get and list on volumes,
 // volumeattachments, engines, replicas and nodes of longhorn.io, and list on pods.
@@ -29,6 +34,7 @@ type Backend struct {
 	client    *kube.Client
 	namespace string
 	dryRun    bool
+	refusals  *kube.Refusals
 }
 
 // New returns a Backend. It does no I/O, and works without Longhorn's CRDs.
@@ -41,7 +47,7 @@ func New(host belay.Host, opts Options) (*Backend, error) {
 	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
 		return nil, fmt.Errorf("longhorn.Options.Namespace %q: %s", namespace, strings.Join(problems, "; "))
 	}
-	return &Backend{client: client, namespace: namespace, dryRun: opts.DryRun}, nil
+	return &Backend{client: client, namespace: namespace, dryRun: opts.DryRun, refusals: kube.NewRefusals(client)}, nil
 }
 
 // Driver returns [Driver].
@@ -65,4 +71,53 @@ func (b *Backend) ReadAll(ctx context.Context, handles ...string) (map[string]St
 		}
 	}
 	return states, err
+}
+
+// Observe implements [volume.Backend]. Each value is a [State].
+func (b *Backend) Observe(ctx context.Context, handles ...string) (map[string]volume.BackendState, error) {
+	states, err := b.read(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	found := make(map[string]volume.BackendState, len(states))
+	for handle, s := range states {
+		if s.Presence == Present || len(s.Tickets)+len(s.Engines)+len(s.Replicas) > 0 {
+			found[handle] = s
+		}
+	}
+	return found, nil
+}
+
+// Unpublish implements [volume.Backend], whose caller has judged the effect: it
+// is [Backend.RemoveTicket] with the intent [Commit].
+func (b *Backend) Unpublish(ctx context.Context, seen volume.BackendState, node string) (belay.Progress, error) {
+	state, ok := seen.(State)
+	if !ok {
+		return belay.Progress{}, fmt.Errorf("unpublish: a %T is not Longhorn's state", seen)
+	}
+	return b.RemoveTicket(ctx, state, node, Commit)
+}
+
+const (
+	raceInterval = 50 * time.Millisecond
+	pollInterval = time.Second
+)
+
+// write makes one guarded write, and is done if it was made.
+func (b *Backend) write(ctx context.Context, obj *unstructured.Unstructured, action belay.Action, write func() error) (belay.Progress, error) {
+	if b.dryRun {
+		return belay.Progress{Actions: []belay.Action{action}, RequeueAfter: pollInterval}, nil
+	}
+	progress, err := b.refusals.Try(ctx, obj, action, write)
+	if kube.IsStale(err) {
+		return belay.Progress{RequeueAfter: raceInterval}, nil
+	}
+	return progress, err
+}
+
+func waitFor(blockers []belay.Blocker) belay.Progress {
+	if len(blockers) == 0 {
+		return belay.Progress{Done: true}
+	}
+	return belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}
 }

@@ -32,6 +32,9 @@ type objects struct {
 }
 
 func (b *Backend) read(ctx context.Context, handles []string) (map[string]State, error) {
+	if slices.Contains(handles, "") {
+		return nil, errors.New("read a Longhorn volume: the handle is empty")
+	}
 	found, err := b.fetch(ctx, handles)
 	if err != nil {
 		return nil, err
@@ -106,12 +109,6 @@ func byLabel[T any](ctx context.Context, b *Backend, kind kube.Resource[T], hand
 		found = append(found, some...)
 	}
 	return found, nil
-}
-
-func distinct(names []string) []string {
-	names = slices.Clone(names)
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 // join groups the objects by volume: those named, or else all.

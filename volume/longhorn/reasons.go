@@ -28,4 +28,16 @@ const (
 	ReasonRebuilding belay.Reason = "LonghornRebuilding"
 	// ReasonRemovalRefused: removing a ticket would do more than the caller intends.
 	ReasonRemovalRefused belay.Reason = "LonghornTicketRemovalRefused"
+	// ReasonForeignTicket: a ticket that is not the CSI driver's holds the volume.
+	ReasonForeignTicket belay.Reason = "LonghornForeignTicket"
+	// ReasonMigrationStalled: the source's engine died during a migration.
+	ReasonMigrationStalled belay.Reason = "LonghornMigrationStalled"
+	// ReasonMigrationLeftover: status.currentMigrationNodeID is set on a volume
+	// with no tickets, which keeps it attaching and detaching.
+	ReasonMigrationLeftover belay.Reason = "LonghornMigrationLeftover"
+	// ReasonTwoActiveEngines: more than one engine is active, which stops every
+	// reconcile of the volume.
+	ReasonTwoActiveEngines belay.Reason = "LonghornTwoActiveEngines"
+	// ReasonRepairRefused: a repair's preconditions do not hold.
+	ReasonRepairRefused belay.Reason = "LonghornRepairRefused"
 )

@@ -132,16 +132,44 @@ func (s State) ticketsRef() belay.Ref { return lh.Attachments.Ref(s.Namespace, s
 // Migrating reports whether either migration field is set.
 func (s State) Migrating() bool { return s.MigrationNode != "" || s.CurrentMigrationNode != "" }
 
-// Published returns the nodes that have a CSI ticket in the spec, sorted.
+// Nodes returns, sorted, the nodes that a ticket, an engine or the Volume names.
+func (s State) Nodes() []string {
+	nodes := []string{s.Node, s.CurrentNode, s.MigrationNode, s.CurrentMigrationNode}
+	for _, t := range s.Tickets {
+		nodes = append(nodes, t.Node)
+	}
+	for _, e := range s.Engines {
+		nodes = append(nodes, e.Node)
+	}
+	return distinct(nodes)
+}
+
+// Published returns, sorted, the nodes that have the CSI driver's ticket in the spec.
 func (s State) Published() []string {
+	return s.ticketNodes(func(t Ticket) bool { return !s.isForeign(t) })
+}
+
+func (s State) ticketNodes(counts func(Ticket) bool) []string {
 	var nodes []string
 	for _, t := range s.Tickets {
-		if t.Type == TicketCSI && !t.Withdrawn {
+		if counts(t) {
 			nodes = append(nodes, t.Node)
 		}
 	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
+	return distinct(nodes)
+}
+
+// isForeign reports whether someone other than the CSI driver made the ticket.
+// Any client can use the driver's type, so the ID must be the driver's too.
+func (s State) isForeign(t Ticket) bool {
+	return !t.isCSI() || !t.Withdrawn && t.ID != "" && t.ID != TicketID(s.Name, t.Node)
+}
+
+// distinct returns the names sorted, without repeated or empty ones.
+func distinct(names []string) []string {
+	names = slices.Clone(names)
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
 // HasTicket reports whether the node has a CSI ticket in the spec.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -57,16 +56,15 @@ func (s State) HandsOverTo(node string) []string {
 	if s.Shared || s.Node != node {
 		return nil
 	}
-	nodes := append(s.Published(), s.MigrationNode, s.CurrentMigrationNode)
-	slices.Sort(nodes)
-	return slices.DeleteFunc(slices.Compact(nodes), func(other string) bool { return other == "" || other == node })
+	nodes := append(s.ticketNodes(Ticket.isCSI), s.MigrationNode, s.CurrentMigrationNode)
+	return slices.DeleteFunc(distinct(nodes), func(other string) bool { return other == node })
 }
 
 // PlanRemoval is the decision of [Backend.RemoveTicket], without I/O: the
 // removal, or why it is refused, or neither if the node has no CSI ticket.
 func (s State) PlanRemoval(node string, intent Effect) ([]belay.Action, []belay.Blocker) {
-	if !s.HasTicket(node) {
-		return nil, nil
+	if !slices.Contains(s.Published(), node) {
+		return nil, s.foreignTickets(func(t Ticket) bool { return t.isCSI() && t.Node == node })
 	}
 	effect := s.EffectOfRemoving(node)
 	if effect <= intent {
@@ -103,7 +101,7 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 	defer cancel()
 	attachment, err := kube.Attachments.Get(ctx, b.client, "", TicketID(seen.Name, node))
 	if err != nil {
-		return failed(err)
+		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	if attachment != nil && attachment.DeletionTimestamp == nil {
 		return waitFor([]belay.Blocker{{
@@ -112,39 +110,10 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 			Remedy:  "Stop the pods that use the volume there. The ticket goes with the VolumeAttachment.",
 		}}), nil
 	}
-	if b.dryRun {
-		return belay.Progress{Actions: actions, RequeueAfter: pollInterval}, nil
-	}
-	tickets := kube.Fields{}
-	for _, t := range seen.ticketsOn(node) {
-		tickets[t.ID] = nil
-	}
-	patch := kube.Fields{"spec": kube.Fields{"attachmentTickets": tickets}}
-	if _, err := lh.Attachments.Patch(ctx, b.client, seen.ticketsRead.object(seen.Namespace, seen.Name), patch); err != nil {
-		return failed(err)
-	}
-	return belay.Progress{Done: true, Actions: actions}, nil
-}
-
-const (
-	raceInterval    = 50 * time.Millisecond
-	pollInterval    = time.Second
-	refusedInterval = 10 * time.Second
-)
-
-func waitFor(blockers []belay.Blocker) belay.Progress {
-	if len(blockers) == 0 {
-		return belay.Progress{Done: true}
-	}
-	return belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}
-}
-
-func failed(err error) (belay.Progress, error) {
-	if kube.IsStale(err) {
-		return belay.Progress{RequeueAfter: raceInterval}, nil
-	}
-	if blocker, ok := kube.BlockerFor(err); ok {
-		return belay.Progress{Blockers: []belay.Blocker{blocker}, RequeueAfter: refusedInterval}, nil
-	}
-	return belay.Progress{RequeueAfter: pollInterval}, err
+	tickets := seen.ticketsRead.object(seen.Namespace, seen.Name)
+	return b.write(ctx, lh.Attachments.Reference(tickets), actions[0], func() error {
+		patch := kube.Fields{"spec": kube.Fields{"attachmentTickets": kube.Fields{TicketID(seen.Name, node): nil}}}
+		_, err := lh.Attachments.Patch(ctx, b.client, tickets, patch)
+		return err
+	})
 }

@@ -54,11 +54,11 @@ func (s State) NoMigration() []belay.Blocker {
 // another kind of ticket asks for, such as a backup's, does not count.
 func (s State) Detached(node string) []belay.Blocker {
 	id := TicketID(s.Name, node)
-	blockers := s.ticketsRemain(func(t Ticket) bool { return t.Node == node || t.ID == id })
+	blockers := s.ticketsRemain(func(t Ticket) bool { return !s.isForeign(t) && (t.Node == node || t.ID == id) })
 	if s.MigrationNode == node || s.CurrentMigrationNode == node {
 		blockers = append(blockers, s.migrationFields()...)
 	}
-	if slices.ContainsFunc(s.Tickets, func(t Ticket) bool { return !t.isCSI() && t.Node == node }) {
+	if slices.ContainsFunc(s.Tickets, func(t Ticket) bool { return s.isForeign(t) && t.Node == node }) {
 		return s.withManagers(blockers)
 	}
 	if s.Node == node || s.CurrentNode == node {
@@ -98,6 +98,10 @@ func (s State) withManagers(symptoms []belay.Blocker) []belay.Blocker {
 	if len(symptoms) == 0 {
 		return nil
 	}
+	return append(s.managersDown(), symptoms...)
+}
+
+func (s State) managersDown() []belay.Blocker {
 	nodes := []string{s.Owner}
 	for _, e := range s.Engines {
 		if e.Deleting {
@@ -109,9 +113,8 @@ func (s State) withManagers(symptoms []belay.Blocker) []belay.Blocker {
 			nodes = append(nodes, r.Node)
 		}
 	}
-	slices.Sort(nodes)
 	var blockers []belay.Blocker
-	for _, node := range slices.Compact(nodes) {
+	for _, node := range distinct(nodes) {
 		if why, down := s.ManagersDown[node]; down {
 			blockers = append(blockers, belay.Blocker{
 				Reason: ReasonManagerDown, Object: lh.Nodes.Ref(s.Namespace, node),
@@ -120,7 +123,7 @@ func (s State) withManagers(symptoms []belay.Blocker) []belay.Blocker {
 			})
 		}
 	}
-	return append(blockers, symptoms...)
+	return blockers
 }
 
 func (s State) missing() belay.Blocker {

@@ -1,0 +1,19 @@
+package kube
+
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Reference returns as much of the object as an Event needs to point at it.
+func (r Resource[T]) Reference(obj metav1.Object) *unstructured.Unstructured {
+	reference := &unstructured.Unstructured{}
+	kind, _, _ := strings.Cut(r.Kind, ".")
+	reference.SetGroupVersionKind(r.GVR.GroupVersion().WithKind(kind))
+	reference.SetNamespace(obj.GetNamespace())
+	reference.SetName(obj.GetName())
+	reference.SetUID(obj.GetUID())
+	return reference
+}

@@ -1,0 +1,84 @@
+package volume
+
+import (
+	"fmt"
+
+	"github.com/belay-k8s/belay"
+)
+
+// permits are the writes that the host has asked for.
+type permits struct{ deleteAttachments, removeOrphans bool }
+
+// removal is a write that takes a volume off a node.
+type removal int
+
+const (
+	removeNothing removal = iota
+	removeAttachment
+	removeOrphan
+)
+
+// candidate returns the write that the attachment's own node allows.
+func (p permits) candidate(r Report, a Attachment) removal {
+	switch {
+	case r.Volume.Handle == "" || !a.Unused():
+		return removeNothing
+	case p.removeOrphans && r.orphaned(a):
+		return removeOrphan
+	// Without its PersistentVolume, a deleted attachment can never finish.
+	case p.deleteAttachments && a.Object != nil && !a.Deleting() && r.Volume.PV != "":
+		return removeAttachment
+	}
+	return removeNothing
+}
+
+// decide returns the write to make on the node, or why the other nodes forbid it.
+// Taking a migrating volume off its source commits the migration, so that needs a
+// workload on a working target.
+func (p permits) decide(r Report, node string) (removal, []belay.Blocker) {
+	a, _ := r.On(node)
+	write := p.candidate(r, a)
+	if write == removeNothing || r.Backend == nil {
+		return write, nil
+	}
+	for _, name := range r.Backend.HandsOverTo(node) {
+		if heir, _ := r.On(name); !heir.live() || heir.Object == nil || heir.Deleting() || !r.published(name) {
+			return removeNothing, []belay.Blocker{{
+				Reason: ReasonWouldHandOver, Object: r.Backend.Ref(),
+				Message: fmt.Sprintf("Releasing node %s would hand the volume over to node %s, where no workload is ready for it.", node, name),
+				Remedy:  fmt.Sprintf("Release node %s first, and let the migration roll back.", name),
+			}}
+		}
+	}
+	return write, nil
+}
+
+// detachProven returns what stands between a deleted VolumeAttachment and the
+// removal of its attacher's finalizer, which skips the driver's detach for good.
+func detachProven(r Report, node string) []belay.Blocker {
+	a, _ := r.On(node)
+	switch {
+	case !a.Fenced:
+		blocker := a.fencingRequired()
+		if a.NodeReady {
+			blocker.Message = fmt.Sprintf("The node is not fenced, so the driver must detach volume %s itself.", r.Volume.PV)
+			blocker.Remedy = "Clear the driver's error; its attacher retries."
+		}
+		return []belay.Blocker{blocker}
+	case len(a.Pods) > 0:
+		return a.podBlockers()
+	case r.Backend != nil:
+		return r.Backend.Detached(node)
+	case r.BackendMissing:
+		return nil
+	}
+	return []belay.Blocker{unverified(a.Ref(), r.Volume.Driver)}
+}
+
+func unverified(attachment belay.Ref, driver string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonUnverified, Object: attachment,
+		Message: fmt.Sprintf("No backend can confirm that driver %s has detached the volume.", driver),
+		Remedy:  "Give belay a backend for that driver, or let the driver finish.",
+	}
+}

@@ -1,0 +1,120 @@
+package longhorn
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/volume"
+)
+
+// repair is what a repair decided: one write, or blockers, or neither when done.
+type repair struct {
+	removeTicket           string // the node
+	clearSpec, clearStatus bool
+	deleteEngine           *Engine
+	blockers               []belay.Blocker
+}
+
+func (s State) refuse(why, remedy string, causes ...belay.Blocker) repair {
+	refusal := belay.Blocker{Reason: ReasonRepairRefused, Object: s.Ref(), Message: why, Remedy: remedy}
+	return repair{blockers: append([]belay.Blocker{refusal}, causes...)}
+}
+
+func keepOnly(r volume.Report, s State, survivor string) repair {
+	kept, _ := r.On(survivor)
+	if s.Shared {
+		return s.refuse("The volume is shared over NFS, and does not migrate.", "Stop the pods that should not use it.")
+	}
+	if len(kept.Pods) == 0 || kept.Leaving || !kept.NodeReady || kept.Fenced || kept.Deleting() || !s.HasTicket(survivor) {
+		return s.refuse(fmt.Sprintf("Node %s cannot keep the volume: it must be Ready, and have a pod that stays and a CSI ticket.", survivor),
+			"Name the node where the workload is to run.")
+	}
+	var waiting []belay.Blocker
+	var orphans []string
+	for _, a := range r.Attachments {
+		switch orphaned := a.Object == nil && slices.Contains(s.Published(), a.Node); {
+		case a.Node == survivor:
+		case orphaned && a.Unused():
+			orphans = append(orphans, a.Node)
+		case orphaned || len(a.Blockers()) > 0:
+			waiting = append(waiting, r.BlockersOn(a.Node)...)
+			waiting = append(waiting, a.Blockers()...)
+		}
+	}
+	if len(waiting) > 0 {
+		return repair{blockers: slices.Compact(waiting)}
+	}
+	for _, node := range orphans {
+		if heirs := s.HandsOverTo(node); len(heirs) == 0 || slices.Equal(heirs, []string{survivor}) {
+			return repair{removeTicket: node}
+		}
+	}
+	// With a second ticket, or while attached, Longhorn would only start again.
+	if s.MigrationNode != "" && s.Node == "" && s.Phase == "detached" && len(s.Tickets) == 1 {
+		return repair{clearSpec: true}
+	}
+	return repair{blockers: s.AttachedOnlyTo(survivor)}
+}
+
+func clearMigration(r volume.Report, s State) repair {
+	if !s.Migrating() {
+		return repair{blockers: s.NoMigration()}
+	}
+	const remedy = "This repair is for a volume that nothing uses. Stop its workload first, or use KeepOnly."
+	for _, user := range r.Users {
+		if !user.Stopped {
+			return s.refuse(fmt.Sprintf("%s uses the volume.", user.Pod), remedy)
+		}
+	}
+	for _, a := range r.Attachments {
+		if a.Object != nil || a.InUse && !a.Fenced {
+			return s.refuse(fmt.Sprintf("The volume has not left node %s.", a.Node), remedy, a.Blockers()...)
+		}
+	}
+	if len(s.Tickets) > 0 {
+		return s.refuse(fmt.Sprintf("The volume has ticket %q.", s.Tickets[0].ID), remedy)
+	}
+	if s.MigrationNode != "" {
+		// Longhorn rolls that back by itself, as no ticket asks for it.
+		return repair{blockers: s.NoMigration()}
+	}
+	return repair{clearStatus: true}
+}
+
+func removeExtraEngine(r volume.Report, s State) repair {
+	active := s.activeEngines()
+	if len(active) < 2 {
+		var going []belay.Blocker
+		for _, e := range s.Engines {
+			if e.Active && e.Deleting {
+				going = append(going, s.engineRemains(e))
+			}
+		}
+		return repair{blockers: s.withManagers(going)}
+	}
+	const remedy = "Stop the workload, or find out by hand which engine serves it."
+	kept, extra := active[0], active[1]
+	if kept.Node != s.CurrentNode {
+		kept, extra = extra, kept
+	}
+	if len(active) > 2 || s.CurrentNode == "" || kept.Node != s.CurrentNode || extra.Node == s.CurrentNode {
+		return s.refuse(fmt.Sprintf("The volume's currentNodeID, %q, does not tell one extra engine from the one to keep.", s.CurrentNode), remedy)
+	}
+	if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Engine == kept.Name && !r.Deleting }) {
+		return s.refuse(fmt.Sprintf("No replica belongs to engine %s, which would be kept.", kept.Name), remedy)
+	}
+	if extra.Node == "" {
+		if extra.Phase != "stopped" {
+			return s.refuse(fmt.Sprintf("Engine %s names no node, but is %q.", extra.Name, extra.Phase), remedy)
+		}
+		return repair{deleteEngine: &extra}
+	}
+	a, _ := r.On(extra.Node)
+	asked := s.Node == extra.Node || slices.ContainsFunc(s.Tickets, func(t Ticket) bool { return t.Node == extra.Node })
+	if asked || a.Object != nil || !a.Unused() {
+		return s.refuse(fmt.Sprintf("Engine %s is the extra one, but the volume may be in use on its node, %s.", extra.Name, extra.Node),
+			"Release that node first. If the guest runs there, stop it.", a.Blockers()...)
+	}
+	return repair{deleteEngine: &extra}
+}

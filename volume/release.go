@@ -1,0 +1,187 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+const (
+	pollInterval  = time.Second
+	sweepInterval = 30 * time.Second
+)
+
+// ReleaseOptions configure a [Releaser]. With the zero value it only watches
+// Kubernetes detach, and reports.
+type ReleaseOptions struct {
+	// Backends verify each release, at most one for each driver.
+	Backends []Backend
+	// Evidence says which nodes are fenced. Without it, a volume is released
+	// only from a Ready node that has unmounted it.
+	Evidence fencing.Reader
+	// DeleteAttachments deletes an unused VolumeAttachment instead of waiting for
+	// Kubernetes to. It needs delete on volumeattachments.
+	DeleteAttachments bool
+	// RemoveOrphans withdraws from the backend what was published for a
+	// VolumeAttachment that has gone without a detach.
+	RemoveOrphans bool
+	// FinalizerGrace is how long [Releaser.RemoveFinalizer] leaves a deleted
+	// VolumeAttachment to its attacher. The default is a minute.
+	FinalizerGrace time.Duration
+	// DryRun returns the actions without making them.
+	DryRun bool
+}
+
+// Releaser takes volumes off nodes that no longer use them. It never stops a pod.
+//
+// A step makes requests per kind of object, as an [Inspector] does, and needs the
+// same RBAC; only a volume that is about to be written is read again on its own.
+// It is safe for concurrent use. Keep it between steps: it remembers a refused
+// write, and waits before trying it again.
+type Releaser struct {
+	inspector *Inspector
+	client    *kube.Client
+	permits   permits
+	dryRun    bool
+	refusals  *kube.Refusals
+	editor    *finalizer.Editor
+}
+
+// NewReleaser returns a Releaser. It does no I/O.
+func NewReleaser(host belay.Host, opts ReleaseOptions) (*Releaser, error) {
+	inspector, err := NewInspector(host, InspectOptions{Backends: opts.Backends, Evidence: opts.Evidence})
+	if err != nil {
+		return nil, err
+	}
+	if opts.RemoveOrphans && len(opts.Backends) == 0 {
+		return nil, errors.New("volume.ReleaseOptions.RemoveOrphans needs a backend to remove them from")
+	}
+	var allow []string
+	for _, backend := range opts.Backends {
+		allow = append(allow, AttacherFinalizer(backend.Driver()))
+	}
+	editor, err := finalizer.NewEditor(host, finalizer.Options{Allow: allow, Grace: opts.FinalizerGrace, DryRun: opts.DryRun})
+	if err != nil {
+		return nil, err
+	}
+	client := inspector.reader.client
+	return &Releaser{
+		inspector: inspector, client: client, refusals: kube.NewRefusals(client), editor: editor, dryRun: opts.DryRun,
+		permits: permits{deleteAttachments: opts.DeleteAttachments, removeOrphans: opts.RemoveOrphans},
+	}, nil
+}
+
+// Step releases the volumes of a node, which may have been deleted. It is done
+// when none has a pod, a VolumeAttachment or a trace in its backend there.
+func (r *Releaser) Step(ctx context.Context, node string) (belay.Progress, error) {
+	if node == "" {
+		return belay.Progress{}, errors.New("release volumes: the node's name is empty")
+	}
+	reports, err := r.heldOn(kube.Cached(ctx), node)
+	if err == nil && len(reports) == 0 && len(r.client.Caches) > 0 {
+		reports, err = r.heldOn(ctx, node)
+	}
+	if err == nil {
+		reports, err = r.inspector.finish(ctx, reports, func(Attachment) bool { return true })
+	}
+	if err != nil {
+		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
+	}
+	return r.release(ctx, reports, pollInterval, func(Report, Attachment) bool { return true })
+}
+
+func (r *Releaser) heldOn(ctx context.Context, node string) ([]Report, error) {
+	c, err := r.inspector.survey(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(c.reports(), func(report Report) bool { return len(report.holding(report.Attachments[0])) == 0 }), nil
+}
+
+// Sweep looks through the cluster for attachments whose node is gone, orphans in
+// a backend, and volumes attached twice with no migration. It returns each as a
+// blocker, and repairs those that the options allow and that are proven unused.
+// It is done when it finds none.
+func (r *Releaser) Sweep(ctx context.Context) (belay.Progress, error) {
+	reports, err := r.inspector.All(ctx)
+	if err != nil {
+		return kube.Blocked(belay.Progress{RequeueAfter: sweepInterval}, err)
+	}
+	return r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool { return len(report.findings(a)) > 0 })
+}
+
+// release works on the chosen attachments. One that fails holds up no other.
+func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Duration, chosen func(Report, Attachment) bool) (belay.Progress, error) {
+	var total belay.Progress
+	var errs []error
+	for _, report := range reports {
+		for _, a := range report.Attachments {
+			if !chosen(report, a) {
+				continue
+			}
+			if r.permits.candidate(report, a) != removeNothing && ctx.Err() == nil {
+				progress, err := kube.Blocked(r.remove(ctx, report.Volume, a.Node))
+				total.Actions = append(total.Actions, progress.Actions...)
+				total.Blockers = append(total.Blockers, progress.Blockers...)
+				errs = append(errs, err)
+				if len(progress.Blockers) == 0 && !r.dryRun {
+					wait = pollInterval
+				}
+			}
+			total.Blockers = append(append(total.Blockers, report.findings(a)...), report.holding(a)...)
+		}
+	}
+	err := errors.Join(errs...)
+	total.Blockers = withoutRepeats(total.Blockers)
+	// What was just written is verified by the next step.
+	if total.Done = err == nil && len(total.Blockers)+len(total.Actions) == 0; !total.Done {
+		total.RequeueAfter = wait
+	}
+	return total, err
+}
+
+// remove reads one volume again, and makes the write that this justifies.
+func (r *Releaser) remove(ctx context.Context, v Volume, node string) (belay.Progress, error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	report, err := r.inspector.reread(ctx, v, node)
+	if err != nil {
+		return belay.Progress{}, err
+	}
+	write, blockers := r.permits.decide(report, node)
+	a, _ := report.On(node)
+	switch {
+	case write == removeOrphan && r.dryRun:
+		return belay.Progress{Actions: []belay.Action{{Verb: "unpublish", Object: report.Backend.Ref(), Detail: "from node " + node}}}, nil
+	case write == removeOrphan:
+		return r.inspector.backends[v.Driver].Unpublish(ctx, report.Backend, node)
+	case write == removeAttachment:
+		return r.deleteAttachment(ctx, a)
+	}
+	return belay.Progress{Blockers: blockers}, nil
+}
+
+func (r *Releaser) deleteAttachment(ctx context.Context, a Attachment) (belay.Progress, error) {
+	proof := "has unmounted it"
+	if a.Fenced {
+		proof = "is fenced"
+	}
+	action := belay.Action{Verb: "delete", Object: a.Ref(), Detail: fmt.Sprintf("no pod wants volume %s on node %s, which %s", a.Volume.PV, a.Node, proof)}
+	if r.dryRun {
+		return belay.Progress{Actions: []belay.Action{action}}, nil
+	}
+	progress, err := r.refusals.Try(ctx, kube.Attachments.Reference(a.Object), action, func() error {
+		return kube.Attachments.Delete(ctx, r.client, a.Object)
+	})
+	if kube.IsStale(err) {
+		return belay.Progress{}, nil
+	}
+	return progress, err
+}
