@@ -1,0 +1,139 @@
+package cancellation
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// deletionPoll is how often a deleted Lease that waits for its outcome is checked
+// for holding up its namespace.
+const deletionPoll = 5 * time.Second
+
+func lastAttended(t Token) time.Time {
+	return latest(latest(t.Opened, t.Renewed), latest(t.decided(), t.attended))
+}
+
+// collectAt is when collection should first look at the token.
+func (m *Manager) collectAt(t Token) time.Time {
+	switch {
+	case !t.Deleted.IsZero():
+		return time.Time{}
+	case t.Settled():
+		return latest(t.SettledAt, t.decided()).Add(m.opts.Retention)
+	}
+	return lastAttended(t).Add(m.opts.AbandonAfter)
+}
+
+// collect removes a token, just read, whose time has come. It returns the time
+// before which there is no point in trying again.
+func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err error) {
+	now, _ := m.store.Estimate()
+	switch {
+	case now.Before(m.collectAt(t)):
+		return time.Time{}, nil
+	case !t.Deleted.IsZero():
+		graceEnds := t.Deleted.Add(m.opts.DeletionGrace)
+		if !t.Settled() && now.Before(graceEnds) && !m.namespaceIsGoing(ctx) {
+			return now.Add(min(deletionPoll, graceEnds.Sub(now))), nil
+		}
+		return now.Add(recheck), m.free(ctx, t)
+	case !t.Settled() && !m.abandoned(ctx, t):
+		return now.Add(min(time.Hour, m.opts.AbandonAfter)), nil
+	}
+	return now.Add(recheck), m.discard(ctx, t, now)
+}
+
+func (m *Manager) namespaceIsGoing(ctx context.Context) bool {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	return namespaceTerminating(m.store.ReadClock(ctx))
+}
+
+// abandoned reports whether an unattended token's operation is over, rather than
+// its owner away.
+func (m *Manager) abandoned(ctx context.Context, t Token) bool {
+	if !t.HealthTested && t.State != Committed {
+		return t.State == Cancelled // An active one is still inside its window.
+	}
+	gone, err := m.subjectGone(ctx, t.Subject)
+	if err != nil {
+		m.client.Logger(ctx).Error(err, "Keeping an unattended token, as its subject may exist", "lease", t.Lease.String())
+	}
+	return gone
+}
+
+// subjectGone derives the resource from the kind. Where that is wrong, the server
+// does not know the resource, which is an error and so never "gone".
+func (m *Manager) subjectGone(ctx context.Context, s Subject) (bool, error) {
+	if m.client.Client == nil || s.APIVersion == "" {
+		return false, errors.New("looking for it takes belay.Host.Client and the subject's apiVersion")
+	}
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(s.APIVersion, s.Kind))
+	found, err := kube.Resource[metav1.PartialObjectMetadata]{GVR: resource, Kind: s.Kind}.Get(ctx, m.client, s.Namespace, s.Name)
+	return err == nil && (found == nil || found.UID != s.UID), err
+}
+
+// discard deletes the token, unless someone has come back to it since it was seen.
+// It drops the finalizer first, or the deletion would read as a request to cancel.
+func (m *Manager) discard(ctx context.Context, seen Token, now time.Time) error {
+	var due bool
+	stored, err := m.store.Edit(ctx, seen.Lease.Name, nil, func(_ context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+		if due = false; lease == nil {
+			return nil, nil
+		}
+		t, err := decode(lease, m.opts.NamePrefix)
+		due = err == nil && t.Opened.Equal(seen.Opened) && !now.Before(m.collectAt(t))
+		return withoutFinalizer(lease, due), err
+	})
+	if err != nil || !due {
+		return err
+	}
+	if err := m.store.Delete(ctx, stored); err != nil {
+		if kube.IsStale(err) {
+			return nil
+		}
+		return err
+	}
+	if !seen.Settled() {
+		m.announce(ctx, seen, corev1.EventTypeWarning, "TokenAbandoned", "Collected "+seen.Lease.String()+", which nobody settled.")
+	}
+	return nil
+}
+
+// withoutFinalizer returns the Lease to store, or nil if there is no need.
+func withoutFinalizer(lease *coordinationv1.Lease, wanted bool) *coordinationv1.Lease {
+	if !wanted || !slices.Contains(lease.Finalizers, Finalizer) {
+		return nil
+	}
+	(&record{lease: lease}).dropFinalizer()
+	return lease
+}
+
+// DropFinalizers takes the finalizer off every token, even a malformed one, and
+// cancels none. Call it when uninstalling, after the last owner has stopped: with
+// no manager running, nothing else would let the Leases or their namespace go.
+func (m *Manager) DropFinalizers(ctx context.Context) error {
+	leases, err := m.store.List(ctx, tokenSelector)
+	failures := []error{err}
+	for i := range leases {
+		if _, ours := m.subjectUID(leases[i].Name); ours && slices.Contains(leases[i].Finalizers, Finalizer) {
+			_, err := m.store.Edit(ctx, leases[i].Name, &leases[i], func(_ context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+				return withoutFinalizer(lease, lease != nil), nil
+			})
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(failures...)
+}

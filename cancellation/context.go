@@ -1,0 +1,199 @@
+package cancellation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/telemetry"
+)
+
+// joinTimeout bounds Join's wait for Run, so that forgetting Run is an error.
+const joinTimeout = 30 * time.Second
+
+// Context is one participant's view of a token: a context.Context that ends when
+// the token is cancelled, in whichever process. Neither it nor a context derived
+// from it costs a goroutine.
+//
+// Err is context.DeadlineExceeded for the hard deadline, and otherwise
+// context.Canceled. context.Cause gives a [Cause], unless the Context ended through
+// Leave or the context given to Join. Undo work only for a Cause that is not Local.
+//
+// A commit does not end it, but a deadline that it reports always does.
+type Context struct {
+	inner       context.Context
+	end         func(err, cause error)
+	manager     *Manager
+	entry       *entry
+	participant Participant
+	// deadline is the hard deadline on the real local clock, or zero.
+	deadline time.Time
+}
+
+// CancellationContext is another name for Context.
+type CancellationContext = Context //nolint:revive // Users know it by this name.
+
+// Join enrols the participant and returns its Context, which has the values of ctx
+// and also ends with it. For a cancelled token it has ended already. Joining again
+// under the same name, as after a crash, carries on. The zero Participant only
+// listens: nobody waits for it.
+//
+// Join needs Run, and waits for it to sync. Call Leave when done.
+func (m *Manager) Join(ctx context.Context, uid types.UID, participant Participant) (*Context, error) {
+	var join edit
+	if participant != (Participant{}) {
+		if err := validateName("participant", participant.Name); err != nil {
+			return nil, fmt.Errorf("join %s: %w", m.leaseRef(uid), err)
+		}
+		join.apply = func(r *record) error {
+			if r.token.Settled() {
+				return nil
+			}
+			// Whoever joins an active token is at work again.
+			return r.enrol(participant, r.token.State != Active && r.token.Stopped(participant.Name))
+		}
+	}
+	waiting, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	if err := m.WaitForSync(waiting); err != nil {
+		return nil, err
+	}
+	token, err := m.write(ctx, uid, join)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(token.Participants, func(r Report) bool { return r.Name == participant.Name }); i >= 0 {
+		participant = token.Participants[i].Participant
+	}
+	joined := &Context{manager: m, participant: participant}
+	if now, ok := m.store.Estimate(); ok && !token.Deadline.IsZero() {
+		joined.deadline = time.Now().Add(token.Deadline.Sub(now))
+	}
+	m.cache.attach(ctx, joined, token)
+	return joined, nil
+}
+
+// attach ties the context to its parent and to the token's entry.
+func (c *cache) attach(parent context.Context, joined *Context, token Token) {
+	inner, end := newEndable(parent)
+	c.mu.Lock()
+	defer c.unlock()
+	e := c.entries[token.Subject.UID]
+	if e == nil || !e.token.Opened.Equal(token.Opened) {
+		e = &entry{token: token, gone: true}
+	}
+	detach := context.AfterFunc(parent, func() { joined.leave(parent.Err(), context.Cause(parent)) })
+	joined.inner, joined.entry = inner, e
+	joined.end = func(err, cause error) {
+		detach()
+		end(err, cause)
+	}
+	e.contexts = append(e.contexts, joined)
+	c.tellContexts(e)
+	if !e.gone {
+		c.run.timers.Enqueue(token.Subject.UID)
+	}
+}
+
+// Deadline returns the hard deadline that the token had at Join, on the local
+// clock, or that of the context given to Join if it is earlier. It never changes,
+// and the window is no part of it.
+func (c *Context) Deadline() (time.Time, bool) {
+	if outer, ok := c.inner.Deadline(); ok && (c.deadline.IsZero() || outer.Before(c.deadline)) {
+		return outer, true
+	}
+	return c.deadline, !c.deadline.IsZero()
+}
+
+// Done implements context.Context.
+func (c *Context) Done() <-chan struct{} { return c.inner.Done() }
+
+// Err implements context.Context.
+func (c *Context) Err() error { return c.inner.Err() }
+
+// Value implements context.Context.
+func (c *Context) Value(key any) any { return c.inner.Value(key) }
+
+// Token returns the latest snapshot that this process has, with no request.
+func (c *Context) Token() Token {
+	c.manager.cache.mu.RLock()
+	defer c.manager.cache.mu.RUnlock()
+	return c.entry.token.clone()
+}
+
+// Cancel cancels the token for everyone, as CauseRequested. It works after the
+// Context has ended too.
+func (c *Context) Cancel(reason string) error {
+	_, err := c.manager.Cancel(context.WithoutCancel(c), c.Token().Subject.UID, CauseRequested, reason)
+	return err
+}
+
+// Leave ends this Context and frees what it holds. It neither cancels the token nor
+// reports, so later stages still wait for the participant.
+func (c *Context) Leave() { c.leave(context.Canceled, context.Canceled) }
+
+func (c *Context) leave(err, cause error) {
+	cache := c.manager.cache
+	cache.mu.Lock()
+	defer cache.unlock()
+	c.entry.contexts = slices.DeleteFunc(c.entry.contexts, func(other *Context) bool { return other == c })
+	c.end(err, cause)
+}
+
+// Cleanup returns a context for undoing the work. It has this one's values, is in
+// the trace of the cancel, and ends only at the timeout or through its own cancel.
+func (c *Context) Cleanup(timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, span := c.manager.span(context.WithoutCancel(c), "belay.cleanup", c.Token(), telemetry.Participant.String(c.participant.Name))
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return ctx, func() {
+		cancel()
+		span.End()
+	}
+}
+
+// WaitForTurn returns when every participant of an earlier stage has reported that
+// it has stopped, or the token is settled. If ctx ends or the token vanishes first,
+// the error names who is late. Give it a context from Cleanup.
+func (c *Context) WaitForTurn(ctx context.Context) error {
+	for cache := c.manager.cache; ; {
+		cache.mu.Lock()
+		if c.entry.changed == nil {
+			c.entry.changed = make(chan struct{})
+		}
+		token, gone, changed := c.entry.token, c.entry.gone, c.entry.changed
+		cache.mu.Unlock()
+
+		var late []string
+		for _, report := range token.late(c.participant.Stage) {
+			late = append(late, report.Name)
+		}
+		if len(late) == 0 || token.Settled() {
+			return nil
+		}
+		why := errors.New("the token is gone, or its manager has stopped")
+		if !gone {
+			select {
+			case <-changed:
+				continue
+			case <-ctx.Done():
+				why = context.Cause(ctx)
+			}
+		}
+		return fmt.Errorf("%s: still waiting for %s to stop: %w", token.Lease, strings.Join(late, ", "), why)
+	}
+}
+
+// ReportStopped says that this participant has stopped and cleaned up, and clears
+// its blockers. Give it a context from Cleanup.
+func (c *Context) ReportStopped(ctx context.Context) error {
+	if c.participant.Name == "" {
+		return nil
+	}
+	_, err := c.manager.Update(ctx, c.Token().Subject.UID, Change{Report: &Report{Participant: c.participant, Stopped: true}})
+	return err
+}

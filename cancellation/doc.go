@@ -1,0 +1,22 @@
+// Package cancellation lets controllers in different processes call off one
+// operation together.
+//
+// Cancellation is cooperative. A token is not a fence: that it is cancelled or
+// has lapsed does not prove that anyone has stopped, and never licenses force.
+// What a token holds is a claim by whoever can edit its Lease, never an order.
+//
+// A token is a Lease named after the UID of its subject, an object of any kind.
+// It is [Active] until one compare-and-swap makes it [Cancelled] or [Committed],
+// for good, so every process sees the same verdict. Its owner calls
+// [Manager.Open], renews it while the work is healthy, and calls
+// [Manager.Settle] once the outcome is verified.
+//
+// Others take part in either of two styles:
+//
+//   - With a context: [Manager.Join] returns a [Context] that ends on a cancel.
+//   - In steps: [Manager.Subscribe] says when to look, [Manager.Check] answers
+//     from memory, and [Manager.Update] reports.
+//
+// Those need [Manager.Run]. Methods that only make requests work without it.
+// Package cancellationtest has an in-memory cluster for unit tests.
+package cancellation

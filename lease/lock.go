@@ -1,0 +1,210 @@
+package lease
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+const (
+	annotationEpoch     = "cancellation.harvesterhci.io/epoch"
+	defaultLockDuration = 15 * time.Second
+	// clockDoubt is how far two readers of cluster time may disagree. A lock's
+	// times are written this much early, because medik8s takes a Lease renewed in
+	// its future to be free. Another's are read twice this much late: once to
+	// undo that, and once for the doubt.
+	clockDoubt = time.Second
+)
+
+// Lock is an exclusive lock on one Lease, held until renewTime plus
+// leaseDurationSeconds and released by deletion. Those are also the rules of
+// medik8s' node Leases, so the two exclude each other.
+type Lock struct {
+	store *Store
+	name  string
+	opts  LockOptions
+}
+
+// LockOptions configure a Lock.
+type LockOptions struct {
+	// Holder is the holderIdentity. Locks with the same Holder hold together,
+	// which lets a restarted process carry on. The default is unique.
+	Holder string
+	// Duration is how long the lock lasts without renewal, in whole seconds. The
+	// default is 15 seconds.
+	Duration time.Duration
+	// Owners are set on a Lease that the lock creates. They must be
+	// cluster-scoped or in its namespace.
+	Owners []metav1.OwnerReference
+	// Client, if set, is used instead of the host's. It must be for the same
+	// namespace.
+	Client Client
+}
+
+// Grant is one unbroken tenure of a lock.
+type Grant struct {
+	// Epoch is greater than that of every earlier tenure, even if the Lease was
+	// deleted in between. It is a resourceVersion, so it grows in leaps.
+	Epoch int64
+	// Expires is when the lock runs out unless renewed, in cluster time.
+	Expires time.Time
+}
+
+// HeldError says that someone else holds a lock.
+type HeldError struct {
+	Lease  belay.Ref
+	Holder string
+	// Until is when the lock can be taken unless it is renewed, in cluster time.
+	Until time.Time
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("%s is held by %q until %s", e.Lease, e.Holder, e.Until.UTC().Format(time.RFC3339))
+}
+
+// ErrLost says that a tenure has ended, or can no longer be shown to last.
+var ErrLost = errors.New("the lock was lost")
+
+// NewLock returns a lock on the named Lease, which need not exist. It does no I/O.
+func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, error) {
+	store, err := NewStore(host, namespace, StoreOptions{Client: opts.Client})
+	if err != nil {
+		return nil, err
+	}
+	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
+		return nil, fmt.Errorf("lock name %q: %s", name, strings.Join(problems, "; "))
+	}
+	if opts.Duration == 0 {
+		opts.Duration = defaultLockDuration
+	}
+	if opts.Duration < 0 || opts.Duration%time.Second != 0 || opts.Duration > math.MaxInt32*time.Second {
+		return nil, fmt.Errorf("lock %s: duration %s is not a whole number of seconds from 1 to %d", name, opts.Duration, math.MaxInt32)
+	}
+	if opts.Holder == "" {
+		var unique [8]byte
+		if _, err := rand.Read(unique[:]); err != nil {
+			return nil, fmt.Errorf("lock %s: make a holder's name: %w", name, err)
+		}
+		opts.Holder = fmt.Sprintf("%s_%x", store.host.Name, unique)
+	}
+	return &Lock{store: store, name: name, opts: opts}, nil
+}
+
+// TryAcquire takes the lock, or renews it if this holder has it. It does not
+// wait: if another has it, the error is a *HeldError.
+func (l *Lock) TryAcquire(ctx context.Context) (Grant, error) {
+	held, err := l.store.Edit(ctx, l.name, nil, l.take)
+	if err != nil {
+		return Grant{}, err
+	}
+	if epochOf(held) == 0 {
+		if held, err = l.store.Edit(ctx, l.name, held, l.stampEpoch); err != nil {
+			return Grant{}, err
+		}
+	}
+	return Grant{Epoch: epochOf(held), Expires: expiry(held)}, nil
+}
+
+func (l *Lock) take(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	now, err := l.store.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if lease == nil {
+		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{OwnerReferences: l.opts.Owners}}
+	}
+	live := holderOf(lease) != "" && now.Before(freeAt(lease))
+	if live && holderOf(lease) != l.opts.Holder {
+		return nil, l.heldError(lease)
+	}
+	if !live {
+		delete(lease.Annotations, annotationEpoch)
+		lease.Spec.HolderIdentity = &l.opts.Holder
+		lease.Spec.AcquireTime = &metav1.MicroTime{Time: now.Add(-clockDoubt)}
+		lease.Spec.LeaseTransitions = ptr.To(min(ptr.Deref(lease.Spec.LeaseTransitions, -1), math.MaxInt32-1) + 1)
+	}
+	return l.extend(lease, now), nil
+}
+
+func (l *Lock) extend(lease *coordinationv1.Lease, now time.Time) *coordinationv1.Lease {
+	lease.Spec.RenewTime = &metav1.MicroTime{Time: now.Add(-clockDoubt)}
+	lease.Spec.LeaseDurationSeconds = ptr.To(int32(l.opts.Duration / time.Second))
+	return lease
+}
+
+// stampEpoch records a resourceVersion from within the tenure as its epoch. A
+// counter in the Lease would start again when the Lease is deleted.
+func (l *Lock) stampEpoch(_ context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	switch {
+	case lease == nil:
+		return nil, l.lost("it was deleted")
+	case holderOf(lease) != l.opts.Holder:
+		return nil, l.heldError(lease)
+	case epochOf(lease) != 0:
+		return nil, nil
+	}
+	if _, err := strconv.ParseInt(lease.ResourceVersion, 10, 64); err != nil {
+		return nil, fmt.Errorf("%s: its resourceVersion cannot serve as an epoch: %w", l.ref(), err)
+	}
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, annotationEpoch, lease.ResourceVersion)
+	return lease, nil
+}
+
+// Release frees the lock if this holder has it, and otherwise does nothing.
+func (l *Lock) Release(ctx context.Context) error {
+	return l.release(ctx, func(lease *coordinationv1.Lease) bool { return holderOf(lease) == l.opts.Holder })
+}
+
+func (l *Lock) release(ctx context.Context, ours func(*coordinationv1.Lease) bool) error {
+	for {
+		lease, err := l.store.Get(ctx, l.name)
+		if lease == nil || !ours(lease) {
+			return err
+		}
+		if err := l.store.Delete(ctx, lease); !kube.IsStale(err) {
+			return err
+		}
+	}
+}
+
+func (l *Lock) ref() belay.Ref { return kube.Leases.Ref(l.store.namespace, l.name) }
+
+func (l *Lock) heldError(lease *coordinationv1.Lease) error {
+	return &HeldError{Lease: l.ref(), Holder: holderOf(lease), Until: freeAt(lease)}
+}
+
+func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
+
+func epochOf(lease *coordinationv1.Lease) int64 {
+	epoch, err := strconv.ParseInt(lease.Annotations[annotationEpoch], 10, 64)
+	if err != nil {
+		return 0
+	}
+	return epoch
+}
+
+func expiry(lease *coordinationv1.Lease) time.Time {
+	from := lease.Spec.RenewTime
+	if from == nil {
+		from = lease.Spec.AcquireTime
+	}
+	if from == nil {
+		return time.Time{}
+	}
+	return from.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
+}
+
+func freeAt(lease *coordinationv1.Lease) time.Time { return expiry(lease).Add(2 * clockDoubt) }

@@ -1,0 +1,116 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// rereadAfter is how long a reading serves, unless its reply was so slow
+	// that it leaves more doubt than maxDoubt.
+	rereadAfter = 10 * time.Minute
+	rereadSoon  = 2 * time.Second
+	maxDoubt    = 1250 * time.Millisecond
+	// driftRatio: two clocks are taken to drift by at most one part in this.
+	driftRatio = 5000
+)
+
+// clusterTime brackets the API server's clock: at the local instant at, it read
+// between earliest and latest.
+type clusterTime struct {
+	mu               sync.Mutex
+	at, nextReading  time.Time
+	earliest, latest time.Time
+}
+
+// Now returns the API server's time, to about half a second. The first call asks
+// the server, with a dry-run create; later ones add the time that has passed on
+// the local monotonic clock, and ask again every ten minutes. After one reading
+// it never fails.
+func (s *Store) Now(ctx context.Context) (time.Time, error) {
+	if _, known := s.Estimate(); !known {
+		if err := s.retry(ctx, s.ReadClock); err != nil {
+			return time.Time{}, err
+		}
+	} else if s.time.claimReading(s.host.Clock.Now()) {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = s.ReadClock(ctx) // The last reading serves until one succeeds.
+	}
+	now, _ := s.Estimate()
+	return now, nil
+}
+
+// Estimate is Now without any request. It reports false before the first reading.
+func (s *Store) Estimate() (time.Time, bool) { return s.time.estimate(s.host.Clock.Now()) }
+
+// ReadClock asks the server for its time, once, and so sharpens Now. It fails as
+// creating a Lease would: without the right to, or if the namespace is missing or
+// being deleted.
+func (s *Store) ReadClock(ctx context.Context) error {
+	probe := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, GenerateName: "belay-clock-"}}
+	sent := s.host.Clock.Now()
+	reply, err := s.client.Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: s.host.Name})
+	if err == nil && reply.CreationTimestamp.IsZero() {
+		err = errors.New("the reply has no creationTimestamp")
+	}
+	if err != nil {
+		return fmt.Errorf("read the cluster's clock with a dry run: %w", s.fail("create", "", err))
+	}
+	s.time.record(sent, s.host.Clock.Now(), reply.CreationTimestamp.Time)
+	return nil
+}
+
+func (c *clusterTime) estimate(local time.Time) (time.Time, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.earliest.IsZero() {
+		return time.Time{}, false
+	}
+	// A Lease holds microseconds, so a time survives being stored.
+	return c.earliest.Add(c.latest.Sub(c.earliest)/2 + local.Sub(c.at)).UTC().Truncate(time.Microsecond), true
+}
+
+// claimReading reports whether a reading is due, to one caller at a time.
+func (c *clusterTime) claimReading(local time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if local.Before(c.nextReading) {
+		return false
+	}
+	c.nextReading = local.Add(rereadSoon)
+	return true
+}
+
+// record takes in a stamp, which the server cut to whole seconds at some moment
+// between sent and received. It narrows the bracket, or replaces one that it
+// contradicts: a clock was set, or this machine slept.
+func (c *clusterTime) record(sent, received, stamp time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	earliest, latest := stamp, stamp.Add(time.Second+received.Sub(sent))
+	if !c.earliest.IsZero() {
+		passed := received.Sub(c.at)
+		drift := passed.Abs() / driftRatio
+		low, high := c.earliest.Add(passed-drift), c.latest.Add(passed+drift)
+		if low.Before(latest) && high.After(earliest) {
+			if low.After(earliest) {
+				earliest = low
+			}
+			if high.Before(latest) {
+				latest = high
+			}
+		}
+	}
+	c.at, c.earliest, c.latest = received, earliest, latest
+	c.nextReading = received.Add(rereadAfter)
+	if latest.Sub(earliest) > maxDoubt {
+		c.nextReading = received.Add(rereadSoon)
+	}
+}
