@@ -45,20 +45,21 @@ type Longhorn struct {
 
 	kubeNodes, kubeVolumes, kubeAttachments cache.GenericLister
 
-	perVolume                     []*standin.Runner
+	perVolume                     [controllers]*standin.Runner
 	perNode, cluster, provisioner *standin.Runner
 	webhooks                      *standin.Webhooks
 	webhookMu                     sync.Mutex
 
-	mu      sync.Mutex
-	pods    map[types.UID]*corev1.Pod
-	stopped map[string]func()
-	hung    map[string]bool
-	holds   map[hold]int
-	pauses  map[pausePoint]*Pause
-	quirks  map[string]quirks
-	orders  map[string]order
-	signals map[string]chan struct{}
+	mu       sync.Mutex
+	pods     map[types.UID]*corev1.Pod
+	stopped  map[string]func()
+	hung     map[string]bool
+	holds    map[hold]int
+	pauses   map[pausePoint]*Pause
+	quirks   map[string]quirks
+	orders   map[string]order
+	backlogs map[string]backlog
+	signals  map[string]chan struct{}
 
 	processes processes
 	// lastSeen belongs to noticeChanges.
@@ -72,7 +73,7 @@ func Start(w *standin.World, opts Options) (*Longhorn, error) {
 		w: w, opts: opts,
 		pods: map[types.UID]*corev1.Pod{}, stopped: map[string]func(){}, hung: map[string]bool{},
 		holds: map[hold]int{}, pauses: map[pausePoint]*Pause{}, quirks: map[string]quirks{},
-		orders: map[string]order{}, signals: map[string]chan struct{}{},
+		orders: map[string]order{}, backlogs: map[string]backlog{}, signals: map[string]chan struct{}{},
 		processes: processes{byVolume: map[string][]*process{}},
 	}
 	if err := l.start(); err != nil {
@@ -111,7 +112,11 @@ func (l *Longhorn) startControllers() error {
 	untimed := func(sync func(context.Context, string) error) standin.Reconcile {
 		return func(ctx context.Context, key string) (time.Duration, error) { return 0, sync(ctx, key) }
 	}
-	l.perVolume = []*standin.Runner{run("tickets", untimed(l.syncTickets)), run("volume", untimed(l.syncVolume)), run("instances", l.syncInstances)}
+	l.perVolume = [...]*standin.Runner{
+		run("tickets", l.counted(0, untimed(l.syncTickets))),
+		run("volume", l.counted(1, untimed(l.syncVolume))),
+		run("instances", l.counted(2, l.syncInstances)),
+	}
 	l.perNode = run("node", l.syncNode)
 	l.provisioner = run("provisioner", l.reclaim)
 	l.cluster = run("cluster", untimed(func(context.Context, string) error { l.noticeChanges(); return nil }))
@@ -130,57 +135,6 @@ func (l *Longhorn) startControllers() error {
 		l.replicas.follow(w, Replicas, "Replica", l.wake),
 		l.nodes.follow(w, Nodes, "Node", look),
 	)
-}
-
-// wake has every controller look at a volume.
-func (l *Longhorn) wake(volume string) {
-	for _, runner := range l.perVolume {
-		runner.Add(volume)
-	}
-	l.signal(volume)
-}
-
-func (l *Longhorn) wakeAll() {
-	for _, volume := range l.volumes.keys() {
-		l.wake(volume)
-	}
-	for _, volume := range l.attachments.keys() {
-		l.wake(volume)
-	}
-	l.perNode.AddAll()
-	l.provisioner.AddAll()
-}
-
-func (l *Longhorn) signal(key string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if signal, ok := l.signals[key]; ok {
-		close(signal)
-		delete(l.signals, key)
-	}
-}
-
-// until waits for done, which is tried after each signal under the key.
-func (l *Longhorn) until(ctx context.Context, key string, done func() bool) error {
-	for {
-		l.mu.Lock()
-		signal, ok := l.signals[key]
-		if !ok {
-			signal = make(chan struct{})
-			l.signals[key] = signal
-		}
-		l.mu.Unlock()
-		if done() {
-			return nil
-		}
-		select {
-		case <-signal:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-l.w.Context().Done():
-			return l.w.Context().Err()
-		}
-	}
 }
 
 // Cached returns a volume's objects without a request. It has all of Longhorn's
