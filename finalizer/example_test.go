@@ -1,0 +1,85 @@
+package finalizer_test
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/finalizer"
+)
+
+// A plan takes any names as configuration. These two exist in no release of
+// KubeVirt or Longhorn; package teardown has the real ones.
+func ExampleEditor_Step() {
+	const first, second = "kubevirt.io/vmi-finalizer", "longhorn.io/engine-controller"
+	client := newCluster() // In a controller: dynamic.NewForConfig(config).
+	vmi := client.add(vmis, "vm1", anHour, first)
+	claim := client.add(claims, "vm1-root", anHour, second)
+
+	stopped := false
+	guestStopped := finalizer.Guard{
+		Why: "the guest has stopped",
+		Check: func(context.Context, *unstructured.Unstructured) ([]belay.Blocker, error) {
+			if stopped {
+				return nil, nil
+			}
+			return []belay.Blocker{{Reason: belay.ReasonPodRunning, Object: vmi.Ref(), Message: "The guest runs.", Remedy: "Wait."}}, nil
+		},
+	}
+	plan := must(finalizer.NewPlan(
+		finalizer.Stage{Name: "compute", Guard: guestStopped, Remove: []finalizer.Removal{{Object: vmi, Finalizer: first}}},
+		finalizer.Stage{Name: "storage", Guard: guestStopped, Remove: []finalizer.Removal{{Object: claim, Finalizer: second}}},
+	))
+	editor := must(finalizer.NewEditor(belay.Host{Client: client}, finalizer.Options{Allow: []string{first, second}}))
+
+	progress := must(editor.Step(context.Background(), plan))
+	fmt.Println(progress.Done, progress.Blockers)
+
+	stopped = true
+	progress = must(editor.Step(context.Background(), plan))
+	for _, action := range progress.Actions {
+		fmt.Println(action)
+	}
+	fmt.Println(progress.Done)
+	// Output:
+	// false [PodRunning: VirtualMachineInstance demo/vm1: The guest runs.]
+	// remove finalizer VirtualMachineInstance demo/vm1: kubevirt.io/vmi-finalizer, as the guest has stopped
+	// remove finalizer PersistentVolumeClaim demo/vm1-root: longhorn.io/engine-controller, as the guest has stopped
+	// true
+}
+
+func ExampleNewPlan() {
+	vmi := finalizer.Object{Resource: vmis, Namespace: "demo", Name: "vm1", UID: "1"}
+	claim := finalizer.Object{Resource: claims, Namespace: "demo", Name: "vm1-root", UID: "2"}
+	storage := finalizer.Stage{
+		Name:   "storage",
+		After:  []string{"compute"},
+		Remove: []finalizer.Removal{{Object: claim, Finalizer: finalizer.Hold("my-controller")}},
+	}
+	compute := finalizer.Stage{Name: "compute", Await: []finalizer.Object{vmi}}
+	fmt.Println(finalizer.NewPlan(storage, compute))
+
+	compute.After = []string{"storage"}
+	_, err := finalizer.NewPlan(storage, compute)
+	fmt.Println(err)
+	// Output:
+	// compute -> storage <nil>
+	// the stages form a cycle: storage after compute after storage
+}
+
+func ExampleEditor_ReleaseHolds() {
+	ctx, client := context.Background(), newCluster()
+	claim := client.add(claims, "vm1-root", notEver, "kubernetes.io/pvc-protection")
+	editor := must(finalizer.NewEditor(belay.Host{Client: client}, finalizer.Options{}))
+
+	must(editor.Add(ctx, claim, finalizer.Hold("my-controller")))
+	fmt.Println(client.finalizers(claim))
+
+	must(editor.ReleaseHolds(ctx, "", claims))
+	fmt.Println(client.finalizers(claim))
+	// Output:
+	// [kubernetes.io/pvc-protection hold.cancellation.harvesterhci.io/v1.my-controller]
+	// [kubernetes.io/pvc-protection]
+}
