@@ -1,0 +1,54 @@
+package heartbeat
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/belay-k8s/belay/fencing"
+)
+
+// beatsPerWindow is how many of a writer's intervals a window must span, so that
+// a slow write or two is not silence.
+const beatsPerWindow = 3
+
+// history is what a reader has seen of one file. All its times are the reader's.
+type history struct {
+	last record
+	// since is when the first read that showed last ended, and confirmed is when
+	// the latest one began. The file was unchanged at least between the two.
+	since, confirmed time.Time
+	// changed means that last replaced another record.
+	changed bool
+	// good is when the latest good read ended, or else when watching began.
+	good time.Time
+	// err is the failure of the latest read.
+	err error
+}
+
+func (h *history) observe(began, ended time.Time, seen record, err error) {
+	if h.err = err; err != nil {
+		return
+	}
+	if seen != h.last {
+		h.changed = h.last != record{}
+		h.last, h.since = seen, ended
+	}
+	h.confirmed, h.good = began, ended
+}
+
+// pulse judges the history. A failure is reported only when it has lasted for a
+// window, since callers may go on without a heartbeat that cannot be read.
+func (h *history) pulse(now time.Time, window time.Duration) (fencing.Pulse, error) {
+	switch {
+	case h.changed && now.Sub(h.since) < window:
+		return fencing.PulseAlive, nil
+	case now.Sub(h.good) >= window:
+		return fencing.PulseUnknown, cmp.Or(h.err, fmt.Errorf("the storage hangs: no read has ended for %s", now.Sub(h.good).Round(time.Millisecond)))
+	case h.err != nil, h.last == record{}, h.confirmed.Sub(h.since) < window, now.Sub(h.confirmed) > window/2:
+		return fencing.PulseUnknown, nil
+	case h.last.interval() > window/beatsPerWindow:
+		return fencing.PulseUnknown, fmt.Errorf("it is written every %s, too seldom for a window of %s", h.last.interval(), window)
+	}
+	return fencing.PulseSilent, nil
+}

@@ -1,0 +1,188 @@
+package instance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+const (
+	// annotationResume, on a VM that belay has halted, is its run strategy before.
+	annotationResume = "fencing.harvesterhci.io/run-strategy"
+
+	halted = "Halted"
+)
+
+// KubeVirtOptions configure a [KubeVirt].
+type KubeVirtOptions struct {
+	// HostEvidence is the infrastructure cluster's fencing evidence. Without it,
+	// a VM reads as unknown while a host that may have run it is not Ready.
+	HostEvidence fencing.Reader
+}
+
+// KubeVirt is the [Provider] for nodes whose provider ID is
+// "harvester://<VM's UID>" or "kubevirt://<VM's name>".
+//
+// A VMI that has ended or vanished shows only that an object changed: a host that
+// is cut off runs its guests on. So the VM is off, or gone, only if no launcher
+// of it may still run and each host that it may have run on is Ready or fenced.
+// A vanished VMI may have run on any.
+type KubeVirt struct {
+	guest, infra *kube.Client
+	namespace    string
+	evidence     fencing.Reader
+}
+
+var _ Provider = (*KubeVirt)(nil)
+
+// NewKubeVirt returns the provider for a guest cluster whose VMs are in one
+// namespace of the infrastructure cluster.
+func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions) (*KubeVirt, error) {
+	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence}
+	var err error
+	if p.guest, err = kube.NewClient(guest); err != nil {
+		return nil, fmt.Errorf("instance: the guest cluster: %w", err)
+	}
+	if p.infra, err = kube.NewClient(infra); err != nil {
+		return nil, fmt.Errorf("instance: the infrastructure cluster: %w", err)
+	}
+	if namespace == "" {
+		return nil, errors.New("instance: the namespace of the VMs is empty")
+	}
+	return p, nil
+}
+
+// Name returns "kubevirt".
+func (*KubeVirt) Name() string { return "kubevirt" }
+
+// Lookup returns the node's VM. One that is missing is not found only if the VM
+// of another of the guest's nodes is there, which shows that the cluster and the
+// namespace are the right ones.
+func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, error) {
+	seen, err := p.observe(ctx, node)
+	if err != nil {
+		return Instance{}, err
+	}
+	if found, ok := seen.running(); ok {
+		return found, nil
+	}
+	if seen.vm == nil {
+		siblings, err := kube.Nodes.List(ctx, p.guest, "", nil)
+		if err != nil {
+			return Instance{}, err
+		}
+		if !slices.ContainsFunc(siblings, seen.hasVMOf) {
+			return Instance{}, fmt.Errorf("the namespace %s holds the VM of no node of this cluster: it may be the wrong one", p.namespace)
+		}
+	}
+	// The hosts are read last, so that they were alive after the VMI ended.
+	hosts, err := kube.Nodes.List(ctx, p.infra, "", nil)
+	if err != nil {
+		return Instance{}, err
+	}
+	for _, doubt := range seen.doubts(hosts) {
+		if fenced, err := p.fenced(ctx, doubt.host); err != nil || !fenced {
+			return Instance{State: doubt.state, SystemUUID: seen.systemUUID(), Detail: doubt.detail}, err
+		}
+	}
+	if seen.vm == nil {
+		return Instance{}, &NotFoundError{ProviderID: node.Spec.ProviderID}
+	}
+	return Instance{State: fencing.Off, SystemUUID: seen.systemUUID(), Detail: fmt.Sprintf("%s is stopped", vms.RefTo(seen.vm))}, nil
+}
+
+// fenced accepts no assumed evidence, as the reading will count as observed.
+func (p *KubeVirt) fenced(ctx context.Context, host string) (bool, error) {
+	if p.evidence == nil {
+		return false, nil
+	}
+	evidence, err := p.evidence.Evidence(ctx, host)
+	return evidence != nil && evidence.Strength != fencing.Assumed, err
+}
+
+// Stop halts the VM, and has its launchers killed: a guest that hangs would
+// otherwise run out its grace period.
+func (p *KubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	seen, err := p.observe(ctx, node)
+	if err != nil {
+		return err
+	}
+	if seen.vm == nil {
+		return errors.New("its VM has been deleted, so there is nothing to halt")
+	}
+	if strategy := seen.vm.strategy(); strategy != halted {
+		if err := p.setStrategy(ctx, seen.vm, halted, strategy); err != nil {
+			return err
+		}
+	}
+	for _, pod := range seen.launchers {
+		if !beingKilled(pod) {
+			if err := kube.Pods.Kill(ctx, p.infra, pod); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Start gives a VM that Stop halted its run strategy back. A VM that someone else
+// has stopped stays so, as does one whose strategy is Manual.
+func (p *KubeVirt) Start(ctx context.Context, node *corev1.Node) error {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	seen, err := p.observe(ctx, node)
+	if err != nil || seen.vm == nil || seen.vm.Annotations[annotationResume] == "" {
+		return err
+	}
+	strategy := seen.vm.strategy()
+	if strategy == halted {
+		strategy = seen.vm.Annotations[annotationResume]
+	}
+	return p.setStrategy(ctx, seen.vm, strategy, nil)
+}
+
+// setStrategy writes the strategy and the annotation, which nil removes.
+func (p *KubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, resume any) error {
+	spec := kube.Fields{"runStrategy": strategy}
+	if vm.Spec.Running != nil {
+		// A VM has one field or the other, and keeps the one that its owner wrote.
+		spec = kube.Fields{"running": strategy != halted}
+	}
+	_, err := vms.Patch(ctx, p.infra, vm, kube.Fields{
+		"metadata": kube.Fields{"annotations": kube.Fields{annotationResume: resume}},
+		"spec":     spec,
+	})
+	return err
+}
+
+// observe reads owners before what they own, so that nothing that starts
+// meanwhile is missed.
+func (p *KubeVirt) observe(ctx context.Context, node *corev1.Node) (*snapshot, error) {
+	if _, ok := parseID(node); !ok {
+		return nil, fmt.Errorf("%w: its provider ID is neither harvester:// nor kubevirt://", fencing.ErrNotManaged)
+	}
+	allVMs, err := vms.List(ctx, p.infra, p.namespace, nil)
+	if err != nil {
+		return nil, err
+	}
+	allVMIs, err := vmis.List(ctx, p.infra, p.namespace, nil)
+	if err != nil {
+		return nil, err
+	}
+	pods, err := kube.Pods.List(ctx, p.infra, p.namespace, labels.Set{kubevirt.LabelComponent: "virt-launcher"})
+	if err != nil {
+		return nil, err
+	}
+	return newSnapshot(node, allVMs, allVMIs, pods)
+}

@@ -1,0 +1,132 @@
+package medik8s
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+)
+
+// snapshot is a node's remediations of one kind.
+type snapshot struct {
+	operator     operator
+	node, outage string
+	remediations []*remediation
+	// lastHeard is the node's last sign of life by the API server's clock, or
+	// zero if that is not known.
+	lastHeard time.Time
+}
+
+func (s *snapshot) ref(r *remediation) belay.Ref { return s.operator.remediations.RefTo(r) }
+
+// reading returns the furthest that any remediation has got.
+func (s *snapshot) reading() (fencing.Reading, error) {
+	best := fencing.Reading{Detail: "the node has no " + s.operator.remediations.Kind}
+	var failures []error
+	for _, r := range s.remediations {
+		reading, err := s.judge(r)
+		switch {
+		case err != nil:
+			failures = append(failures, err)
+		case reading.State.Stopped():
+			return reading, nil
+		case best.State == fencing.Unknown:
+			best = reading
+		}
+	}
+	if best.State == fencing.Unknown && len(failures) > 0 {
+		return fencing.Reading{}, errors.Join(failures...)
+	}
+	return best, nil
+}
+
+func (s *snapshot) judge(r *remediation) (fencing.Reading, error) {
+	if why := s.obsolete(r); why != "" {
+		return fencing.Reading{Detail: fmt.Sprintf("%s %s", s.ref(r), why)}, nil
+	}
+	switch {
+	case r.is(conditionDisabled, metav1.ConditionTrue) && r.Status.Phase == "":
+		return fencing.Reading{}, fmt.Errorf("%s is disabled: its operator has no configuration", s.ref(r))
+	case r.is(conditionSucceeded, metav1.ConditionFalse):
+		return fencing.Reading{}, fmt.Errorf("%s has failed: %s", s.ref(r), meta.FindStatusCondition(r.Status.Conditions, conditionSucceeded).Reason)
+	}
+	if reading, ok := s.operator.fenced(r, s.node); ok {
+		reading.State, reading.Detail = fencing.Rebooted, fmt.Sprintf("%s %s", s.ref(r), reading.Detail)
+		return reading, nil
+	}
+	detail := fmt.Sprintf("%s is under way", s.ref(r))
+	if r.Status.LastError != "" {
+		detail += fmt.Sprintf(", and reports %.200q", r.Status.LastError)
+	}
+	return fencing.Reading{State: fencing.Stopping, Detail: detail}, nil
+}
+
+// obsolete says why a remediation tells nothing of the present silence, or
+// returns "". Times have whole seconds, so a tie is not "after".
+func (s *snapshot) obsolete(r *remediation) string {
+	switch {
+	case r.DeletionTimestamp != nil:
+		return "is being deleted"
+	case r.timedOut():
+		return "was called off"
+	case r.ours() && r.Labels[labelOutage] == s.outage:
+		return ""
+	case !r.ours() && s.lastHeard.IsZero():
+		return "cannot be dated: the node's Lease does not show when it was last written"
+	case r.ours() || !r.CreationTimestamp.After(s.lastHeard):
+		return "is older than the node's last sign of life"
+	}
+	return ""
+}
+
+// agentFenced: an agent's "reboot" and "off" both read the power back as off.
+func agentFenced(r *remediation, node string) (fencing.Reading, bool) {
+	reading := fencing.Reading{Strength: fencing.Observed, Detail: "has run its fence agent"}
+	if parameter := unverified(r, node); parameter != "" {
+		reading.Strength = fencing.Assumed
+		reading.Detail += ", but with " + parameter + " that does not show the power off"
+	}
+	return reading, r.is(conditionAgentSucceeded, metav1.ConditionTrue)
+}
+
+// unverified returns a parameter with which an agent succeeds without having
+// seen the machine off, or "".
+func unverified(r *remediation, node string) string {
+	var spec struct {
+		Shared map[string]string            `json:"sharedparameters"`
+		Nodes  map[string]map[string]string `json:"nodeparameters"`
+	}
+	if len(r.Spec.Raw) > 0 && json.Unmarshal(r.Spec.Raw, &spec) != nil {
+		return "parameters that cannot be read"
+	}
+	parameters := map[string]string{}
+	for name, value := range spec.Shared {
+		parameters[strings.TrimLeft(name, "-")] = value
+	}
+	for name, values := range spec.Nodes {
+		if value, ok := values[node]; ok {
+			parameters[strings.TrimLeft(name, "-")] = value
+		}
+	}
+	if _, ok := parameters["missing-as-off"]; ok {
+		return "--missing-as-off"
+	}
+	if strings.EqualFold(cmp.Or(parameters["method"], parameters["m"]), "cycle") && parameters["action"] != "off" {
+		return "--method=cycle"
+	}
+	return ""
+}
+
+// watchdogFenced: the operator moves to these phases when its timer has run out.
+func watchdogFenced(r *remediation, _ string) (fencing.Reading, bool) {
+	over := r.Status.Phase == "Reboot-Completed" || r.Status.Phase == "Fencing-Completed"
+	return fencing.Reading{Strength: fencing.Assumed, Detail: "has waited out the node's watchdog"}, over && r.Status.TimeAssumedRebooted != nil
+}

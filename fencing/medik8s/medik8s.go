@@ -1,0 +1,195 @@
+// Package medik8s fences nodes through FenceAgentsRemediation or
+// SelfNodeRemediation, and adopts what NodeHealthCheck started.
+//
+// SelfNodeRemediation only waits out a watchdog, and has been known to report a
+// node that never rebooted: its readings are [fencing.Assumed]. Both operators
+// also delete the node's pods by themselves when they think it fenced, whatever
+// belay's guards or a heartbeat say.
+//
+// A remediation counts only for the node's present silence. One that belay asks
+// for is stamped with it; any other must have been created after the API server
+// last heard from the node. One that is being deleted, has failed or was timed
+// out counts for nothing.
+package medik8s
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// Kind is a kind of remediation.
+type Kind string
+
+// The kinds of remediation.
+const (
+	// FenceAgents runs a fence agent against the node's BMC.
+	FenceAgents Kind = "FenceAgentsRemediation"
+	// SelfNode has the node's own watchdog reboot it.
+	SelfNode Kind = "SelfNodeRemediation"
+)
+
+// Options configure a [Fencer].
+type Options struct {
+	// Template names the remediation template that requests are made from, as
+	// NodeHealthCheck makes them. Without one, the fencer asks for nothing and
+	// only adopts.
+	Template string
+}
+
+// Fencer is a [fencing.Fencer] that works through one kind of remediation.
+type Fencer struct {
+	client    *kube.Client
+	operator  operator
+	namespace string
+	template  string
+}
+
+var _ fencing.Fencer = (*Fencer)(nil)
+
+// New returns a fencer for the remediations in a namespace: that of their
+// templates, which is usually the operator's.
+func New(host belay.Host, kind Kind, namespace string, opts Options) (*Fencer, error) {
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	operator, ok := operators[kind]
+	if !ok {
+		return nil, fmt.Errorf("medik8s: the kind %q is neither %s nor %s", kind, FenceAgents, SelfNode)
+	}
+	if namespace == "" {
+		return nil, errors.New("medik8s: the namespace of the remediations is empty")
+	}
+	return &Fencer{client: client, operator: operator, namespace: namespace, template: opts.Template}, nil
+}
+
+// Name returns "fence-agents-remediation" or "self-node-remediation".
+func (f *Fencer) Name() string { return f.operator.name }
+
+// Strength returns [fencing.Observed] for [FenceAgents], and [fencing.Assumed]
+// for [SelfNode].
+func (f *Fencer) Strength() fencing.Strength { return f.operator.strength }
+
+// Status is [fencing.Rebooted] once a remediation of the present silence has
+// ended the node's boot, and never Running: medik8s does not read the power.
+func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+	seen, err := f.observe(ctx, target)
+	if err != nil {
+		return fencing.Reading{}, err
+	}
+	return seen.reading()
+}
+
+// PowerOff creates a remediation that is named after the node, unless the node
+// has one. It replaces belay's own from an earlier silence, and nobody else's.
+func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	seen, err := f.observe(ctx, target)
+	if err != nil {
+		return err
+	}
+	for _, r := range seen.remediations {
+		if seen.obsolete(r) == "" {
+			_, err := seen.reading()
+			return err
+		}
+	}
+	if err := f.mayRequest(target); err != nil {
+		return err
+	}
+	if err := f.checkSilent(ctx, target); err != nil {
+		return err
+	}
+	if len(seen.remediations) == 0 {
+		return f.request(ctx, target)
+	}
+	for _, r := range seen.remediations {
+		if !r.ours() {
+			return fmt.Errorf("%s is in the way, and is not belay's to delete: it %s", seen.ref(r), seen.obsolete(r))
+		}
+	}
+	return f.withdraw(ctx, seen.remediations)
+}
+
+// PowerOn deletes the remediations that belay asked for, which lifts the
+// operator's taints. It cannot start a machine that a template with the action
+// "off" has left off.
+func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	found, err := f.list(ctx, target.Node.Name)
+	if errors.Is(err, kube.ErrNotServed) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return f.withdraw(ctx, found)
+}
+
+func (f *Fencer) mayRequest(target fencing.Target) error {
+	if f.template == "" {
+		return fmt.Errorf("%w: with no template it only adopts", fencing.ErrNotManaged)
+	}
+	if key := f.operator.capable; key != "" && target.Node.Annotations[key] != "true" {
+		return fmt.Errorf("%w: node %s cannot reboot itself: it lacks the annotation %s=true", fencing.ErrNotManaged, target.Node.Name, key)
+	}
+	return nil
+}
+
+func (f *Fencer) request(ctx context.Context, target fencing.Target) error {
+	template, err := f.operator.templates.Get(ctx, f.client, f.namespace, f.template)
+	if err != nil {
+		return err
+	}
+	if template == nil {
+		return fmt.Errorf("%s does not exist", f.operator.templates.Ref(f.namespace, f.template))
+	}
+	// The name makes the request exclusive: of two that race, one is refused.
+	_, err = f.operator.remediations.Create(ctx, f.client, &remediation{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: target.Node.Name, Namespace: f.namespace,
+			Labels:      map[string]string{labelOutage: target.Outage()},
+			Annotations: map[string]string{annotationNode: target.Node.Name},
+		},
+		Spec: template.Spec.Template.Spec,
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+// withdraw deletes those of the remediations that are belay's.
+func (f *Fencer) withdraw(ctx context.Context, remediations []*remediation) error {
+	for _, r := range remediations {
+		if !r.ours() {
+			continue
+		}
+		// A SelfNodeRemediation that is only deleted no longer reboots the node,
+		// yet still deletes its pods when the time is up. This stops it for good.
+		if !r.timedOut() && !r.is(conditionSucceeded, metav1.ConditionTrue) {
+			stop := kube.Fields{annotationTimedOut: f.client.Clock.Now().UTC().Format(time.RFC3339)}
+			var err error
+			if r, err = f.operator.remediations.Patch(ctx, f.client, r, kube.Fields{"metadata": kube.Fields{"annotations": stop}}); err != nil {
+				return err
+			}
+		}
+		if r.DeletionTimestamp == nil {
+			if err := f.operator.remediations.Delete(ctx, f.client, r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
