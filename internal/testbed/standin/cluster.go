@@ -110,6 +110,19 @@ func (c *Cluster) Informer(resource schema.GroupVersionResource) (informers.Gene
 	return informer, nil
 }
 
+// Preload starts several informers at once, and waits for them.
+func (c *Cluster) Preload(resources ...schema.GroupVersionResource) error {
+	for _, resource := range resources {
+		c.startInformer(resource)
+	}
+	for _, resource := range resources {
+		if _, err := c.Informer(resource); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *Cluster) startInformer(resource schema.GroupVersionResource) informers.GenericInformer {
 	c.mu.Lock()
 	defer c.mu.Unlock()

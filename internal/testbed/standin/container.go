@@ -88,6 +88,8 @@ const (
 	// Unmount keeps a stopped pod's volumes in the node's volumesInUse, and a
 	// deleted pod's object in the API.
 	Unmount
+	// Readiness fails a running pod's readiness probe.
+	Readiness
 )
 
 type hold struct {
@@ -99,8 +101,9 @@ type hold struct {
 func (w *World) Hold(stage Stage, match func(*corev1.Pod) bool) (release func()) {
 	h := &hold{stage, match}
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.holds[h] = struct{}{}
+	w.mu.Unlock()
+	w.Truth.change(func() {})
 	return func() {
 		w.mu.Lock()
 		delete(w.holds, h)

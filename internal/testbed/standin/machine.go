@@ -1,7 +1,9 @@
 package standin
 
 import (
+	"errors"
 	"fmt"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 )
@@ -11,6 +13,7 @@ type Machine struct {
 	truth      *Truth
 	name       string
 	systemUUID string
+	acting     sync.RWMutex
 
 	// Guarded by the truth's mutex.
 	off, cutOff bool
@@ -44,6 +47,7 @@ func (m *Machine) SystemUUID() string { return m.systemUUID }
 
 // PowerOff stops the machine's containers and guests. The API is told nothing.
 func (m *Machine) PowerOff() {
+	defer m.drain()
 	m.truth.change(func() {
 		m.off = true
 		for uid, container := range m.truth.containers {
@@ -70,7 +74,30 @@ func (m *Machine) PowerOn() {
 
 // CutOff parts the machine from the API server. Its guests keep running, and
 // keep writing to their disks.
-func (m *Machine) CutOff() { m.truth.change(func() { m.cutOff = true }) }
+func (m *Machine) CutOff() {
+	m.truth.change(func() { m.cutOff = true })
+	m.drain()
+}
 
 // Reconnect undoes CutOff.
 func (m *Machine) Reconnect() { m.truth.change(func() { m.cutOff = false }) }
+
+// ErrDisconnected is what Act returns for a node that is off or cut off.
+var ErrDisconnected = errors.New("the node does not reach the API server")
+
+// Act makes a write on behalf of a node's agent. PowerOff and CutOff wait for
+// it, so that no sign of life arrives after they have returned.
+func (w *World) Act(node string, write func() error) error {
+	machine := w.Machine(node)
+	machine.acting.RLock()
+	defer machine.acting.RUnlock()
+	if !w.Connected(node) {
+		return ErrDisconnected
+	}
+	return write()
+}
+
+func (m *Machine) drain() {
+	m.acting.Lock()
+	defer m.acting.Unlock()
+}
