@@ -11,4 +11,7 @@
 // resourceVersion that were just read, so it neither undoes a concurrent writer
 // nor touches a new object of the same name. The host's own finalizers are
 // added and removed freely; another controller's takes [Editor.Override].
+//
+// A [Plan] orders removals across objects, and [Editor.Step] carries it out. To
+// keep an object until its stage comes, put a [Hold] on it before it is deleted.
 package finalizer

@@ -193,4 +193,3 @@ func waiting(blockers ...belay.Blocker) belay.Progress {
 func has(live *unstructured.Unstructured, name string) bool {
 	return live != nil && slices.Contains(live.GetFinalizers(), name)
 }
-

@@ -15,4 +15,9 @@ const (
 	// ReasonFinalizerPending means that an object waits for finalizers that are
 	// left to their own controllers.
 	ReasonFinalizerPending belay.Reason = "FinalizerPending"
+	// ReasonTokenActive means that a bound plan waits for its token's verdict.
+	ReasonTokenActive belay.Reason = "TokenActive"
+	// ReasonDeadlinePassed means that a bound plan may no longer remove another
+	// controller's finalizer.
+	ReasonDeadlinePassed belay.Reason = "DeadlinePassed"
 )

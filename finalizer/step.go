@@ -37,12 +37,17 @@ func (e *Editor) Step(ctx context.Context, plan *Plan) (belay.Progress, error) {
 	if err := e.accepts(plan); err != nil {
 		return belay.Progress{}, err
 	}
+	return e.run(ctx, plan, nil)
+}
+
+// run steps the plan. With any veto, other controllers' finalizers are only awaited.
+func (e *Editor) run(ctx context.Context, plan *Plan, veto []belay.Blocker) (belay.Progress, error) {
 	var tally kube.Tally
 	assumed := map[finalizerKey]bool{} // what a dry run would have removed
 	for _, stage := range plan.stages {
 		complete := true
 		for _, removal := range stage.Remove {
-			progress, err := e.carryOut(ctx, removal, stage.Guard)
+			progress, err := e.carryOut(ctx, removal, stage.Guard, veto)
 			assumed[removal.key()] = e.opts.DryRun && len(progress.Actions) > 0
 			complete = (tally.Add(progress, err) || assumed[removal.key()]) && complete
 		}
@@ -71,9 +76,12 @@ func (e *Editor) accepts(plan *Plan) error {
 	return nil
 }
 
-func (e *Editor) carryOut(ctx context.Context, removal Removal, guard Guard) (belay.Progress, error) {
+func (e *Editor) carryOut(ctx context.Context, removal Removal, guard Guard, veto []belay.Blocker) (belay.Progress, error) {
 	if e.isOwn(removal.Finalizer) {
 		return e.remove(ctx, removal.Object, removal.Finalizer, guard)
+	}
+	if len(veto) > 0 {
+		guard.Check = func(context.Context, *unstructured.Unstructured) ([]belay.Blocker, error) { return veto, nil }
 	}
 	return e.Override(ctx, removal.Object, removal.Finalizer, guard)
 }

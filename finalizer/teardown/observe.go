@@ -1,0 +1,96 @@
+package teardown
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// observe reads objects in the order in which they let go, so that whatever is
+// seen gone was gone when the later ones were read. With an error, the snapshot
+// is partial.
+func (c *Controller) observe(ctx context.Context, key types.NamespacedName) (*snapshot, error) {
+	s, err := c.observeCompute(ctx, key)
+	if err != nil || s.vm == nil {
+		return s, err
+	}
+	if deleting(s.vm) {
+		return s, c.observeDeleted(ctx, s)
+	}
+	// The editor reads each claim again, live, before it writes.
+	if err := c.observeClaims(kube.Cached(ctx), s); err != nil {
+		return s, err
+	}
+	var leaving []string
+	for _, claim := range s.claims {
+		if deleting(claim) && s.holds(claim) {
+			leaving = append(leaving, claim.Name)
+		}
+	}
+	if len(leaving) == 0 {
+		return s, nil
+	}
+	if s.pods, err = kube.Pods.List(ctx, c.client, key.Namespace, nil); err != nil {
+		return s, err
+	}
+	s.attached, err = c.read.attachedClaims(ctx, key.Namespace, leaving...)
+	return s, err
+}
+
+func (c *Controller) observeCompute(ctx context.Context, key types.NamespacedName) (s *snapshot, err error) {
+	s = &snapshot{name: key.Name}
+	if key.Namespace == "" || key.Name == "" {
+		return s, errors.New("a VM's key needs a namespace and a name")
+	}
+	if s.vm, err = kubevirt.VMs.Get(ctx, c.client, key.Namespace, key.Name); err != nil {
+		return s, err
+	}
+	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); err != nil {
+		return s, err
+	}
+	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); err != nil {
+		return s, err
+	}
+	return s, nil
+}
+
+func (c *Controller) observeDeleted(ctx context.Context, s *snapshot) (err error) {
+	namespace := s.vm.Namespace
+	if s.orphaned() {
+		return c.observeClaims(ctx, s)
+	}
+	if s.operations, err = c.operations(ctx, s); err != nil {
+		return err
+	}
+	if s.pods, err = kube.Pods.List(ctx, c.client, namespace, nil); err != nil {
+		return err
+	}
+	if s.silent, err = c.read.silent(ctx, s.pods.ofVMI(s.name).unstopped().nodes()); err != nil {
+		return err
+	}
+	if err = c.observeClaims(ctx, s); err != nil {
+		return err
+	}
+	names := make([]string, len(s.claims))
+	for i, claim := range s.claims {
+		names[i] = claim.Name
+	}
+	s.attached, err = c.read.attachedClaims(ctx, namespace, names...)
+	return err
+}
+
+// observeClaims lists the namespace, as only a claim itself says who holds it.
+func (c *Controller) observeClaims(ctx context.Context, s *snapshot) error {
+	all, err := kube.Claims.List(ctx, c.client, s.vm.Namespace, nil)
+	used := append(s.vm.Spec.Template.Spec.Claims(), kubevirt.Claims(s.vmi, s.pods.ofVMI(s.name))...)
+	s.claims = slices.DeleteFunc(all, func(claim *corev1.PersistentVolumeClaim) bool {
+		return !s.holds(claim) && !slices.Contains(used, claim.Name)
+	})
+	return err
+}
