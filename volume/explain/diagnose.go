@@ -1,0 +1,124 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+func finalizers(ref belay.Ref, obj metav1.Object) []belay.Blocker {
+	if obj.GetDeletionTimestamp() == nil || len(obj.GetFinalizers()) == 0 {
+		return nil
+	}
+	return []belay.Blocker{{
+		Reason: finalizer.ReasonFinalizerPending, Object: ref,
+		Message: fmt.Sprintf("It is being deleted, and waits for the finalizers %q.", obj.GetFinalizers()),
+		Remedy:  "Clear what blocks the objects below it. If nothing does, check the controllers that own the finalizers.",
+	}}
+}
+
+func (g guest) inFlight(migration types.UID) bool {
+	return slices.ContainsFunc(g.migrations, func(m *kubevirt.Migration) bool { return m.UID == migration && !m.Final() })
+}
+
+func (g guest) instanceBlockers() []belay.Blocker {
+	ref := kubevirt.VMIs.RefTo(g.vmi)
+	blockers := finalizers(ref, g.vmi)
+	state := g.vmi.Status.MigrationState
+	if state != nil && !state.Completed && !state.Failed && state.End == nil && !g.vmi.Final() && !g.inFlight(state.MigrationUID) {
+		blockers = append(blockers, belay.Blocker{
+			Reason: ReasonStateOpen, Object: ref,
+			Message: fmt.Sprintf("Its migration to node %s is over or gone, but the VMI still shows it in flight, so no evacuation starts.", state.TargetNode),
+			Remedy:  fmt.Sprintf("Bring back virt-handler on node %s, which closes the state. KubeVirt discards anyone else's edit.", state.SourceNode),
+		})
+	}
+	return blockers
+}
+
+func (g guest) migrationBlockers(m *kubevirt.Migration) []belay.Blocker {
+	ref := kubevirt.Migrations.RefTo(m)
+	if m.DeletionTimestamp == nil || m.Final() || g.vmi == nil {
+		return finalizers(ref, m)
+	}
+	blocker := belay.Blocker{Reason: ReasonAbortPending, Object: ref}
+	switch state := g.vmi.StateOf(m.UID); {
+	case state.PostCopy():
+		blocker.Message = "It is in post-copy: the guest already runs on the target, and cannot go back."
+		blocker.Remedy = "Let it finish. Stopping either pod kills the guest."
+	case state == nil || state.Failed || state.Completed:
+		blocker.Message = "It was deleted, and virt-controller has yet to end it."
+		blocker.Remedy = "Wait a moment. If it lasts, check virt-controller."
+	case len(state.TargetPorts) == 0:
+		blocker.Message = fmt.Sprintf("It was deleted while node %s prepares the target, and KubeVirt aborts only once the transfer runs.", state.TargetNode)
+		blocker.Remedy = "Abort it with belay, which stops the target's pod while that is safe, or wait for the pod's startup timeout."
+	default:
+		blocker.Message = fmt.Sprintf("It was deleted, and virt-handler on node %s has not confirmed the abort.", state.SourceNode)
+		if node := g.nodes[state.SourceNode]; node != nil && node.Annotations[kubevirt.AnnotationHeartbeat] != "" {
+			blocker.Message += fmt.Sprintf(" Its last heartbeat was at %s.", node.Annotations[kubevirt.AnnotationHeartbeat])
+		}
+		blocker.Remedy = "If it lasts, bring that virt-handler back. Do not stop the target's pod or strip the finalizer: the guest may have moved."
+	}
+	return []belay.Blocker{blocker}
+}
+
+func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
+	ref, node := kube.Pods.RefTo(pod), pod.Spec.NodeName
+	switch {
+	case kube.PodStopped(pod):
+		return finalizers(ref, pod)
+	case node == "":
+		return unschedulable(pod)
+	case g.fenced[node]:
+		return []belay.Blocker{{
+			Reason: belay.ReasonPodRunning, Object: ref,
+			Message: fmt.Sprintf("Node %s is fenced, so no kubelet will end the pod.", node), Remedy: "Force-delete it, as a failover does.",
+		}}
+	case !kube.NodeReady(g.nodes[node]):
+		return []belay.Blocker{{
+			Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", node),
+			Message: fmt.Sprintf("The node is %s, and pod %s may still run there.", nodeStatus(g.nodes[node]), pod.Name),
+			Remedy:  "Bring the node back, or fence it: power it off and record the evidence.",
+		}}
+	case pod.DeletionTimestamp != nil:
+		return []belay.Blocker{{
+			Reason: belay.ReasonPodRunning, Object: ref,
+			Message: "The pod is being deleted, and has yet to stop.", Remedy: "Wait for its grace period. If it lasts, read the kubelet's log.",
+		}}
+	}
+	migration := types.UID(pod.Labels[kubevirt.LabelMigrationUID])
+	// A target that won keeps its label, and so does the source of a later migration.
+	if migration == "" || g.inFlight(migration) || g.node() == "" || node == g.node() || g.isSource(node) {
+		return nil
+	}
+	return []belay.Blocker{{
+		Reason: ReasonTargetLeftover, Object: ref,
+		Message: fmt.Sprintf("Its migration is over or gone and the VMI is on node %s, but the pod runs on, and holds up the next migration.", g.node()),
+		Remedy:  "Let belay's abort stop it. Delete it by hand only if the VMI's migrationState shows that this migration failed.",
+	}}
+}
+
+func (g guest) isSource(node string) bool {
+	state := g.vmi.Status.MigrationState
+	return state != nil && state.SourceNode == node
+}
+
+func unschedulable(pod *corev1.Pod) []belay.Blocker {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			return []belay.Blocker{{
+				Reason: ReasonUnschedulable, Object: kube.Pods.RefTo(pod),
+				Message: fmt.Sprintf("The scheduler says %q.", condition.Message),
+				Remedy:  "Make room on a node that fits, or abort the migration if the pod is its target.",
+			}}
+		}
+	}
+	return nil
+}
