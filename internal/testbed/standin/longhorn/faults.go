@@ -90,7 +90,11 @@ func (l *Longhorn) managersChanged() {
 // its engines and replicas if the node hears of it. It comes back while the node
 // is Ready.
 func (l *Longhorn) FailInstanceManager(ctx context.Context, node string) error {
-	return l.w.As("operator").Kube.CoreV1().Pods(l.w.LonghornNamespace).Delete(ctx, InstanceManagerPod(node), metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0)})
+	failed, pods := l.instanceManager(node), l.w.As("operator").Kube.CoreV1().Pods(l.w.LonghornNamespace)
+	if err := pods.Delete(ctx, InstanceManagerPod(node), metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0)}); err != nil {
+		return err
+	}
+	return l.until(ctx, clusterSignal, func() bool { return failed == "" || l.instanceManager(node) != failed })
 }
 
 type hold int
@@ -128,7 +132,7 @@ type Controller int
 const (
 	// AttachmentController pauses between deciding on a volume's spec and writing it.
 	AttachmentController Controller = iota
-	// VolumeController pauses before it looks at a volume.
+	// VolumeController pauses between reading a volume and acting on it.
 	VolumeController
 )
 

@@ -12,7 +12,6 @@ import (
 // syncVolume is the volume controller: it brings engines, replicas and the
 // volume's status in line with the volume's spec.
 func (l *Longhorn) syncVolume(ctx context.Context, name string) error {
-	l.pauseAt(ctx, VolumeController, name)
 	s := l.Cached(name)
 	if s.Volume == nil {
 		return nil
@@ -21,6 +20,7 @@ func (l *Longhorn) syncVolume(ctx context.Context, name string) error {
 	if owner == "" {
 		return nil
 	}
+	l.pauseAt(ctx, VolumeController, name)
 	status := s.Volume.Status
 	switch {
 	case status.State == "" && !s.Volume.Deleting():
