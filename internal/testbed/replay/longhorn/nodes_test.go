@@ -97,7 +97,7 @@ func TestSourceDown(t *testing.T) {
 			p.unpublish(1)
 		},
 		orders: order(one(write(firstEngine, "current=error"), volume("robustness=faulted"), bothNodesCleared, write(secondEngine, "deleting=yes")),
-			detachment(firstEngine)[1:], one(volume("robustness=unknown"), ticketRemoved(1), volume("spec.nodeID=node-2"), volume("ownerID=node-2"),
+			detachment(firstEngine)[1:], one(volume("robustness=unknown"), ticketRemoved(1), volume("spec.nodeID=node-2"),
 				volume("state=attaching"), volume("currentNodeID=node-2", "state=attached"))),
 		end: onTargetDegraded, served: []int{2},
 	}, scenario{

@@ -123,9 +123,15 @@ func TestOrphanedTargetTicket(t *testing.T) {
 		script: func(p *play) {
 			orphan(p)
 			p.unpublish(1)
+			p.rests("attached healthy on node-2")
+			p.publish(3)
 		},
-		orders: order(start(2), confirmation),
-		end:    onTarget, served: []int{2},
+		orders: order(start(2), confirmation, one(write("Engine vol-e-2", "created"))),
+		end: outcome{
+			"attached healthy on node-2, migrating to node-3", "vol-e-1 running on node-2, vol-e-2 running inactive on node-3",
+			"3 running inactive of vol-e-2, 3 running of vol-e-1", "node-2, node-3",
+		},
+		served: []int{2, 3},
 	})
 }
 
