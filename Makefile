@@ -1,0 +1,64 @@
+# Needs Go, make and a C compiler; sets up the rest itself. See docs/testing.md.
+
+MODULES := . internal/testbed examples
+RUN ?= .
+
+# Each end-to-end package runs a control plane, which keeps a core busy.
+PACKAGES_AT_ONCE ?= 2
+TEST := go test -race -p $(PACKAGES_AT_ONCE)
+
+LINT_VERSION := 2.12.2
+LINT_DIR := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
+LINT := $(shell golangci-lint version 2>/dev/null | grep -q 'version v*2\.' && command -v golangci-lint || echo $(LINT_DIR)/bin/golangci-lint)
+
+# each runs a command in every module, and fails at the end if any run failed.
+each = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
+
+.PHONY: build demo test test-long lint vet bench control-plane clean
+
+build:
+	go build -C examples -o ../bin/ ./cmd/...
+
+demo: build
+	go build -C examples -o ../bin/belay-demo ./demo
+	bin/belay-demo --controller bin/belay-controller
+
+# Installed first, so that a build from source counts against no test's timeout.
+control-plane:
+	@go run -C internal/testbed ./cmd/install
+
+test: control-plane
+	$(call each,$(TEST) -timeout 20m ./...)
+
+test-long: long-tests long-etcd-3.6 long-oldest
+
+.PHONY: long-tests long-etcd-3.6 long-oldest
+
+long-tests: control-plane
+	$(call each,BELAY_LONG=1 $(TEST) -timeout 90m ./...)
+
+# Only with etcd 3.6 does the API server stream lists.
+long-etcd-3.6:
+	BELAY_TESTBED_BIN= BELAY_TESTBED_SOURCE=build $(MAKE) test MODULES=internal/testbed
+
+# Kubernetes 1.29 comes from conda-forge, so this needs micromamba.
+long-oldest:
+	BELAY_TESTBED_BIN= BELAY_TESTBED_SOURCE=conda BELAY_TESTBED_K8S=1.29.4 BELAY_LONGHORN=v1.5.5 \
+		$(MAKE) test MODULES="internal/testbed examples"
+
+bench: control-plane
+	$(call each,go test -p 1 -timeout 90m -run '^$$' -bench '$(RUN)' ./...)
+
+vet:
+	$(call each,go vet ./...)
+
+lint: vet $(LINT)
+	$(call each,$(LINT) run ./...)
+
+$(LINT_DIR)/bin/golangci-lint:
+	{ command -v micromamba >/dev/null && \
+		micromamba create --yes --quiet --prefix $(LINT_DIR) --channel conda-forge golangci-lint=$(LINT_VERSION); } || \
+		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+
+clean:
+	rm -rf bin
