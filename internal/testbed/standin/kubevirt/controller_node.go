@@ -75,5 +75,5 @@ func (k *KubeVirt) syncHeartbeat(ctx context.Context, node string) (time.Duratio
 	// Fractions of a second make every beat a change, as a minute does upstream.
 	now := time.Now().UTC().Format(time.RFC3339Nano)
 	beat := fmt.Sprintf(`"labels":{%q:"true"},"annotations":{%q:%q}`, LabelSchedulable, AnnotationHeartbeat, now)
-	return k.opts.Heartbeat, k.patchNode(ctx, authorHandler, node, beat)
+	return k.opts.Heartbeat, k.world.Act(node, func() error { return k.patchNode(ctx, authorHandler, node, beat) })
 }

@@ -157,7 +157,7 @@ func (v *VM) AwaitRunning(ctx context.Context, node string) error {
 }
 
 func (v *VM) await(ctx context.Context, what string, done func() bool) error {
-	const interval, limit = 10 * time.Millisecond, 2 * time.Minute
+	const interval, limit = 10 * time.Millisecond, time.Minute
 	if err := wait.PollUntilContextTimeout(ctx, interval, limit, true, func(context.Context) (bool, error) { return done(), nil }); err != nil {
 		return fmt.Errorf("waiting for %s: %w; %s", what, err, v)
 	}
