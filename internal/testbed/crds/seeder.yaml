@@ -1,0 +1,17 @@
+# Seeder's Inventory. Only its names, scope and subresource are declared.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inventories.metal.harvesterhci.io
+spec:
+  group: metal.harvesterhci.io
+  scope: Namespaced
+  names: {kind: Inventory, plural: inventories}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
