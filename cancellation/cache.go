@@ -32,10 +32,9 @@ type entry struct {
 	// confirmed is when, on the local clock, the last successful Resolve or other
 	// write began.
 	confirmed time.Time
-	// queued means that a chore is under way. Until spared, collection is not
-	// tried again.
-	queued   bool
-	spared   time.Time
+	// deleted is when the Lease's deletion was asked for, even if it is malformed.
+	deleted  time.Time
+	chore    choreState
 	contexts []*Context
 	// changed, if anyone waits, is closed at the next change.
 	changed chan struct{}
@@ -108,6 +107,15 @@ func (c *cache) learn(uid types.UID, lease *coordinationv1.Lease, token Token, m
 	}
 }
 
+// poke has the token's timers set afresh.
+func (c *cache) poke(uid types.UID) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.entries[uid] != nil {
+		c.run.timers.Enqueue(uid)
+	}
+}
+
 // missing takes in a reply that there is no Lease, where known was its entry
 // before the request.
 func (c *cache) missing(uid types.UID, known *entry) {
@@ -134,6 +142,8 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 	ctx, before, wasMalformed := c.run.ctx, e.token, e.malformed
 	e.version, e.packed, e.malformed = lease.ResourceVersion, pack(lease), malformed
 	e.held = slices.Contains(lease.Finalizers, Finalizer)
+	e.deleted, e.chore = deletedAt(lease), choreState{}
+	defer c.run.timers.Enqueue(uid)
 	if malformed != nil {
 		if wasMalformed == nil || wasMalformed.Error() != malformed.Error() {
 			c.later(func() { c.manager.client.Logger(ctx).Error(malformed, "Leaving a token alone") })
@@ -141,9 +151,6 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 		return
 	}
 	e.token = token
-	if !token.Deleted.Equal(before.Deleted) || token.Settled() != before.Settled() {
-		e.spared = time.Time{}
-	}
 	e.untidy = lease.Annotations[keyState] != string(token.State) || (token.State != Active && token.decided().IsZero())
 	c.tellContexts(e)
 	c.bySubject.move(uid, before.Subject.Ref(), token.Subject.Ref())
@@ -157,7 +164,6 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 			c.later(func() { c.manager.heard(ctx, token) })
 		}
 	}
-	c.run.timers.Enqueue(uid)
 }
 
 func pack(lease *coordinationv1.Lease) []byte {

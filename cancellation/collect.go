@@ -42,9 +42,10 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 	case now.Before(m.collectAt(t)):
 		return time.Time{}, nil
 	case !t.Deleted.IsZero():
-		graceEnds := t.Deleted.Add(m.opts.DeletionGrace)
-		if !t.Settled() && now.Before(graceEnds) && !m.namespaceIsGoing(ctx) {
-			return now.Add(min(deletionPoll, graceEnds.Sub(now))), nil
+		if !t.Settled() {
+			if spared, ok := m.inGrace(ctx, t.Deleted); ok {
+				return spared, nil
+			}
 		}
 		return now.Add(recheck), m.free(ctx, t)
 	case !t.Settled() && !m.abandoned(ctx, t):
@@ -53,10 +54,32 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 	return now.Add(recheck), m.discard(ctx, t, now)
 }
 
-func (m *Manager) namespaceIsGoing(ctx context.Context) bool {
+// inGrace reports whether a Lease deleted at that time may still wait for its
+// outcome, and if so when to ask again. None waits in a namespace that is going.
+func (m *Manager) inGrace(ctx context.Context, deleted time.Time) (time.Time, bool) {
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
-	return namespaceTerminating(m.store.ReadClock(ctx))
+	now, _ := m.store.Estimate()
+	left := deleted.Add(m.opts.DeletionGrace).Sub(now)
+	return now.Add(min(deletionPoll, left)), left > 0 && !namespaceTerminating(m.store.ReadClock(ctx))
+}
+
+// freeMalformed lets go of a deleted Lease that cannot be understood, and so cannot
+// be settled. One in another format gets its grace: a newer release may settle it.
+func (m *Manager) freeMalformed(ctx context.Context, name string) (spared time.Time, err error) {
+	_, err = m.store.Edit(ctx, name, nil, func(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+		now, _ := m.store.Estimate()
+		if spared = now.Add(recheck); lease == nil || lease.DeletionTimestamp == nil {
+			return nil, nil
+		}
+		_, malformed := decode(lease, m.opts.NamePrefix)
+		waiting := false
+		if lease.Annotations[keyVersion] != formatVersion {
+			spared, waiting = m.inGrace(ctx, deletedAt(lease))
+		}
+		return withoutFinalizer(lease, malformed != nil && !waiting), nil
+	})
+	return spared, err
 }
 
 // abandoned reports whether an unattended token's operation is over, rather than

@@ -26,6 +26,13 @@ func decode(lease *coordinationv1.Lease, namePrefix string) (Token, error) {
 	return token, nil
 }
 
+func deletedAt(lease *coordinationv1.Lease) time.Time {
+	if lease.DeletionTimestamp == nil {
+		return time.Time{}
+	}
+	return lease.DeletionTimestamp.UTC()
+}
+
 // decoder keeps the first fault that it finds.
 type decoder struct {
 	annotations map[string]string
@@ -58,6 +65,7 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 		Outcome:      Outcome(d.annotations[keyOutcome]),
 		Note:         d.annotations[keyNote],
 		SettledAt:    d.time(keySettledAt),
+		Deleted:      deletedAt(lease),
 		traceparent:  d.annotations[keyTraceparent],
 		attended:     d.time(keyAttended),
 	}
@@ -73,9 +81,6 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 	}
 	if t.Renewed = t.Opened; lease.Spec.RenewTime != nil {
 		t.Renewed = lease.Spec.RenewTime.UTC()
-	}
-	if lease.DeletionTimestamp != nil {
-		t.Deleted = lease.DeletionTimestamp.UTC()
 	}
 	d.verdict(&t)
 	if t.State == Active && t.Settled() {

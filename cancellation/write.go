@@ -62,6 +62,7 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 		token, err = decode(stored, m.opts.NamePrefix)
 		m.cache.learn(uid, stored, token, err, change.started)
 	}
+	m.cache.poke(uid)
 	change.finish(ctx, token, err)
 	return token, err
 }
@@ -72,10 +73,7 @@ func (m *Manager) begin(ctx context.Context, name string, current *coordinationv
 	if current != nil && namespaceTerminating(err) {
 		// The clock cannot be read there. A time that has surely passed fires
 		// nothing early, and lets the finalizer go.
-		now, err = current.CreationTimestamp.UTC(), nil
-		if current.DeletionTimestamp != nil {
-			now = current.DeletionTimestamp.UTC()
-		}
+		now, err = latest(current.CreationTimestamp.UTC(), deletedAt(current)), nil
 	}
 	if err != nil {
 		return nil, err

@@ -9,6 +9,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/internal/retry"
 )
 
 const (
@@ -17,6 +19,9 @@ const (
 	rereadAfter = 10 * time.Minute
 	rereadSoon  = 2 * time.Second
 	maxDoubt    = 1250 * time.Millisecond
+	// KeepTime takes up to sharpenings readings to bring the doubt down to sharp.
+	sharp       = 200 * time.Millisecond
+	sharpenings = 4
 	// driftRatio: two clocks are taken to drift by at most one part in this.
 	driftRatio = 5000
 )
@@ -39,9 +44,7 @@ func (s *Store) Now(ctx context.Context) (time.Time, error) {
 			return time.Time{}, err
 		}
 	} else if s.time.claimReading(s.host.Clock.Now()) {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		_ = s.ReadClock(ctx) // The last reading serves until one succeeds.
+		s.tryReadClock(ctx)
 	}
 	now, _ := s.Estimate()
 	return now, nil
@@ -65,6 +68,41 @@ func (s *Store) ReadClock(ctx context.Context) error {
 	}
 	s.time.record(sent, s.host.Clock.Now(), reply.CreationTimestamp.Time)
 	return nil
+}
+
+// KeepTime holds Estimate to about a tenth of a second until ctx ends. A reading
+// has whole seconds only, so it takes a few at a time, each when the second should
+// be turning: whichever side of the turn one falls on, it halves the doubt.
+func (s *Store) KeepTime(ctx context.Context) {
+	for {
+		for range sharpenings {
+			now, known := s.Estimate()
+			if known && s.time.doubt() <= sharp {
+				break
+			}
+			if !retry.Sleep(ctx, s.host.Clock, now.Truncate(time.Second).Add(time.Second).Sub(now)) {
+				return
+			}
+			s.tryReadClock(ctx)
+		}
+		if !retry.Sleep(ctx, s.host.Clock, rereadAfter-time.Minute) {
+			return
+		}
+		s.tryReadClock(ctx)
+	}
+}
+
+// tryReadClock gives up quickly and quietly: the last reading still serves.
+func (s *Store) tryReadClock(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = s.ReadClock(ctx)
+}
+
+func (c *clusterTime) doubt() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.latest.Sub(c.earliest)
 }
 
 func (c *clusterTime) estimate(local time.Time) (time.Time, bool) {

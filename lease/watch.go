@@ -8,6 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay/internal/retry"
 )
@@ -43,22 +44,24 @@ var (
 
 // Watch follows the Leases until ctx ends, and keeps no copy of them. When the
 // watch fails, expires or stalls it lists again, so the latest state always
-// arrives, though states in between may not.
+// arrives, though states in between may not. It runs on the real clock, as the
+// server's timeout does.
 func (s *Store) Watch(ctx context.Context, opts WatchOptions, observer Observer) {
 	if opts.Timeout <= 0 {
 		opts.Timeout = defaultWatchTimeout
 	}
-	for pauses := retry.NewBackoff(s.host.Clock); ; {
-		started := s.host.Clock.Now()
+	clk := clock.RealClock{}
+	for pauses := retry.NewBackoff(clk); ; {
+		started := clk.Now()
 		err := s.listAndWatch(ctx, opts, observer)
 		if ctx.Err() != nil {
 			return
 		}
 		observer.Failed(err)
-		if s.host.Clock.Since(started) > opts.Timeout {
+		if clk.Since(started) > opts.Timeout {
 			pauses.Reset()
 		}
-		if !retry.Sleep(ctx, s.host.Clock, pauses.Next(err)) {
+		if !retry.Sleep(ctx, clk, pauses.Next(err)) {
 			return
 		}
 	}
@@ -80,7 +83,6 @@ func (s *Store) listAndWatch(ctx context.Context, opts WatchOptions, observer Ob
 }
 
 // follow reads one watch request to its end, advancing the request's version.
-// It runs on the real clock, as the server's timeout does.
 func (s *Store) follow(ctx context.Context, request *metav1.ListOptions, observer Observer) error {
 	started, from := time.Now(), request.ResourceVersion
 	timeout := time.Duration(*request.TimeoutSeconds) * time.Second
