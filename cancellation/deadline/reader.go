@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -100,7 +99,7 @@ func (r *Reader) readMigration(ctx context.Context, in *Inputs, key types.Namesp
 	if vmi == nil {
 		return []error{err}
 	}
-	in.GuestBytes = guestBytes(vmi)
+	in.GuestBytes = vmi.MigrationBytes()
 	var problems []error
 	if state := frozenState(vmi, migration); state != nil && state.Configuration != nil {
 		in.VMIRate, err = checkRate(state.Configuration.CompletionTimeoutPerGiB, kubevirt.VMIs.RefTo(vmi))
@@ -120,18 +119,6 @@ func frozenState(vmi *kubevirt.VMI, migration types.UID) *kubevirt.MigrationStat
 		return state
 	}
 	return vmi.StateOf(migration)
-}
-
-// guestBytes leaves out ephemeral disks, which KubeVirt measures inside the pod.
-func guestBytes(vmi *kubevirt.VMI) int64 {
-	size := vmi.Spec.Domain.Resources.Requests.Memory().DeepCopy()
-	if guest := vmi.Spec.Domain.Memory.Guest; guest != nil {
-		size = guest.DeepCopy()
-	}
-	for _, moved := range vmi.Status.MigratedVolumes {
-		size.Add(moved.Source.Requests[corev1.ResourceStorage])
-	}
-	return size.Value()
 }
 
 func (r *Reader) readPolicy(ctx context.Context, in *Inputs, vmi *kubevirt.VMI) error {

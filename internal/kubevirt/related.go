@@ -33,7 +33,7 @@ func Pods(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) 
 
 // HotplugPods returns the pods that mount hotplugged disks in a namespace.
 func HotplugPods(ctx context.Context, c *kube.Client, namespace string) ([]*corev1.Pod, error) {
-	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: "hotplug-disk"})
+	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: ComponentHotplug})
 }
 
 // ControllerUID returns the UID of the object's controller, if it has one.

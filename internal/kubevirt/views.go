@@ -27,7 +27,9 @@ const (
 	LabelVMIName      = "kubevirt.io/vmi-name"        // on a migration
 	LabelCreatedBy    = "kubevirt.io/created-by"      // on a launcher: the VMI's UID
 	LabelMigrationUID = "kubevirt.io/migrationJobUID" // on a target's pods, even after it has won
-	LabelComponent    = "kubevirt.io"                 // on a pod: "virt-launcher" or "hotplug-disk"
+	LabelComponent    = "kubevirt.io"                 // on a pod: "virt-launcher" or ComponentHotplug
+
+	ComponentHotplug = "hotplug-disk"
 
 	AnnotationMigrationName = "kubevirt.io/migrationJobName"    // beside LabelMigrationUID
 	AnnotationEvacuation    = "kubevirt.io/evacuationMigration" // on a migration: the node being emptied
@@ -118,6 +120,19 @@ type ClaimInfo struct {
 // Final reports whether the VMI has ended.
 func (v *VMI) Final() bool { return v.Status.Phase == "Succeeded" || v.Status.Phase == "Failed" }
 
+// MigrationBytes returns the size by which KubeVirt scales its timeout, less any
+// ephemeral disks, which it measures inside the pod.
+func (v *VMI) MigrationBytes() int64 {
+	bytes := v.Spec.Domain.Resources.Requests.Memory().Value()
+	if guest := v.Spec.Domain.Memory.Guest; guest != nil {
+		bytes = guest.Value()
+	}
+	for _, moved := range v.Status.MigratedVolumes {
+		bytes += min(moved.Source.Requests.Storage().Value(), moved.Source.Capacity.Storage().Value())
+	}
+	return bytes
+}
+
 // StateOf returns the VMI's migration state if it carries the migration's UID.
 // Otherwise it describes an earlier or a later migration, and says nothing of
 // this one.
@@ -132,6 +147,7 @@ func (v *VMI) StateOf(migration types.UID) *MigrationState {
 type MigrationState struct {
 	MigrationUID types.UID `json:"migrationUid"`
 	SourceNode   string    `json:"sourceNode"`
+	SourcePod    string    `json:"sourcePod"`
 	TargetNode   string    `json:"targetNode"`
 	Mode         string    `json:"mode"`
 
@@ -202,7 +218,14 @@ type Migration struct {
 	Status struct {
 		Phase          Phase           `json:"phase,omitempty"`
 		MigrationState *MigrationState `json:"migrationState,omitempty"`
+		Transitions    []Transition    `json:"phaseTransitionTimestamps,omitempty"`
 	} `json:"status"`
+}
+
+// Transition is when a migration entered a phase.
+type Transition struct {
+	Phase Phase       `json:"phase"`
+	Time  metav1.Time `json:"phaseTransitionTimestamp"`
 }
 
 // Peer links the two halves of a migration across clusters or namespaces.

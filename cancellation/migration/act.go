@@ -1,0 +1,74 @@
+package migration
+
+import (
+	"context"
+	"errors"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// errMoved ends a pass whose snapshot is out of date.
+var errMoved = errors.New("the VMI changed after it was read")
+
+// act makes a stage's writes in order, and stops at the first that fails, since
+// the later ones count on it. It returns any refusal as a blocker.
+func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error) {
+	for _, w := range writes {
+		if p.opts.DryRun {
+			p.progress.Actions = append(p.progress.Actions, w.Action)
+			continue
+		}
+		if err := p.confirm(ctx); err != nil {
+			return nil, err
+		}
+		result, err := p.perform(ctx, w)
+		p.progress.Actions = append(p.progress.Actions, result.Actions...)
+		if err != nil || !result.Done {
+			return result.Blockers, err
+		}
+	}
+	return nil, nil
+}
+
+// confirm is the live read just before a write. No precondition can tie a write
+// to a pod or a ticket to the state of the VMI, so the gap is kept to one request.
+func (p *pass) confirm(ctx context.Context) error {
+	if p.facts.vmi == "" {
+		return errMoved
+	}
+	vmi, err := kubevirt.VMIs.Get(ctx, p.client, p.subject.Namespace, p.facts.vmi)
+	if err != nil {
+		return err
+	}
+	seen := p.vmi
+	if seen == nil {
+		seen = p.newVMI
+	}
+	if (vmi == nil) != (seen == nil) || vmi != nil && vmi.ResourceVersion != seen.ResourceVersion {
+		return errMoved
+	}
+	return nil
+}
+
+func (p *pass) perform(ctx context.Context, w write) (belay.Progress, error) {
+	switch {
+	case w.ticket != nil:
+		return p.longhorn.RemoveTicket(ctx, w.ticket.volume, w.ticket.node, w.ticket.intent)
+	case w.migration != nil:
+		return p.refusals.Try(ctx, kubevirt.Migrations.Reference(w.migration), w.Action, func() error {
+			return kubevirt.Migrations.Delete(ctx, p.client, w.migration)
+		})
+	case w.attachment != nil:
+		return p.refusals.Try(ctx, kube.Attachments.Reference(w.attachment), w.Action, func() error {
+			return kube.Attachments.Delete(ctx, p.client, w.attachment)
+		})
+	}
+	return p.refusals.Try(ctx, kube.Pods.Reference(w.pod), w.Action, func() error {
+		if w.force {
+			return kube.Pods.ForceDelete(ctx, p.client, w.pod)
+		}
+		return kube.Pods.Delete(ctx, p.client, w.pod)
+	})
+}

@@ -1,0 +1,144 @@
+package migration
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// observe reads the migration before its VMI, so that the VMI of one that is over
+// shows how it ended.
+func (p *pass) observe(ctx context.Context) error {
+	s := &p.snapshot
+	migration, err := kubevirt.Migrations.Get(ctx, p.client, s.subject.Namespace, s.subject.Name)
+	if err != nil {
+		return err
+	}
+	if migration != nil && migration.UID == s.subject.UID {
+		s.migration = migration
+	}
+	s.facts = decodeFacts(s.token.Facts)
+	s.facts.vmi = cmp.Or(p.vmiName, s.facts.vmi)
+	if err := p.observeVMI(ctx); err != nil {
+		return err
+	}
+	s.learn()
+	return p.observeNodes(ctx)
+}
+
+// observeVMI finds the VMI through a live link where one is left, and through the
+// token's facts only where none is.
+func (p *pass) observeVMI(ctx context.Context) error {
+	s, namespace := &p.snapshot, p.subject.Namespace
+	labelled, err := kube.Pods.List(ctx, p.client, namespace, labels.Set{kubevirt.LabelMigrationUID: string(s.subject.UID)})
+	if err != nil {
+		return err
+	}
+	if s.migration != nil {
+		s.facts.vmi = s.migration.Spec.VMIName
+	}
+	for _, pod := range labelled {
+		owner := metav1.GetControllerOf(pod)
+		if owner != nil && owner.Kind == kubevirt.VMIs.Kind && (s.migration == nil || owner.Name == s.facts.vmi) {
+			s.facts.vmi, s.facts.vmiUID, s.linked = owner.Name, owner.UID, true
+		}
+	}
+	if name(s.facts.vmi) == "" {
+		return nil
+	}
+	vmi, err := kubevirt.VMIs.Get(ctx, p.client, namespace, s.facts.vmi)
+	if err != nil {
+		return err
+	}
+	if vmi != nil && !s.linked && s.belongsTo(vmi) {
+		s.facts.vmiUID, s.linked = vmi.UID, true
+	}
+	if vmi != nil && vmi.UID == s.facts.vmiUID {
+		s.vmi = vmi
+	} else {
+		s.newVMI = vmi
+	}
+	if s.facts.vmiUID == "" {
+		return nil
+	}
+	launchers, hotplug, err := kubevirt.Pods(ctx, p.client, namespace, s.facts.vmiUID)
+	if slices.ContainsFunc(launchers, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod).Name != s.facts.vmi }) {
+		return kube.Invalid(s.token.Lease, fmt.Errorf("its facts %q and %q name different VMIs", factVMI, factVMIUID))
+	}
+	s.pods = slices.Concat(launchers, hotplug)
+	return err
+}
+
+// belongsTo reports whether the VMI of the migration's name is the migration's, and
+// not one that was started after it ended.
+func (s *snapshot) belongsTo(vmi *kubevirt.VMI) bool {
+	if vmi.StateOf(s.subject.UID) != nil {
+		return true
+	}
+	return (s.facts.vmiUID == "" || s.facts.vmiUID == vmi.UID) && s.migration != nil &&
+		(!s.migration.Final() || !s.migration.CreationTimestamp.Before(&vmi.CreationTimestamp))
+}
+
+func (p *pass) observeNodes(ctx context.Context) error {
+	names := []string{p.facts.source, p.facts.target}
+	for _, pod := range p.running(func(*corev1.Pod) bool { return true }) {
+		names = append(names, pod.Spec.NodeName)
+	}
+	p.nodes = map[string]node{}
+	for _, name := range kubevirt.SortedNames(names) {
+		found, err := kube.Nodes.Get(ctx, p.client, "", name)
+		if err != nil {
+			return err
+		}
+		if found != nil {
+			p.nodes[name] = node{ready: kube.NodeReady(found), heartbeat: found.Annotations[kubevirt.AnnotationHeartbeat]}
+		}
+	}
+	return nil
+}
+
+// observeRest adds what only a migration with a verdict needs: its successors, and
+// the evidence for its losing pods' nodes.
+func (p *pass) observeRest(ctx context.Context) error {
+	if p.vmi != nil && (p.facts.switched || len(p.vmi.Status.MigratedVolumes) > 0) {
+		migrations, err := kubevirt.MigrationsOf(ctx, p.client, p.subject.Namespace, p.facts.vmi)
+		if err != nil {
+			return err
+		}
+		p.others = map[types.UID]string{}
+		for _, m := range migrations {
+			if m.UID != p.subject.UID && !m.Final() {
+				p.others[m.UID] = m.Name
+			}
+		}
+	}
+	var names []string
+	for _, pod := range p.losingPods(p.locate()) {
+		names = append(names, pod.Spec.NodeName)
+	}
+	for _, name := range kubevirt.SortedNames(names) {
+		n := p.nodes[name]
+		n.fenced = p.fenced(ctx, name)
+		p.nodes[name] = n
+	}
+	return nil
+}
+
+// fenced is false if the evidence cannot be read, which holds up only what needs it.
+func (p *pass) fenced(ctx context.Context, node string) bool {
+	if p.opts.Evidence == nil {
+		return false
+	}
+	evidence, err := p.opts.Evidence.Evidence(ctx, node)
+	p.notice(err)
+	return err == nil && evidence != nil
+}

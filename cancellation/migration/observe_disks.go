@@ -1,0 +1,120 @@
+package migration
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// observeDisks reads Longhorn before Kubernetes. A ticket is written after its
+// VolumeAttachment, so one whose VolumeAttachment is then missing is orphaned, and
+// not an attach that is just starting.
+func (p *pass) observeDisks(ctx context.Context) error {
+	claims, err := p.volumes.Claims(ctx, p.subject.Namespace, p.facts.claims...)
+	if err != nil {
+		return err
+	}
+	volumes := volume.Bound(claims)
+	for _, v := range volumes {
+		d := disk{Volume: v, placements: map[string]placement{}}
+		if v.Driver == longhorn.Driver {
+			state, err := p.longhorn.Read(ctx, v.Handle)
+			if err != nil {
+				return err
+			}
+			if state.Presence != longhorn.NotInstalled {
+				d.longhorn = &state
+			}
+		}
+		p.disks = append(p.disks, d)
+	}
+	nodes, err := p.losingNodes(ctx)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		if err := p.observePlacements(ctx, node, volumes); err != nil {
+			return err
+		}
+	}
+	p.disksRead = true
+	return nil
+}
+
+// losingNodes never includes one that may hold the guest, whatever the facts say.
+func (p *pass) losingNodes(ctx context.Context) ([]string, error) {
+	var nodes []string
+	at := p.locate()
+	if at != onSource {
+		nodes = append(nodes, p.facts.source)
+	}
+	if at != onTarget {
+		nodes = append(nodes, p.facts.target)
+	}
+	if at != onTarget && p.facts.target == "" && len(p.disks) > 0 {
+		// The target pod came and went unseen, or was never scheduled. Only what it
+		// left can say where it was.
+		attachments, err := kube.Attachments.List(ctx, p.client, "", nil)
+		if err != nil {
+			return nil, err
+		}
+		for _, d := range p.disks {
+			for _, attachment := range attachments {
+				if attachment.Name == d.AttachmentName(attachment.Spec.NodeName) {
+					nodes = append(nodes, attachment.Spec.NodeName)
+				}
+			}
+			if d.longhorn != nil {
+				nodes = append(nodes, d.longhorn.MigrationNode)
+			}
+		}
+	}
+	return slices.DeleteFunc(kubevirt.SortedNames(nodes), p.mayHoldGuest), nil
+}
+
+func (p *pass) observePlacements(ctx context.Context, node string, volumes []volume.Volume) error {
+	if len(volumes) == 0 {
+		return nil
+	}
+	attachments, err := p.volumes.Attachments(ctx, node, volumes...)
+	if err != nil {
+		return err
+	}
+	var others []*corev1.Pod
+	if slices.ContainsFunc(attachments, func(a volume.Attachment) bool { return len(a.Pods) > 0 }) {
+		if others, err = p.otherWorkloads(ctx, node); err != nil {
+			return err
+		}
+	}
+	fenced := p.fenced(ctx, node)
+	for i, attachment := range attachments {
+		attachment.Fenced = fenced
+		p.disks[i].placements[node] = placement{Attachment: attachment, taken: slices.ContainsFunc(others, func(pod *corev1.Pod) bool {
+			return slices.Contains(kube.PodClaims(pod), attachment.Volume.Claim.Name)
+		})}
+	}
+	return nil
+}
+
+// otherWorkloads returns the pods on the node that mean to stay, and are no
+// remains of this migration. A hotplug pod whose launcher has gone is such remains.
+func (p *pass) otherWorkloads(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
+	pods, err := kube.Pods.Select(ctx, p.client, p.subject.Namespace, onNode)
+	losing := p.losingPods(p.locate())
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		orphan := isHotplug(pod) && !slices.ContainsFunc(pods, func(launcher *corev1.Pod) bool {
+			return launcher.UID == kubevirt.ControllerUID(pod) && !kube.PodStopped(launcher)
+		})
+		return orphan || kube.PodStopped(pod) || pod.DeletionTimestamp != nil || p.ours(pod) ||
+			slices.ContainsFunc(losing, func(loser *corev1.Pod) bool { return loser.UID == pod.UID })
+	}), err
+}

@@ -1,0 +1,185 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// How soon a step asks to be called again. A migration that is winding up is
+// looked at often at first, and less as the wait grows.
+const (
+	soonest = 100 * time.Millisecond
+	latest  = 5 * time.Second
+)
+
+// pass is one look at one migration, and the writes that follow from it.
+type pass struct {
+	*Controller
+	snapshot
+	// vmiName is a hint, for a migration known only from its VMI's state.
+	vmiName string
+	// abort is the caller's request to cancel.
+	abort *verdict
+
+	progress belay.Progress
+	// noticed and failures are problems that did not stop the pass.
+	noticed  []belay.Blocker
+	failures []error
+}
+
+func (p *pass) run(ctx context.Context) (belay.Progress, error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	err := p.advance(ctx)
+	raced := errors.Is(err, errMoved) || errors.Is(err, cancellation.ErrNotFound) || kube.IsStale(err)
+	if raced {
+		err = nil
+	}
+	p.progress.Blockers = distinct(p.progress.Blockers, p.noticed)
+	if !p.progress.Done {
+		p.progress.RequeueAfter = p.pause(raced)
+	}
+	return p.progress, errors.Join(append(p.failures, err)...)
+}
+
+func (p *pass) advance(ctx context.Context) error {
+	owns := p.plays(Owner) || p.abort != nil
+	if err := p.readToken(ctx); err != nil {
+		return err
+	}
+	undecided := p.token.State == "" || p.token.State == cancellation.Active
+	if p.token.Settled() || undecided && !owns {
+		p.progress.Done = p.token.Settled()
+		return nil
+	}
+	if !undecided && len(p.client.Caches) > 0 && p.onlyWaits(ctx) {
+		return nil
+	}
+	if err := p.observe(ctx); err != nil {
+		return p.fail(ctx, err)
+	}
+	if p.token.State == "" && p.over() {
+		if left, err := p.leftAnything(ctx); !left || err != nil {
+			return err
+		}
+	}
+	if undecided {
+		if err := p.own(ctx); err != nil || p.token.State == cancellation.Active {
+			return err
+		}
+	}
+	plan, err := p.plan(ctx)
+	if err != nil {
+		return p.fail(ctx, err)
+	}
+	return p.carryOut(ctx, plan)
+}
+
+func (p *pass) readToken(ctx context.Context) (err error) {
+	read := p.tokens.Resolve
+	if p.opts.DryRun {
+		read = p.tokens.Get
+	}
+	if p.token, err = read(ctx, p.subject.UID); err != nil && !errors.Is(err, cancellation.ErrNotFound) {
+		return err
+	}
+	if p.now, err = p.tokens.Now(ctx); err != nil {
+		return err
+	}
+	if cause, ok := p.token.Pending(p.now); ok && p.opts.DryRun && p.token.State == cancellation.Active {
+		p.token = cancelled(cause.Kind, cause.Reason).applied(p.token, p.now)
+	}
+	return nil
+}
+
+// plan completes the snapshot as far as this process's roles need, and decides.
+func (p *pass) plan(ctx context.Context) (plan, error) {
+	if err := p.observeRest(ctx); err != nil {
+		return plan{}, err
+	}
+	first := decide(&p.snapshot)
+	// Compute needs the disks only to time the removal of a fenced source's pods.
+	needed := p.plays(Owner) || p.plays(Storage) || len(p.losingPods(p.locate())) > 0
+	if !first.needsDisks || !needed {
+		return first, nil
+	}
+	if err := p.observeDisks(ctx); err != nil {
+		return plan{}, err
+	}
+	return decide(&p.snapshot), nil
+}
+
+// leftAnything looks, on a copy, at a finished migration that has no token.
+func (p *pass) leftAnything(ctx context.Context) (bool, error) {
+	trial := *p
+	trial.token = judge(&p.snapshot, cancellation.Request{}).applied(p.token, p.now)
+	plan, err := trial.plan(ctx)
+	if err == nil && !plan.leftovers {
+		p.finished.Add(p.subject.UID, nil)
+		p.progress.Done = true
+	}
+	return plan.leftovers, err
+}
+
+// onlyWaits reports whether the host's caches show that there is nothing to write.
+func (p *pass) onlyWaits(ctx context.Context) bool {
+	trial, cached := *p, kube.Cached(ctx)
+	if trial.observe(cached) != nil {
+		return false
+	}
+	plan, err := trial.plan(cached)
+	if err != nil || plan.outcome != "" || len(plan.compute.writes)+len(plan.storage.writes)+len(trial.failures) > 0 || trial.hasNews(plan) {
+		return false
+	}
+	p.progress.Blockers = trial.blockers(plan)
+	return true
+}
+
+func (p *pass) carryOut(ctx context.Context, plan plan) error {
+	for _, role := range []Role{Compute, Storage} {
+		if st := plan.stageOf(role); p.plays(role) {
+			refused, err := p.act(ctx, st.writes)
+			if err != nil {
+				return err
+			}
+			st.blockers = slices.Concat(refused, st.blockers)
+		}
+	}
+	if p.plays(Owner) && plan.outcome != "" {
+		return p.settle(ctx, plan)
+	}
+	p.progress.Blockers = p.blockers(plan)
+	p.progress.Done = !p.plays(Owner) && (!p.plays(Compute) || plan.compute.done) && (!p.plays(Storage) || plan.storage.done)
+	return p.report(ctx, plan)
+}
+
+// notice keeps a problem for the report, and lets the pass go on.
+func (p *pass) notice(err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // It splits one errors.Join.
+		for _, each := range joined.Unwrap() {
+			p.notice(each)
+		}
+	} else if blocker, ok := kube.BlockerFor(err); ok {
+		p.noticed = distinct(p.noticed, []belay.Blocker{blocker})
+	} else if err != nil {
+		p.failures = append(p.failures, err)
+	}
+}
+
+func (p *pass) pause(raced bool) time.Duration {
+	switch {
+	case raced:
+		return soonest / 10
+	case p.token.State == "", p.token.State == cancellation.Active && !p.plays(Owner):
+		return latest
+	case p.token.State == cancellation.Active:
+		return max(soonest, min(p.token.Window/6, latest))
+	}
+	return max(2*soonest, min(p.sinceVerdict()/4, latest))
+}

@@ -1,0 +1,102 @@
+package migration
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// plan is what remains to be done about a migration whose token has a verdict.
+type plan struct {
+	compute, storage stage
+	// needsDisks asks for a snapshot with the disks, and another plan.
+	needsDisks bool
+	// leftovers means that the migration itself has left something behind, as
+	// opposed to a volume being unwell.
+	leftovers bool
+	// late are the other participants that the outcome waits for.
+	late []belay.Blocker
+	// outcome is set once everything has been verified.
+	outcome cancellation.Outcome
+	note    string
+}
+
+// stage is one role's part of a plan. Its blockers do not assume that the writes
+// will be made: that role may not be running.
+type stage struct {
+	writes   []write
+	blockers []belay.Blocker
+	done     bool
+}
+
+// write is one destructive request, with the object as it was judged. Exactly
+// one of the pointers is set.
+type write struct {
+	belay.Action
+	migration  *kubevirt.Migration
+	pod        *corev1.Pod
+	force      bool
+	attachment *storagev1.VolumeAttachment
+	ticket     *ticket
+}
+
+// ticket is a node's CSI ticket, and the most that removing it may do.
+type ticket struct {
+	volume longhorn.State
+	node   string
+	intent longhorn.Effect
+}
+
+func (st *stage) block(reason belay.Reason, object belay.Ref, remedy, format string, args ...any) {
+	st.blockers = append(st.blockers, belay.Blocker{Reason: reason, Object: object, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+}
+
+// decide is pure, and is the only source of destructive writes.
+func decide(s *snapshot) plan {
+	var p plan
+	if s.token.State == cancellation.Active {
+		return p
+	}
+	at := s.locate()
+	decideCompute(&p, s, at)
+	decideStorage(&p, s, at)
+	p.compute.await(s.late(StageCompute))
+	p.storage.await(s.late(StageStorage))
+	p.late = s.late(StageOwner)
+	if !p.compute.done || !p.storage.done || len(p.late) > 0 {
+		return p
+	}
+	p.outcome = map[place]cancellation.Outcome{onSource: cancellation.Aborted, onTarget: cancellation.Migrated, ended: cancellation.Lost}[at]
+	if next, _ := s.successor(at); next != (belay.Ref{}) && !s.facts.crossCluster {
+		p.note = fmt.Sprintf("%s has taken over the volumes, so their state is its to verify", next)
+	}
+	return p
+}
+
+// await holds a stage back for the participants that come before it.
+func (st *stage) await(late []belay.Blocker) {
+	if len(late) > 0 && !st.done {
+		*st = stage{blockers: slices.Concat(late, st.blockers)}
+	}
+}
+
+// late leaves out the roles, whose work is checked in the cluster. After a commit
+// nobody is late: the other participants' contexts end only when it settles.
+func (s *snapshot) late(stage int) []belay.Blocker {
+	if s.token.State != cancellation.Cancelled {
+		return nil
+	}
+	token := s.token
+	token.Participants = slices.DeleteFunc(slices.Clone(token.Participants), func(report cancellation.Report) bool {
+		_, isRole := stages[Role(report.Name)]
+		return isRole
+	})
+	return token.Late(stage)
+}

@@ -1,0 +1,77 @@
+package migration
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/deadline"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// verdict is what the owner makes of an Active token.
+type verdict struct {
+	// state is Active if the migration goes on.
+	state  cancellation.State
+	kind   cancellation.CauseKind
+	reason string
+}
+
+func cancelled(kind cancellation.CauseKind, reason string) verdict {
+	return verdict{state: cancellation.Cancelled, kind: kind, reason: reason}
+}
+
+// judge puts the point of no return before any request, so that a request that
+// comes too late is refused instead of recorded.
+func judge(s *snapshot, request cancellation.Request) verdict {
+	switch at := s.locate(); {
+	case at == switching && s.state().PostCopy():
+		return verdict{state: cancellation.Committed, reason: "the migration is in post-copy: the guest already runs on the target, and stopping it would kill the guest"}
+	case at == switching, at == onTarget:
+		return verdict{state: cancellation.Committed, reason: "the guest has switched to the target"}
+	case request.Abort:
+		return cancelled(cancellation.CauseAnnotation, request.Reason)
+	case at == ended:
+		return cancelled(cancellation.CauseFailed, fmt.Sprintf("%s has ended", s.vmiRef()))
+	case s.migration == nil, s.migration.DeletionTimestamp != nil:
+		return cancelled(cancellation.CauseSubjectDeleted, "the migration was deleted")
+	case s.over(), s.state() != nil && s.state().Failed:
+		return cancelled(cancellation.CauseFailed, failure(s))
+	}
+	return verdict{state: cancellation.Active}
+}
+
+// failure says why KubeVirt gave up, and which of its limits expired if one did.
+func failure(s *snapshot) string {
+	state := s.lastState()
+	if state == nil {
+		return "KubeVirt failed the migration before the handoff"
+	}
+	reason := "KubeVirt failed the migration"
+	if limit := expiredLimit(state, s.vmi); limit != "" {
+		reason += " at " + limit
+	}
+	if state.FailureReason != "" {
+		reason += ": " + state.FailureReason
+	}
+	return reason
+}
+
+// expiredLimit recognises KubeVirt's timeouts as an abort that nobody asked for.
+// Before 1.3 it gives no reason, so the time that the transfer took must tell.
+func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
+	if state.AbortStatus != "Succeeded" || state.AbortRequested || state.Start == nil || state.End == nil {
+		return ""
+	}
+	config := cmp.Or(state.Configuration, &kubevirt.MigrationConfiguration{})
+	took := state.End.Sub(state.Start.Time)
+	completion := deadline.Calculate(deadline.Inputs{GuestBytes: vmi.MigrationBytes(), VMIRate: config.CompletionTimeoutPerGiB}).Migration
+	switch {
+	case completion.Source == deadline.SourceVMI && took >= completion.Timeout:
+		return fmt.Sprintf("its completion timeout of %s", completion)
+	case config.ProgressTimeout != nil && *config.ProgressTimeout > 0 && int64(took/time.Second) >= *config.ProgressTimeout:
+		return fmt.Sprintf("its progress timeout of %d s", *config.ProgressTimeout)
+	}
+	return ""
+}
