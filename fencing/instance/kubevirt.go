@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,9 @@ type KubeVirtOptions struct {
 	// HostEvidence is the infrastructure cluster's fencing evidence. Without it,
 	// a VM reads as unknown while a host that may have run it is not Ready.
 	HostEvidence fencing.Reader
+	// Hosts are the labels of the infrastructure's nodes that can run the VMs.
+	// The default is all of its nodes.
+	Hosts labels.Set
 }
 
 // KubeVirt is the [Provider] for nodes whose provider ID is
@@ -40,6 +44,7 @@ type KubeVirt struct {
 	guest, infra *kube.Client
 	namespace    string
 	evidence     fencing.Reader
+	hosts        labels.Set
 }
 
 var _ Provider = (*KubeVirt)(nil)
@@ -47,7 +52,7 @@ var _ Provider = (*KubeVirt)(nil)
 // NewKubeVirt returns the provider for a guest cluster whose VMs are in one
 // namespace of the infrastructure cluster.
 func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions) (*KubeVirt, error) {
-	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence}
+	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence, hosts: maps.Clone(opts.Hosts)}
 	var err error
 	if p.guest, err = kube.NewClient(guest); err != nil {
 		return nil, fmt.Errorf("instance: the guest cluster: %w", err)
@@ -85,7 +90,7 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 		}
 	}
 	// The hosts are read last, so that they were alive after the VMI ended.
-	hosts, err := kube.Nodes.List(ctx, p.infra, "", nil)
+	hosts, err := kube.Nodes.List(ctx, p.infra, "", p.hosts)
 	if err != nil {
 		return Instance{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stmcginnis/gofish"
@@ -57,8 +58,8 @@ func inSession(ctx context.Context, bmc BMC, account secret.Data, use func(*sess
 		HTTPClient: &http.Client{Transport: wire},
 	}
 	api, err := gofish.Connect(config)
-	if answered(err, 0, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented) {
-		config.BasicAuth = true // the service has no sessions
+	if lacksSessions(err) {
+		config.BasicAuth = true
 		api, err = gofish.Connect(config)
 	}
 	if err != nil {
@@ -95,8 +96,14 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
+// lacksSessions reports whether a login failed because the service offers none.
+// gofish has only a text for a link that is missing.
+func lacksSessions(err error) bool {
+	return answered(err, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented) ||
+		err != nil && strings.Contains(err.Error(), "no target provided")
+}
+
 // answered reports whether err is a refusal with one of these status codes.
-// gofish gives 0 for a link that the service lacks.
 func answered(err error, codes ...int) bool {
 	var refusal *common.Error
 	return errors.As(err, &refusal) && slices.Contains(codes, refusal.HTTPReturnedStatusCode)
@@ -112,7 +119,7 @@ func (s *session) failed(doing string, err error) error {
 		status := refusal.HTTPReturnedStatusCode
 		err = fmt.Errorf("it answered %d %s", status, http.StatusText(status))
 		if status == 0 {
-			err = errors.New("its answer is cut short or lacks a link")
+			err = errors.New("its answer is cut short")
 		} else if messageID.MatchString(refusal.Code) {
 			err = fmt.Errorf("%w (%s)", err, refusal.Code)
 		}

@@ -60,7 +60,12 @@ func Start(w *standin.World, machines func(node string) Machine) (*Seeder, error
 
 // Enrol creates a node's Inventory as Harvester's dashboard does, and makes it ready.
 func (s *Seeder) Enrol(node string) error {
-	inv := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"primaryDisk": "/dev/sda"}}}
+	inv := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{
+		"primaryDisk": "", "managementInterfaceMacAddress": "", "events": map[string]any{"enabled": false},
+		"baseboardSpec": map[string]any{"connection": map[string]any{
+			"host": "127.0.0.1", "port": int64(623), "insecureTLS": false, "authSecretRef": map[string]any{"name": node},
+		}},
+	}}}
 	inv.SetGroupVersionKind(Inventories.GroupVersion().WithKind("Inventory"))
 	inv.SetName(node)
 	inv.SetAnnotations(map[string]string{"metal.harvesterhci.io/local-inventory": "true", "metal.harvesterhci.io/local-node-name": node})

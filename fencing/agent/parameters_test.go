@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/fencing/internal/fixture"
+)
+
+func TestEncode(t *testing.T) {
+	got, err := encode(map[string]string{"plug": "1", "ip": "a=b; $(c)"}, map[string]string{"password": " x ", "username": `"q"`})
+	if want := "ip=a=b; $(c)\npassword=\" x \"\nplug=1\nusername=\"\"q\"\"\n"; got != want || err != nil {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+	if _, err := encode(map[string]string{"ssl-insecure": "1"}, map[string]string{"ssl_insecure": "0"}); err == nil {
+		t.Error("a parameter that is given twice is accepted")
+	}
+}
+
+func TestNewRefuses(t *testing.T) {
+	with := func(name, value string) []Device {
+		return []Device{{Agent: "fence_dummy", Parameters: map[string]string{name: value}}}
+	}
+	for _, c := range []struct {
+		devices []Device
+		want    string
+	}{
+		{nil, "has no device"},
+		{[]Device{{}}, "neither a program's name"},
+		{[]Device{{Agent: "./fence_dummy"}}, "neither a program's name"},
+		{[]Device{{Agent: "fence_dummy --plug 1"}}, "neither a program's name"},
+		{[]Device{{Agent: "fence_dummy", Secret: types.NamespacedName{Name: "bmc"}}}, "a namespace and a name"},
+		{with("ip", "hunter2\naction=reboot"), "line break"},
+		{with("ip", "hunter2\raction=reboot"), "line break"},
+		{with("ip", "hunter2\x00"), "line break or NUL"},
+		{with("--ip", "x"), "is not a name"},
+		{with("action=reboot\nip", "x"), "is not a name"},
+		{with("action", "reboot"), "set by belay"},
+		{with("missing-as-off", "1"), "wrong plug"},
+		{with("missing_as_off", "1"), "wrong plug"},
+		{with("password", "hunter2"), "belongs in the device's Secret"},
+		{with("snmp_priv_passwd", "hunter2"), "belongs in the device's Secret"},
+		{with("plug", "1"), "listed twice, for nodes a and b"},
+	} {
+		_, err := New(fixture.Host(nil), map[string][]Device{"a": with("plug", "1"), "b": c.devices}, Options{})
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: got %v, want %q", c.devices, err, c.want)
+		}
+	}
+}
+
+func TestOutputThatIsCutHoldsNoHalfSecret(t *testing.T) {
+	var output cappedBuffer
+	_, _ = output.Write([]byte("kept\n" + strings.Repeat("x", maxOutput-9) + "hunter2\n"))
+	if got := output.String(); got != "kept\n" {
+		t.Errorf("got %d bytes that end in %q", len(got), got[max(0, len(got)-8):])
+	}
+}

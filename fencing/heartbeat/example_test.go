@@ -1,0 +1,40 @@
+package heartbeat_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/heartbeat"
+)
+
+func Example() {
+	shared, _ := os.MkdirTemp("", "heartbeats") // in a cluster, a volume that all nodes mount
+	defer os.RemoveAll(shared)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	const interval = 10 * time.Millisecond
+
+	// In a daemon on each node:
+	writer, _ := heartbeat.NewWriter(belay.Host{}, shared, "node-1", heartbeat.WriterOptions{Interval: interval})
+	go func() { _ = writer.Run(ctx) }()
+
+	// In the controller, which gives the reader to fencing.NewStore:
+	reader, _ := heartbeat.NewReader(belay.Host{}, os.DirFS(shared), heartbeat.ReaderOptions{Interval: interval})
+	go func() { _ = reader.Run(ctx) }()
+
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
+	var pulse fencing.Pulse
+	for pulse != fencing.PulseAlive && ctx.Err() == nil {
+		time.Sleep(interval)
+		pulse, _ = reader.Pulse(ctx, node)
+	}
+	fmt.Println(pulse)
+	// Output: Alive
+}

@@ -1,0 +1,39 @@
+package redfish_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/fencing/internal/fixture"
+	"github.com/belay-k8s/belay/fencing/redfish"
+)
+
+func Example() {
+	// A BMC whose machine has lost power, and a cluster that holds its Secret.
+	bmc := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"PowerState": "Off"}`)
+	}))
+	defer bmc.Close()
+	host := fixture.Host(map[string]string{"username": "admin", "password": "example"})
+
+	fencer, err := redfish.New(host, map[string]redfish.BMC{
+		"node-1": {
+			Endpoint:           bmc.URL,
+			Secret:             types.NamespacedName{Namespace: "belay-fencing", Name: "bmc"},
+			System:             "/redfish/v1/Systems/1",
+			InsecureSkipVerify: true, // better, put ca.crt in the Secret
+		},
+	}, redfish.Options{})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	reading, err := fencer.Status(context.Background(), fixture.Target("node-1"))
+	fmt.Println(reading.State, reading.Strength, err)
+	// Output: Off Observed <nil>
+}
