@@ -87,6 +87,7 @@ func TestTheGracePeriodFollowsTheServersClock(t *testing.T) {
 }
 
 func TestAnOverrideLeavesOneEvent(t *testing.T) {
+	t.Parallel()
 	for name, create := range map[string]func(*fixture) finalizer.Object{
 		"in a namespace": func(f *fixture) finalizer.Object { return f.createVMI("vm1", nil, theirs) },
 		"in a namespace that is being deleted": func(f *fixture) finalizer.Object {
