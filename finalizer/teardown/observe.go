@@ -39,6 +39,8 @@ func (c *Controller) observe(ctx context.Context, key types.NamespacedName) (*sn
 	if s.pods, err = kube.Pods.List(ctx, c.client, key.Namespace, nil); err != nil {
 		return s, err
 	}
+	// A claim can stay in use for months, and its attachments are then no news.
+	leaving = slices.DeleteFunc(leaving, func(claim string) bool { return len(s.pods.using(claim).unstopped()) > 0 })
 	s.attached, err = c.read.attachedClaims(ctx, key.Namespace, leaving...)
 	return s, err
 }

@@ -144,6 +144,29 @@ func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
 	}
 }
 
+// The source's ticket goes first, which can commit the volume to the dead node.
+func TestAVMDeletedMidMigrationWhileItsTargetIsDead(t *testing.T) {
+	f := newMigrating(t, "root")
+	target := f.Nodes[1]
+	f.Machine(target).PowerOff()
+	f.MarkUnknown(target)
+	f.Must(f.vm.Delete(f.ctx))
+	f.remove(f.claimNamed("root"))
+	f.run(f.teardown.Run)
+	f.gone(standin.VolumeAttachments, longhorn.TicketID(f.disks[0].Handle, f.Nodes[0]))
+	if blocker := f.untilBlocked(belay.ReasonFencingRequired, f.step); blocker.Object.Name != target || !f.has(f.claimNamed("root"), f.hold) {
+		t.Errorf("the claim is not held, or the wrong node is named: %v", blocker)
+	}
+
+	f.Machine(target).PowerOn()
+	f.gone(vms, "vm1")
+	f.assertLonghornIsClear()
+	if token := f.token(f.migration.UID); token.Outcome != cancellation.Lost {
+		t.Errorf("the token: %+v", token)
+	}
+	f.assertNothingForced()
+}
+
 func TestQuiesceRollsAMigrationBackBeforeTheDeletion(t *testing.T) {
 	f := newMigrating(t, "root")
 	f.untilDone("the VM to be quiet", func() (belay.Progress, error) { return f.teardown.Quiesce(f.ctx, f.key) })
