@@ -197,7 +197,9 @@ func TestReleaseOnePointOne(t *testing.T) {
 	m := f.migrate(vm, "")
 	f.Must(vm.AwaitRunning(f.ctx, f.Nodes[1]))
 	f.Must(m.AwaitPhase(f.ctx, kubevirt.Succeeded))
-	completed := f.Await("completed", func(e testbed.Entry) bool { return slices.Contains(e.Changes(), "status.migrationState.completed=true") })
+	completed := f.Await("completed", func(e testbed.Entry) bool {
+		return slices.Contains(e.Changes(), "status.migrationState.completed=true")
+	})
 	moved := f.Await("the move", func(e testbed.Entry) bool { return slices.Contains(e.Changes(), "status.nodeName="+f.Nodes[1]) })
 	if completed.Revision >= moved.Revision {
 		t.Error("completed did not precede the change of node")

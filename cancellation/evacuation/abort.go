@@ -1,0 +1,186 @@
+package evacuation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// AbortOptions qualify an abort.
+type AbortOptions struct {
+	// Reason is recorded on the tokens.
+	Reason string
+	// Hold first clears the marks that evictions left, through KubeVirt's
+	// evacuate/cancel, so that it makes no replacement. That takes KubeVirt 1.7,
+	// and a node without the drain taint or a NodeMaintenance.
+	Hold bool
+}
+
+// Abort cancels the node's drain, and with it the evacuations that exist now. It
+// does not wait: the tokens' outcomes say how they ended. The report says who
+// started each and whether it will come back, and its blockers what to undo.
+//
+// Each call is a new request, and aborts replacements too. Call it for a person,
+// not in a loop. With no drain, the error wraps migration.ErrNothingToAbort.
+func (c *Controller) Abort(ctx context.Context, node string, opts AbortOptions) (Report, error) {
+	return c.abortSome(ctx, node, nil, opts)
+}
+
+// AbortVM is Abort for one VM. The rest of its node's drain goes on. Past the
+// migration's point of no return the error is a *cancellation.CommittedError.
+func (c *Controller) AbortVM(ctx context.Context, vm types.NamespacedName, opts AbortOptions) (Report, error) {
+	if err := c.covers(vm); err != nil {
+		return Report{}, err
+	}
+	vmi, err := kubevirt.Evacuees.Get(ctx, c.client, vm.Namespace, vm.Name)
+	if err != nil {
+		return Report{}, err
+	}
+	if vmi == nil || vmi.Status.NodeName == "" {
+		return Report{}, fmt.Errorf("%w: %s runs on no node", migration.ErrNothingToAbort, kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
+	}
+	return c.abortSome(ctx, vmi.Status.NodeName, &vm, opts)
+}
+
+// aborter is one call to Abort or, if only is set, to AbortVM.
+type aborter struct {
+	actor
+	only *types.NamespacedName
+	AbortOptions
+}
+
+func (c *Controller) abortSome(ctx context.Context, node string, only *types.NamespacedName, opts AbortOptions) (Report, error) {
+	s, err := c.observe(ctx, node, !c.opts.DryRun)
+	if err != nil {
+		return Report{}, err
+	}
+	a := &aborter{actor: actor{Controller: c, snapshot: s, dry: c.opts.DryRun}, only: only, AbortOptions: opts}
+	report := s.report(a.chosen())
+	if len(report.Evacuations) == 0 && (only != nil || s.drain.State == "") {
+		what := s.nodeRef()
+		if only != nil {
+			what = kubevirt.VMIs.Ref(only.Namespace, only.Name)
+		}
+		report.Done = true
+		return report, fmt.Errorf("%w: %s is not being evacuated", migration.ErrNothingToAbort, what)
+	}
+	err = a.run(ctx)
+
+	var p plan
+	for _, g := range a.chosen() {
+		p.block(undo(a.snapshot, g, a.triggers(g))...)
+		if moves := a.evacuations(g); len(moves) > 0 {
+			p.block(underWay(g, moves[0])...)
+		}
+		if i := slices.IndexFunc(report.Evacuations, func(e Evacuation) bool { return e.VMI == g.ref() }); i >= 0 {
+			report.Evacuations[i].Returns = a.returns(g)
+		}
+	}
+	a.tally.Add(belay.Progress{RequeueAfter: pause}, nil)
+	progress, failures := a.result(p.blockers)
+	report.Progress, report.Token = progress, a.report(nil).Token
+	return report, errors.Join(err, failures)
+}
+
+func (a *aborter) chosen() []*guest {
+	return slices.DeleteFunc(slices.Clone(a.guests), func(g *guest) bool { return a.only != nil && g.key != *a.only })
+}
+
+// run clears the marks before it aborts, since KubeVirt replaces a migration
+// within a tenth of a second. What it aborts was read before the cancel, so no
+// replacement is among it.
+func (a *aborter) run(ctx context.Context) (err error) {
+	if a.only == nil || a.drain.State != "" || decide(a.snapshot).open {
+		if err := a.noteTried(ctx); err != nil {
+			return err
+		}
+	}
+	if a.Hold && a.clearMarks(ctx) && !a.dry {
+		s, err := a.observe(ctx, a.node, true)
+		if err != nil {
+			return err
+		}
+		a.snapshot = s
+	}
+	wasActive := a.drain.State == cancellation.Active
+	if wasActive && a.only == nil {
+		if err := a.cancelDrain(ctx); err != nil {
+			return err
+		}
+	}
+	for _, g := range a.chosen() {
+		for _, m := range a.evacuations(g) {
+			switch {
+			case a.only != nil:
+				// A committed migration's refusal is the answer.
+				if failed := a.abort(ctx, abort{m, a.Reason}); !errors.Is(failed, migration.ErrNothingToAbort) {
+					err = errors.Join(err, failed)
+				}
+			case m.stoppable() && (!wasActive || m.token.Parent != a.drain.Subject.UID):
+				a.abortAll(ctx, []abort{{m, a.Reason}})
+			}
+		}
+	}
+	return err
+}
+
+// noteTried keeps the drain from making the chosen VMs a migration of its own.
+func (a *aborter) noteTried(ctx context.Context) error {
+	facts := map[string]string{}
+	for _, g := range a.chosen() {
+		if len(a.triggers(g))+len(a.evacuations(g)) > 0 {
+			facts[factTried(g)] = yes
+		}
+	}
+	return a.open(ctx, facts)
+}
+
+func (a *aborter) cancelDrain(ctx context.Context) (err error) {
+	if a.dry {
+		a.drain.State = cancellation.Cancelled
+	} else if a.drain, err = a.tokens.Cancel(ctx, a.drain.Subject.UID, cancellation.CauseRequested, a.Reason); err != nil {
+		return err
+	}
+	a.did(belay.Action{Verb: "cancel", Object: a.ref(), Detail: a.Reason}, nil)
+	return nil
+}
+
+// clearMarks reports whether it cleared any. It tries none while the taint makes
+// KubeVirt refuse, or a maintenance would set them again.
+func (a *aborter) clearMarks(ctx context.Context) (cleared bool) {
+	for _, g := range a.chosen() {
+		if !g.marked || a.nodeWide() {
+			continue
+		}
+		var err error
+		if !a.dry {
+			err = kubevirt.CancelEvacuation(ctx, a.client, g.key.Namespace, g.key.Name, a.node)
+		}
+		if err == nil {
+			g.marked, cleared = false, true
+			a.did(belay.Action{Verb: "clear the eviction mark of", Object: g.ref()}, nil)
+			continue
+		}
+		blocker, known := kube.BlockerFor(err)
+		if !known {
+			blocker = belay.Blocker{
+				Reason: ReasonHoldUnavailable, Object: g.ref(), Message: fmt.Sprintf("Its mark cannot be cleared: %v.", err),
+				Remedy: "Stop whatever drains the node, check that virt-api is up, and abort again.",
+			}
+		}
+		if errors.Is(err, kubevirt.ErrNoEvacuateCancel) {
+			blocker.Remedy = "Let the VM migrate, or restart it: before KubeVirt 1.7 nothing else clears status.evacuationNodeName."
+		}
+		a.tally.Add(belay.Progress{RequeueAfter: pause, Blockers: []belay.Blocker{blocker}}, nil)
+	}
+	return cleared
+}

@@ -1,0 +1,95 @@
+package evacuation
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-k8s/belay"
+)
+
+func routine(object belay.Ref, message string) belay.Blocker {
+	return belay.Blocker{Reason: ReasonEvacuating, Object: object, Message: message, Remedy: "Wait."}
+}
+
+func underWay(g *guest, m move) []belay.Blocker {
+	return append([]belay.Blocker{routine(m.ref(), fmt.Sprintf("The migration of %s has not finished.", g.ref()))}, m.token.Blockers...)
+}
+
+func rollingBack(g *guest, what string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonRollingBack, Object: g.ref(),
+		Message: fmt.Sprintf("An earlier migration is still being cleaned up: %s.", what),
+		Remedy:  "Wait, or clear what blocks that migration.",
+	}
+}
+
+func notMigratable(g *guest) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonNotMigratable, Object: g.ref(),
+		Message: fmt.Sprintf("It cannot migrate: %s.", g.immovable),
+		Remedy:  "Remove what ties the VM to its node, or stop it.",
+	}
+}
+
+func external(g *guest) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonExternal, Object: g.ref(),
+		Message: "Its eviction strategy is External, so another controller must move or stop it.",
+		Remedy:  "Check that controller. If there is none, set the option MoveExternal.",
+	}
+}
+
+func attemptEnded(g *guest, remedy string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonAttemptEnded, Object: g.ref(),
+		Message: "Its migration failed or was aborted, and no second one is made unasked.", Remedy: remedy,
+	}
+}
+
+func repeated(s *snapshot, r repeat) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonRepeat, Object: r.ref(),
+		Message: fmt.Sprintf("It evacuates %s, but its VM has already left for %s.", s.node, r.now),
+		Remedy:  "Abort the migration. The option AbortRepeats does so each time.",
+	}
+}
+
+func (s *snapshot) drainKeyIsCordon() bool { return s.drainKey == corev1.TaintNodeUnschedulable }
+
+func cordonDiagnosis(s *snapshot) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonDrainKeyIsCordon, Object: s.settings,
+		Message: fmt.Sprintf("Its drain taint is %s, so a drain's cordon and its evictions each start evacuations.", s.drainKey),
+		Remedy:  "Remove spec.configuration.migrations.nodeDrainTaintKey.",
+	}
+}
+
+// undo returns, for each trigger that outlasts a cancel, how to remove it.
+func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+	var blockers []belay.Blocker
+	for _, trigger := range triggers {
+		blocker := belay.Blocker{Reason: ReasonWillReturn, Object: trigger.Object}
+		switch trigger.Kind {
+		case Eviction:
+			blocker.Message = "An eviction has marked it for evacuation. Neither an abort nor an uncordon clears the mark."
+			blocker.Remedy = "Stop whatever drains the node, and abort again with hold. Before KubeVirt 1.7, let the VM migrate or restart it."
+			if g.migrates() {
+				blocker.Message += " KubeVirt will migrate it again."
+			}
+		case DrainTaint:
+			blocker.Message = fmt.Sprintf("KubeVirt migrates its VMs for as long as it has the taint %s.", s.drainKey)
+			blocker.Remedy = fmt.Sprintf("Run kubectl taint node %s %s:NoSchedule-, and abort again.", s.node, s.drainKey)
+			if s.drainKeyIsCordon() {
+				blocker.Remedy = fmt.Sprintf("Run kubectl uncordon %s, and abort again.", s.node)
+			}
+		case Maintenance:
+			blocker.Message = fmt.Sprintf("It keeps evicting the VMs of %s.", s.node)
+			blocker.Remedy = "Delete it, and abort again with hold."
+		default:
+			continue
+		}
+		blockers = append(blockers, blocker)
+	}
+	return blockers
+}

@@ -1,0 +1,184 @@
+package evacuation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// plan is what one step does about a node.
+type plan struct {
+	// open asks for a drain's token. Nothing else is planned for the drain until
+	// there is one.
+	open  bool
+	adopt []move
+	// due are the VMs to make a migration for, if one launcher is all they have.
+	due    []*guest
+	aborts []abort
+	facts  map[string]string
+
+	blockers []belay.Blocker
+	// outcome is set when the drain is over.
+	outcome cancellation.Outcome
+	note    string
+}
+
+type abort struct {
+	move
+	why string
+}
+
+func decide(s *snapshot) plan {
+	p := plan{facts: map[string]string{}}
+	for _, g := range s.guests {
+		p.withdrawTwins(s, g)
+	}
+	switch {
+	case s.drain.State != "":
+		p.follow(s)
+	case s.nodeUID != "":
+		// A lone Move is no drain.
+		p.open = slices.ContainsFunc(s.guests, func(g *guest) bool {
+			return len(s.triggers(g)) > 0 || slices.ContainsFunc(s.evacuations(g), func(m move) bool { return !m.ours() && m.stoppable() })
+		})
+	}
+	for _, r := range s.repeats {
+		p.blockers = append(p.blockers, repeated(s, r))
+		if r.stoppable() && (s.opts.AbortRepeats || r.ours() || r.twin) {
+			p.aborts = append(p.aborts, abort{r.move, fmt.Sprintf("the VM has already left %s", s.node)})
+		}
+	}
+	if len(p.blockers) > 0 && s.drainKeyIsCordon() {
+		p.blockers = append(p.blockers, cordonDiagnosis(s))
+	}
+	return p
+}
+
+// withdrawTwins takes back a migration of ours that passed admission at the same
+// moment as another. Left alone, the second would move the VM again.
+func (p *plan) withdrawTwins(s *snapshot, g *guest) {
+	for _, m := range s.evacuations(g) {
+		rival := slices.ContainsFunc(g.moves, func(other move) bool { return other.stoppable() && (other.handedOff || !other.ours()) })
+		if m.ours() && m.stoppable() && !m.handedOff && rival {
+			p.aborts = append(p.aborts, abort{m, "another migration already moves the VM"})
+		}
+	}
+}
+
+// follow plans for a drain that has its token.
+func (p *plan) follow(s *snapshot) {
+	for _, g := range s.guests {
+		evacuations := s.evacuations(g)
+		for _, m := range evacuations {
+			p.facts[factTried(g)] = yes
+			if m.token.State == cancellation.Active && m.token.Parent == "" && belongs(s, g, m) {
+				p.adopt = append(p.adopt, m)
+			}
+		}
+		triggers := s.triggers(g)
+		if len(triggers) > 0 {
+			p.facts[factWanted(g)] = yes
+		}
+		if s.cancelled() {
+			p.block(undo(s, g, triggers)...)
+		}
+		switch {
+		case len(evacuations) > 0:
+			p.block(underWay(g, evacuations[0])...)
+		case len(triggers) == 0 || s.cancelled():
+		default:
+			if blockers := holdsUp(s, g, triggers); len(blockers) > 0 {
+				p.block(blockers...)
+			} else {
+				p.due = append(p.due, g)
+				p.block(routine(g.ref(), "Its migration is being made."))
+			}
+		}
+	}
+	for _, child := range s.children {
+		if !child.Settled() {
+			p.block(child.Blockers...)
+			p.block(routine(child.Subject.Ref(), "Its outcome has not been verified yet."))
+		}
+	}
+	if len(p.blockers) == 0 {
+		p.outcome, p.note = outcome(s)
+	}
+}
+
+// belongs reports whether a migration is the drain's. Once that is cancelled, a
+// later migration is not: an old token must not cancel KubeVirt's replacement.
+func belongs(s *snapshot, g *guest, m move) bool {
+	if !s.cancelled() || m.drain == s.drain.Subject.UID {
+		return true
+	}
+	return !s.hasChild(g) && m.created.Before(s.drain.Cause.At.Truncate(time.Second))
+}
+
+// holdsUp returns why an Active drain makes no migration for a VM that should leave.
+func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+	has := func(kind TriggerKind) bool {
+		return slices.ContainsFunc(triggers, func(t Trigger) bool { return t.Kind == kind })
+	}
+	if g.strategy == kubevirt.EvictExternal && !s.opts.MoveExternal && !has(Request) {
+		return []belay.Blocker{external(g)}
+	}
+	if blockers := notNow(s, g); len(blockers) > 0 {
+		return blockers
+	}
+	switch {
+	case s.tried(g):
+		return []belay.Blocker{attemptEnded(g, "Migrate the VM by hand, or cancel the drain and start another.")}
+	case has(Maintenance) && g.migrates() && s.now.Sub(s.drain.Opened) < s.opts.HeadStart:
+		return []belay.Blocker{routine(g.ref(), "The maintenance is about to evict it.")}
+	}
+	return nil
+}
+
+// notNow returns why no caller at all may make a migration for the VM.
+func notNow(s *snapshot, g *guest) []belay.Blocker {
+	if len(g.moves) > 0 {
+		return underWay(g, g.moves[0])
+	}
+	if i := slices.IndexFunc(g.tokens, func(t cancellation.Token) bool { return !t.Settled() }); i >= 0 {
+		token := g.tokens[i]
+		return append([]belay.Blocker{rollingBack(g, token.Subject.Ref().String()+" has no outcome yet")}, token.Blockers...)
+	}
+	switch {
+	case g.immovable != "":
+		return []belay.Blocker{notMigratable(g)}
+	case s.leftToKubeVirt(g):
+		return []belay.Blocker{routine(g.ref(), "KubeVirt will migrate it when a slot is free.")}
+	}
+	return nil
+}
+
+// outcome is Completed only if no VM that the drain was for remains.
+func outcome(s *snapshot) (cancellation.Outcome, string) {
+	remain := 0
+	for _, g := range s.guests {
+		if s.tried(g) || s.drain.Facts[factWanted(g)] != "" || s.drain.Facts[factRequested] != "" {
+			remain++
+		}
+	}
+	switch {
+	case remain > 0:
+		return cancellation.Aborted, fmt.Sprintf("VMs that remain on the node: %d", remain)
+	case s.cancelled():
+		return cancellation.Completed, "the VMs left the node in spite of the cancel"
+	}
+	return cancellation.Completed, ""
+}
+
+// block keeps one blocker for each reason and object.
+func (p *plan) block(blockers ...belay.Blocker) {
+	for _, blocker := range blockers {
+		if !slices.ContainsFunc(p.blockers, func(b belay.Blocker) bool { return b.Reason == blocker.Reason && b.Object == blocker.Object }) {
+			p.blockers = append(p.blockers, blocker)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package evacuation
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// How soon a step asks to be called again: after a write that has a sequel, and
+// while it waits.
+const (
+	soon  = 50 * time.Millisecond
+	pause = 2 * time.Second
+)
+
+// Step advances the evacuation of a node, which may be gone. Call it when the
+// node, one of its VMIs or an evacuation changes, and again after
+// Progress.RequeueAfter. It is done when nothing asks for a VM to leave, and the
+// drain's token, if there was one, has its outcome.
+func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	s, err := c.observe(ctx, node, !c.opts.DryRun)
+	if err != nil {
+		return unreadable(err)
+	}
+	return c.advance(ctx, s, c.opts.DryRun)
+}
+
+// Start begins a drain of every VM on the node, whatever its eviction strategy,
+// or joins the drain that is under way, and takes one step. Cordon the node first.
+// Call it once for each request, not in a loop: Step or Run does the rest.
+//
+// While a cancelled drain is unsettled, the error wraps its cancellation.Cause.
+func (c *Controller) Start(ctx context.Context, node string) (belay.Progress, error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	s, err := c.observe(ctx, node, !c.opts.DryRun)
+	if err != nil {
+		return belay.Progress{RequeueAfter: pause}, err
+	}
+	if s.nodeUID == "" {
+		return belay.Progress{Done: true}, fmt.Errorf("there is no %s", s.nodeRef())
+	}
+	a := &actor{Controller: c, snapshot: s, dry: c.opts.DryRun}
+	if err := a.open(ctx, map[string]string{factRequested: c.client.Name}); err != nil {
+		return belay.Progress{RequeueAfter: pause}, err
+	}
+	if s.cancelled() {
+		return belay.Progress{RequeueAfter: pause}, fmt.Errorf("the last drain of %s has not settled: %w", node, s.drain.Cause)
+	}
+	return a.advance(ctx)
+}
+
+// MoveOptions qualify a Move.
+type MoveOptions struct {
+	// Retry allows a new migration after one that failed or was aborted, once
+	// that is rolled back. Set it for a person's request. In a loop it would
+	// undo every abort.
+	Retry bool
+}
+
+// Move is the step "move this VM off this node". However many call it, one
+// migration is made, and none if KubeVirt or anyone else is making one. It is
+// done once the VM does not run there.
+//
+// A failed or aborted attempt is remembered for as long as its migration or that
+// one's token exists.
+func (c *Controller) Move(ctx context.Context, vm types.NamespacedName, node string, opts MoveOptions) (belay.Progress, error) {
+	if err := c.covers(vm); err != nil {
+		return belay.Progress{Done: true}, err
+	}
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	s, err := c.observe(ctx, node, !c.opts.DryRun)
+	if err != nil {
+		return unreadable(err)
+	}
+	p := decideMove(s, vm, opts)
+	a := &actor{Controller: c, snapshot: s, dry: c.opts.DryRun}
+	a.abortAll(ctx, p.aborts)
+	a.createAll(ctx, &p)
+	return a.result(p.blockers)
+}
+
+func decideMove(s *snapshot, vm types.NamespacedName, opts MoveOptions) plan {
+	var p plan
+	g := s.find(vm)
+	if g == nil {
+		return p
+	}
+	p.withdrawTwins(s, g)
+	switch p.blockers = notNow(s, g); {
+	case len(p.blockers) > 0:
+	case !opts.Retry && (g.ended != "" || s.tried(g) || s.cancelled()):
+		p.block(attemptEnded(g, "Ask again with the option Retry."))
+	default:
+		p.due = []*guest{g}
+		p.block(routine(g.ref(), "Its migration is being made."))
+	}
+	return p
+}
+
+func (c *Controller) covers(vm types.NamespacedName) error {
+	if vm.Namespace == "" || vm.Name == "" || c.opts.Namespace != "" && vm.Namespace != c.opts.Namespace {
+		return fmt.Errorf("%s is not in a namespace that this controller covers", kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
+	}
+	return nil
+}
+
+func (c *Controller) advance(ctx context.Context, s *snapshot, dry bool) (belay.Progress, error) {
+	return (&actor{Controller: c, snapshot: s, dry: dry}).advance(ctx)
+}
+
+func (a *actor) advance(ctx context.Context) (belay.Progress, error) {
+	p := decide(a.snapshot)
+	if p.open {
+		if err := a.open(ctx, nil); err != nil {
+			return unreadable(err)
+		}
+		p = decide(a.snapshot)
+	}
+	a.warnOfRepeats()
+	a.abortAll(ctx, p.aborts)
+	a.adoptAll(ctx, p.adopt)
+	a.createAll(ctx, &p)
+	if a.drain.State == cancellation.Active || a.cancelled() {
+		a.record(ctx, p)
+	}
+	return a.result(p.blockers)
+}
