@@ -1,0 +1,143 @@
+package backup
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/longhorn"
+)
+
+// backupState is a snapshot of a backup and of all that it is made of.
+type backupState struct {
+	subject cancellation.Subject
+	// backup is nil once it is gone.
+	backup *harvester.Backup
+
+	// What it is known to have had, now or earlier.
+	snapshotUIDs, uploadNames, handles names
+	since                              time.Time
+
+	// readers are the unfinished restores that name it.
+	readers     []*harvester.Restore
+	snapshots   []*harvester.Snapshot
+	contents    []*harvester.SnapshotContent
+	uploads     []*longhorn.Backup
+	attachments []*longhorn.Attachment
+}
+
+// whyKept says why a backup is no running one, or returns "". That it is unready
+// does not mean that it runs.
+func whyKept(b *harvester.Backup) string {
+	switch {
+	case b.Status.ReadyToUse:
+		return "has finished"
+	case b.Imported():
+		return "was imported from the backup target"
+	case b.WasReady():
+		return "finished earlier, though it is not ready now"
+	}
+	return ""
+}
+
+func (s *backupState) standing() standing {
+	if s.backup == nil {
+		return standing{}
+	}
+	return standing{object: s.backup, finished: whyKept(s.backup), failing: s.backup.Status.Error != nil}
+}
+
+func (s *backupState) facts() map[string]string {
+	facts := map[string]string{factSnapshots: s.snapshotUIDs.String(), factUploads: s.uploadNames.String(), factHandles: s.handles.String()}
+	if s.backup != nil {
+		facts[kubevirt.FactVM], facts[factSince] = s.backup.Spec.Source.Name, s.since.UTC().Format(time.RFC3339)
+	}
+	return withoutBlanks(facts)
+}
+
+func (s *backupState) undo() (u undoing) {
+	ref := s.subject.Ref()
+	switch {
+	case s.backup == nil:
+		s.listRemains(&u)
+	case deleting(s.backup):
+		u.block(ReasonFinalizer, ref, "The backup "+lingers(s.backup)+". Harvester must first reach the backup target, to remove its metadata there.",
+			"Make the backup target reachable, and check that Harvester's controller runs.")
+	case s.allSaved():
+		u.block(ReasonFinishing, ref, "Every disk has been saved, so the backup is kept until Harvester marks it ready.",
+			"Wait. If you do not want the backup, delete it yourself.")
+	case len(s.readers) > 0:
+		for _, restore := range s.readers {
+			u.block(ReasonInUse, harvester.Restores.RefTo(restore), "This restore is reading the backup.", "Let the restore finish, or abort it.")
+		}
+	default:
+		u.delete(ref, s.backup, "it was cancelled before it finished")
+	}
+	return u
+}
+
+// allSaved reports whether only Harvester's last write is missing. The news of
+// each disk travels from Longhorn through its snapshot to the backup.
+func (s *backupState) allSaved() bool {
+	unsaved := func(v harvester.VolumeBackup) bool {
+		i := slices.IndexFunc(s.snapshots, func(snapshot *harvester.Snapshot) bool { return snapshot.Name == v.Name })
+		if v.ReadyToUse || i < 0 {
+			return !v.ReadyToUse
+		}
+		return !s.snapshots[i].Status.ReadyToUse && !slices.ContainsFunc(s.uploads, func(upload *longhorn.Backup) bool {
+			return upload.Completed() && upload.Spec.SnapshotName == harvester.DriverSnapshotName(s.snapshots[i].UID)
+		})
+	}
+	return len(s.backup.Status.Volumes) > 0 && !slices.ContainsFunc(s.backup.Status.Volumes, unsaved)
+}
+
+func (s *backupState) listRemains(u *undoing) {
+	const snapshotRemedy = "Check the snapshot controller and the CSI driver, which removes the snapshot's data."
+	for _, snapshot := range s.snapshots {
+		u.block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The backup's snapshot "+lingers(snapshot)+".", snapshotRemedy)
+	}
+	for _, content := range s.contents {
+		u.block(ReasonSnapshotRemains, harvester.SnapshotContents.RefTo(content), "The content of the backup's snapshot "+lingers(content)+".", snapshotRemedy)
+	}
+	for _, upload := range s.uploads {
+		remedy := "If it stays after its snapshot has gone, nothing else will delete it: do so yourself."
+		if deleting(upload) {
+			remedy = "Longhorn must reach the backup target, and may let the upload end first. Check the target and Longhorn's managers."
+		}
+		u.block(ReasonUploadRemains, longhorn.Backups.RefTo(upload), "Longhorn's backup "+lingers(upload)+".", remedy)
+	}
+	var tickets []string
+	for _, name := range s.uploadNames {
+		tickets = append(tickets, longhorn.BackupTicketID(name))
+	}
+	for _, uid := range s.snapshotUIDs {
+		tickets = append(tickets, longhorn.SnapshotTicketID(harvester.DriverSnapshotName(types.UID(uid))))
+	}
+	for _, attachment := range s.attachments {
+		for _, id := range tickets {
+			if ticket, ok := attachment.Spec.Tickets[id]; ok {
+				u.block(ReasonTicketRemains, longhorn.Attachments.RefTo(attachment), fmt.Sprintf("Ticket %s still asks for the volume on %s.", id, ticket.NodeID),
+					"Longhorn removes it with its backup or snapshot. If that has gone, remove the ticket yourself.")
+			}
+		}
+	}
+}
+
+// owns reports whether a Longhorn backup of one of the volumes is this backup's.
+// One whose snapshot came and went unseen is known by being recent, unfinished,
+// and of no snapshot in all, which holds those that exist.
+func (s *backupState) owns(upload *longhorn.Backup, all []*harvester.Snapshot) bool {
+	of := func(uid types.UID) bool { return upload.Spec.SnapshotName == harvester.DriverSnapshotName(uid) }
+	if s.uploadNames.has(upload.Name) || slices.ContainsFunc(s.snapshotUIDs, func(uid string) bool { return of(types.UID(uid)) }) {
+		return true
+	}
+	return s.backup == nil && strings.HasPrefix(upload.Spec.SnapshotName, harvester.DriverSnapshotName("")) &&
+		!upload.Completed() && !upload.CreationTimestamp.Time.Before(s.since) &&
+		!slices.ContainsFunc(all, func(snapshot *harvester.Snapshot) bool { return of(snapshot.UID) })
+}

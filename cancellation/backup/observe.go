@@ -1,0 +1,201 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/longhorn"
+	volumelonghorn "github.com/belay-k8s/belay/volume/longhorn"
+)
+
+func (s *backupState) observe(ctx context.Context, c *Controller, facts map[string]string) error {
+	s.snapshotUIDs, s.uploadNames, s.handles = parseNames(facts[factSnapshots]), parseNames(facts[factUploads]), parseNames(facts[factHandles])
+	// Without a time, no upload is too old to be looked at.
+	s.since, _ = time.Parse(time.RFC3339, facts[factSince])
+	backup, err := harvester.Backups.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
+	if backup != nil && backup.UID == s.subject.UID {
+		s.backup, s.since = backup, backup.CreationTimestamp.Time
+		for _, v := range backup.Status.Volumes {
+			s.uploadNames.add(v.LonghornBackup)
+		}
+	}
+	return err
+}
+
+// observeParts reads them in the order in which each makes and removes the next,
+// so that none can slip between two reads.
+func (s *backupState) observeParts(ctx context.Context, c *Controller) error {
+	if s.backup != nil {
+		if err := errors.Join(s.observeDisks(ctx, c), s.observeReaders(ctx, c)); err != nil {
+			return err
+		}
+	}
+	all, err := snapshotsIn(ctx, c, s.subject.Namespace)
+	if err != nil {
+		return err
+	}
+	s.snapshots = ownedBy(all, s.subject.UID)
+	for _, snapshot := range s.snapshots {
+		s.snapshotUIDs.add(string(snapshot.UID))
+	}
+	if s.backup == nil {
+		if err := s.observeContents(ctx, c); err != nil {
+			return err
+		}
+	}
+	if err := s.observeUploads(ctx, c, all); err != nil || s.backup != nil {
+		return err
+	}
+	return s.observeTickets(ctx, c)
+}
+
+func (s *backupState) observeDisks(ctx context.Context, c *Controller) error {
+	var wanted names
+	for _, v := range s.backup.Status.Volumes {
+		wanted.add(v.Claim.Metadata.Name)
+	}
+	claims, err := c.volumes.Claims(ctx, s.subject.Namespace, wanted...)
+	for _, claim := range claims {
+		if claim.Volume.Driver == volumelonghorn.Driver {
+			s.handles.add(claim.Volume.Handle)
+		}
+	}
+	return err
+}
+
+// observeReaders looks in every namespace, since a restore may cross them.
+func (s *backupState) observeReaders(ctx context.Context, c *Controller) error {
+	restores, err := harvester.Restores.List(ctx, c.client, "", nil)
+	s.readers = slices.DeleteFunc(restores, func(r *harvester.Restore) bool {
+		return r.Spec.BackupNamespace != s.subject.Namespace || r.Spec.BackupName != s.subject.Name || r.Status.Complete
+	})
+	return err
+}
+
+func (s *backupState) observeContents(ctx context.Context, c *Controller) error {
+	for _, uid := range s.snapshotUIDs {
+		content, err := harvester.SnapshotContents.Get(ctx, c.client, "", harvester.ContentName(types.UID(uid)))
+		if err != nil {
+			return err
+		}
+		if content != nil {
+			s.contents = append(s.contents, content)
+		}
+	}
+	return nil
+}
+
+func (s *backupState) observeUploads(ctx context.Context, c *Controller, all []*harvester.Snapshot) error {
+	for _, handle := range s.handles {
+		uploads, err := longhorn.Backups.List(ctx, c.client, c.opts.LonghornNamespace, labels.Set{longhorn.LabelBackupVolume: handle})
+		if err != nil {
+			return err
+		}
+		for _, upload := range uploads {
+			if s.owns(upload, all) {
+				s.uploads = append(s.uploads, upload)
+				s.uploadNames.add(upload.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
+	namespace := c.opts.LonghornNamespace
+	for _, handle := range s.handles {
+		attachment, err := longhorn.Attachments.Get(ctx, c.client, namespace, handle)
+		if err != nil {
+			return err
+		}
+		if attachment != nil {
+			s.attachments = append(s.attachments, attachment)
+		}
+	}
+	if len(s.handles) == 0 || len(s.attachments) > 0 {
+		return nil
+	}
+	// The volumes may have gone with their VM, but the wrong namespace looks the same.
+	nodes, err := longhorn.Nodes.Select(ctx, c.client, namespace, metav1.ListOptions{Limit: 1})
+	if err == nil && len(nodes) == 0 {
+		err = kube.Invalid(kube.Namespaces.Ref("", namespace), fmt.Errorf("volume %s is Longhorn's, but Longhorn is not installed here: set LonghornNamespace", s.handles[0]))
+	}
+	return err
+}
+
+func snapshotsIn(ctx context.Context, c *Controller, namespace string) ([]*harvester.Snapshot, error) {
+	snapshots, err := harvester.Snapshots.List(ctx, c.client, namespace, nil)
+	if errors.Is(err, kube.ErrNotServed) {
+		return nil, nil
+	}
+	return snapshots, err
+}
+
+func ownedBy(snapshots []*harvester.Snapshot, owner types.UID) []*harvester.Snapshot {
+	return slices.DeleteFunc(slices.Clone(snapshots), func(snapshot *harvester.Snapshot) bool {
+		return !slices.ContainsFunc(snapshot.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == owner })
+	})
+}
+
+func (s *restoreState) observe(ctx context.Context, c *Controller, facts map[string]string) error {
+	s.volumeNames, s.wasCommitted = parseNames(facts[factVolumes]), facts[factCommitted] != ""
+	restore, err := harvester.Restores.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
+	if err != nil {
+		return err
+	}
+	target := parseNames(facts[factTarget])
+	if restore != nil && restore.UID == s.subject.UID {
+		s.restore, target = restore, parseNames(restore.Spec.Target.Name)
+	}
+	if len(target) != 1 || s.restore != nil && (restore.Status.Complete || !restore.Spec.NewVM) {
+		return nil
+	}
+	vm, err := kubevirt.VMs.Get(ctx, c.client, s.subject.Namespace, target[0])
+	if vm == nil {
+		return err
+	}
+	s.vm = vm
+	s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, vm.Namespace, vm.Name)
+	return err
+}
+
+func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
+	claims, err := kube.Claims.List(ctx, c.client, s.subject.Namespace, nil)
+	if err != nil {
+		return err
+	}
+	// Harvester puts the restore's UID in their names. Not every release makes it their owner.
+	s.claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
+		return !strings.HasPrefix(claim.Name, "restore-") || !strings.Contains(claim.Name, "-"+string(s.subject.UID)+"-")
+	})
+	for _, claim := range s.claims {
+		s.volumeNames.add(claim.Spec.VolumeName)
+	}
+	if s.restore != nil {
+		return nil
+	}
+	for _, name := range s.volumeNames {
+		pv, err := kube.Volumes.Get(ctx, c.client, "", name)
+		if err != nil {
+			return err
+		}
+		if pv != nil {
+			s.volumes = append(s.volumes, pv)
+		}
+	}
+	all, err := snapshotsIn(ctx, c, s.subject.Namespace)
+	s.snapshots = ownedBy(all, s.subject.UID)
+	return err
+}

@@ -1,0 +1,133 @@
+package backup
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// restoreState is a snapshot of a restore and of all that it has made.
+type restoreState struct {
+	subject   cancellation.Subject
+	mayDelete bool
+	// restore is nil once it is gone.
+	restore *harvester.Restore
+	// vm is whichever has the target's name, and vmi is that VM's.
+	vm  *kubevirt.VM
+	vmi *kubevirt.VMI
+
+	// wasCommitted outlasts the signs of a boot, for a token that was cancelled first.
+	wasCommitted bool
+	volumeNames  names
+
+	claims    []*corev1.PersistentVolumeClaim
+	volumes   []*corev1.PersistentVolume
+	snapshots []*harvester.Snapshot
+}
+
+func (s *restoreState) standing() standing {
+	st := standing{committed: s.whyCommitted()}
+	if s.restore != nil {
+		st.object, st.failing = s.restore, s.restore.Failing()
+		if s.restore.Status.Complete {
+			st.finished = "has finished"
+		}
+	}
+	return st
+}
+
+// madeVM reports whether the VM carries this restore's mark.
+func (s *restoreState) madeVM() bool {
+	return s.vm != nil && s.vm.Annotations[harvester.AnnotationRestoreID] == harvester.RestoreID(s.subject.Name, s.subject.UID)
+}
+
+func (s *restoreState) whyCommitted() string {
+	switch {
+	case s.restore != nil && !s.restore.Spec.NewVM:
+		return "it replaces a VM, whose spec and Secrets Harvester overwrites at once and does not keep"
+	case s.restore != nil && s.vm != nil && s.vm.CreationTimestamp.Before(&s.restore.CreationTimestamp):
+		return "its target VM is older than the restore, so Harvester replaces that VM"
+	case s.madeVM() && s.booted():
+		return "its new VM has booted"
+	case s.wasCommitted:
+		return "its VM has booted or been replaced"
+	}
+	return ""
+}
+
+// booted counts from Scheduled, when the guest may start at any moment.
+func (s *restoreState) booted() bool {
+	return s.vm.Status.Ready || s.vmi != nil && !slices.Contains([]string{"", "Pending", "Scheduling"}, s.vmi.Status.Phase)
+}
+
+// mayHaveRun reports whether the VM could have run and been stopped unseen: it has
+// its disks, is not on its way up, and is not still halted as it was created.
+func (s *restoreState) mayHaveRun() bool {
+	unbound := slices.ContainsFunc(s.claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Spec.VolumeName == "" })
+	neverStarted := s.vm.Spec.RunStrategy == "Halted" && s.vm.Generation == 1
+	return s.vmi == nil && !unbound && !neverStarted
+}
+
+func (s *restoreState) facts() map[string]string {
+	facts := map[string]string{factVolumes: s.volumeNames.String()}
+	if s.restore != nil {
+		facts[factTarget] = s.restore.Spec.Target.Name
+	}
+	if s.whyCommitted() != "" {
+		facts[factCommitted] = "true"
+	}
+	return withoutBlanks(facts)
+}
+
+func (s *restoreState) undo() (u undoing) {
+	if s.restore == nil {
+		s.listRemains(&u)
+		return u
+	}
+	ref, vmStays := s.subject.Ref(), s.madeVM() && !deleting(s.vm)
+	switch {
+	case deleting(s.restore) && !vmStays:
+		u.block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
+	case !s.mayDelete:
+		u.block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
+			"Set DeleteRestoredVM, or delete the VM and then the restore yourself.")
+	case vmStays && s.mayHaveRun():
+		u.block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
+			"If it holds nothing of value, delete it yourself.")
+	default:
+		// Harvester's webhook keeps the restore while its VM exists, and its
+		// controller makes the VM again while the restore does.
+		if vmStays {
+			u.delete(kubevirt.VMs.RefTo(s.vm), s.vm, "its restore was cancelled before it booted")
+		}
+		if !deleting(s.restore) {
+			u.delete(ref, s.restore, "it was cancelled before its VM booted")
+		}
+	}
+	return u
+}
+
+// listRemains deletes nothing. With the restore gone, only the token would say
+// that it never finished, and a token's word is not enough.
+func (s *restoreState) listRemains(u *undoing) {
+	if s.madeVM() {
+		u.block(ReasonVMRemains, kubevirt.VMs.RefTo(s.vm), "The restore's VM "+lingers(s.vm)+".", "Delete the VM if that has not been done, and see what holds it.")
+	}
+	for _, claim := range s.claims {
+		u.block(ReasonDiskRemains, kube.Claims.RefTo(claim), "The restore's claim "+lingers(claim)+".",
+			"A deleted claim waits for its pods. One that the restore did not own is yours to delete.")
+	}
+	for _, pv := range s.volumes {
+		if len(s.claims) == 0 && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+			u.block(ReasonDiskRemains, kube.Volumes.RefTo(pv), "The restore's volume "+lingers(pv)+".", "Check the CSI driver, which deletes it once it is detached.")
+		}
+	}
+	for _, snapshot := range s.snapshots {
+		u.block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The restore's snapshot "+lingers(snapshot)+".", "Check the snapshot controller.")
+	}
+}
