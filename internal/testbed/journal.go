@@ -126,8 +126,8 @@ func (e Entry) Deleting() bool {
 
 // Writer returns who made the change: an author given to As, a Client's Name,
 // "test" for the cell's own clients, or "kubernetes" for any other process. A
-// write is credited only once its reply has arrived, and an object that goes
-// with its last finalizer is credited to whoever deleted it.
+// write is credited only once its reply has arrived, and an object whose last
+// finalizer Kubernetes removes is credited to whoever deleted it.
 func (e Entry) Writer() string {
 	writer := e.authors.Of(e.Object.GetResourceVersion())
 	if writer == "" && e.Gone {

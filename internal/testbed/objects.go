@@ -60,7 +60,7 @@ func (c *Cell) CreateClaim(claim Claim) Claim {
 		},
 	}, metav1.CreateOptions{})
 	c.Must(err)
-	// The binder takes 15 seconds to look again at a claim that it saw first.
+	// A claim that the binder sees before its volume waits for a resync.
 	c.Until("the binder to see volume "+claim.Volume, func() bool {
 		volume, err := volumes.Get(c.Context(), claim.Volume, metav1.GetOptions{})
 		return c.Bed.opts.APIServerOnly || err == nil && volume.Status.Phase != corev1.VolumePending

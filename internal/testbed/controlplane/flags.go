@@ -56,6 +56,8 @@ func (p *Plane) controllerFlags(port int) []string {
 func (p *Plane) managerFlags() []string {
 	return append(p.controllerFlags(managerPort),
 		"--flex-volume-plugin-dir="+p.path("flexvolume"),
+		// After a conflict the binder waits for its next resync, 15 s by default.
+		"--pvclaimbinder-sync-period=1s",
 		"--controllers=attachdetach,persistentvolume-binder,pvc-protection,pv-protection,"+
 			"nodelifecycle,taint-eviction-controller,podgc,garbagecollector,namespace,"+
 			"statefulset,daemonset,deployment,replicaset,disruption,endpointslice",

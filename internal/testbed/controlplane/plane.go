@@ -1,5 +1,6 @@
 // Package controlplane runs etcd, kube-apiserver, kube-controller-manager and
-// kube-scheduler on loopback. Their timers keep Kubernetes' defaults.
+// kube-scheduler on loopback. Their timers keep Kubernetes' defaults, but for
+// the volume binder's resync.
 package controlplane
 
 import (

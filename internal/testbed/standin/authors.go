@@ -20,7 +20,7 @@ type Authors struct {
 // Of returns who wrote a resourceVersion, or "" if not a client of this process.
 func (a *Authors) Of(resourceVersion string) string { return load(&a.versions, resourceVersion) }
 
-// Deleter returns who last deleted an object, or "".
+// Deleter returns who last deleted an object or removed its last finalizer, or "".
 func (a *Authors) Deleter(uid types.UID) string { return load(&a.deleters, uid) }
 
 func load(authors *sync.Map, key any) string {
@@ -59,9 +59,18 @@ func (a *Authors) credit(author, method string, body []byte) {
 		Metadata, Details struct {
 			UID             types.UID
 			ResourceVersion string
+
+			Finalizers                 []string
+			DeletionTimestamp          string
+			DeletionGracePeriodSeconds int
 		}
 	}
 	if json.Unmarshal(body, &reply) != nil {
+		return
+	}
+	// Removing the last finalizer deletes, and is answered with the previous version.
+	if m := reply.Metadata; method != http.MethodDelete && m.DeletionTimestamp != "" && m.DeletionGracePeriodSeconds == 0 && len(m.Finalizers) == 0 {
+		a.deleters.Store(m.UID, author)
 		return
 	}
 	// A write that changes nothing returns its predecessor's version.
