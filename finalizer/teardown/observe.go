@@ -53,10 +53,12 @@ func (c *Controller) observeCompute(ctx context.Context, key types.NamespacedNam
 	if s.vm, err = kubevirt.VMs.Get(ctx, c.client, key.Namespace, key.Name); err != nil {
 		return s, err
 	}
-	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); err != nil {
+	// Uninstalling KubeVirt deletes these two CRDs while held VMs keep theirs. Their
+	// absence can only release a hold: a guard that needs them still fails.
+	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); err != nil && !errors.Is(err, kube.ErrNotServed) {
 		return s, err
 	}
-	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); err != nil {
+	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); err != nil && !errors.Is(err, kube.ErrNotServed) {
 		return s, err
 	}
 	return s, nil
