@@ -82,7 +82,7 @@ func (st *stage) awaitGuest(s *snapshot, at place) {
 	case at == inFlight:
 		st.block(ReasonAwaitingSource, source, "Wait for virt-handler on that node. Do not delete the target pod.",
 			"The target has published its ports, so only the source can say how the transfer ends.")
-	case at == switching && s.token.State == cancellation.Cancelled:
+	case at == switching && s.abortWanted():
 		st.block(ReasonTooLate, s.subject.Ref(), "Let the migration finish, and migrate back if need be.",
 			"The guest already runs on node %s, and stopping the migration would kill it.", s.facts.target)
 	case at == switching:

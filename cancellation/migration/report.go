@@ -61,7 +61,7 @@ func (p *pass) newsworthy(blockers []belay.Blocker) []belay.Blocker {
 	return slices.DeleteFunc(slices.Clone(blockers), func(b belay.Blocker) bool {
 		return !slices.Contains([]belay.Reason{
 			belay.ReasonFencingRequired, belay.ReasonForbidden, belay.ReasonWebhookDenied, belay.ReasonWebhookUnavailable,
-			longhorn.ReasonManagerDown, ReasonGuestUnlocated,
+			longhorn.ReasonManagerDown, ReasonGuestUnlocated, ReasonTooLate,
 		}, b.Reason)
 	})
 }

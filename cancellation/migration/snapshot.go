@@ -89,6 +89,15 @@ func (s *snapshot) ending() bool {
 	return s.over() || s.migration.DeletionTimestamp != nil || s.state() != nil && s.state().Failed
 }
 
+// abortWanted is true also for a request that a commit has refused.
+func (s *snapshot) abortWanted() bool {
+	if s.migration == nil || s.token.State == cancellation.Cancelled {
+		return true
+	}
+	_, annotated := s.migration.Annotations[cancellation.AnnotationAbort]
+	return annotated || s.migration.DeletionTimestamp != nil
+}
+
 // sinceVerdict is how long ago the token was cancelled or committed.
 func (s *snapshot) sinceVerdict() time.Duration {
 	if s.token.State == cancellation.Committed {
