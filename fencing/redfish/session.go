@@ -63,6 +63,9 @@ func inSession(ctx context.Context, bmc BMC, account secret.Data, use func(*sess
 		api, err = gofish.Connect(config)
 	}
 	if err != nil {
+		if lingering.Err() != nil {
+			err = ctx.Err()
+		}
 		return s.failed("log in", err)
 	}
 	if login, err := api.GetSession(); err == nil {
