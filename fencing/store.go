@@ -159,7 +159,7 @@ func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evi
 	})
 }
 
-// Revoke deletes whatever is stored for the node. Do so before powering it on.
+// Revoke deletes whatever is stored for the node, even if it cannot be read.
 func (s *Store) Revoke(ctx context.Context, node string) error {
 	stored, err := s.stored(ctx, node)
 	if stored == nil || err != nil {

@@ -1,0 +1,244 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+const (
+	// powerTimeout bounds one call to switch power. A fence agent waits 20 s.
+	powerTimeout = 25 * time.Second
+	// podWriters is how many pods are written at once.
+	podWriters = 16
+)
+
+// errChanged says that what a plan rested on no longer holds.
+var errChanged = errors.New("the node has changed since it was observed")
+
+// blocked is a failed write that a blocker explains.
+type blocked struct{ belay.Blocker }
+
+func (b blocked) Error() string { return b.String() }
+
+// acting is one plan being carried out.
+type acting struct {
+	*Controller
+	snapshot
+	target *fencing.Target
+	// step outlives the deadline on the observation, for calls to fencers.
+	step     context.Context
+	progress belay.Progress
+}
+
+// run makes the writes in order, and stops at the first batch that fails.
+func (a *acting) run(ctx context.Context, writes []write) error {
+	for len(writes) > 0 {
+		n := 1
+		for writes[0].pod != nil && n < len(writes) && writes[n].verb == writes[0].verb {
+			n++
+		}
+		if err := a.runBatch(ctx, writes[:n]); err != nil {
+			return err
+		}
+		writes = writes[n:]
+	}
+	return nil
+}
+
+func (a *acting) runBatch(ctx context.Context, batch []write) error {
+	if err := a.recheck(ctx, batch[0].verb); err != nil {
+		return err
+	}
+	made, errs := make([]bool, len(batch)), make([]error, len(batch))
+	var writers sync.WaitGroup
+	for first := range min(podWriters, len(batch)) {
+		writers.Add(1)
+		go func() {
+			defer writers.Done()
+			for i := first; i < len(batch); i += podWriters {
+				made[i], errs[i] = a.make(ctx, batch[i])
+			}
+		}()
+	}
+	writers.Wait()
+	for i, w := range batch {
+		if made[i] && errs[i] == nil {
+			a.progress.Actions = append(a.progress.Actions, w.action())
+			a.announce(ctx, a.node, w)
+		}
+	}
+	// A lost race must not hide a refusal.
+	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil && !lostRace(err) }); i >= 0 {
+		return errs[i]
+	}
+	return errors.Join(errs...)
+}
+
+// recheck is the live read just before a write that harms a living node.
+func (a *acting) recheck(ctx context.Context, v verb) error {
+	switch v {
+	case forceDeletePod, markPodUnready, markUnknown, deleteNode:
+		evidence, err := a.store.Evidence(ctx, a.name)
+		if err == nil && evidence == nil {
+			return errChanged
+		}
+		return err
+	case powerOff:
+		_, err := a.sameOutage(ctx)
+		return err
+	}
+	return nil
+}
+
+// make reports whether it changed anything.
+func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
+	switch w.verb {
+	case saveJournal:
+		return true, a.note(ctx, w.journal)
+	case deleteJournal:
+		return true, configMaps.Delete(ctx, a.client, a.stored)
+	case openToken, cancelToken, commitToken, settleToken, cancelMigration:
+		return a.writeToken(ctx, w)
+	case takeLocks:
+		return !a.holdsLock, a.lock(ctx, a.node)
+	case keepLocks:
+		// Losing the lock forbids only power actions, and those take it again.
+		if err := a.lock(ctx, a.node); err != nil {
+			a.client.Logger(ctx).V(1).Info("Cannot keep the node's lock", "node", a.name, "error", err.Error())
+		}
+		return false, nil
+	case releaseLocks:
+		return a.holdsLock, a.unlock(ctx, a.name)
+	case powerOff, powerOn:
+		return a.switchPower(w)
+	case recordEvidence:
+		_, err = a.store.Record(ctx, *a.target, a.policy.Fencers[w.fencer].Fencer.Name(), a.readings[w.fencer].Reading)
+		return true, err
+	case revokeEvidence:
+		return true, a.store.Revoke(ctx, a.name)
+	case markUnknown, addTaint, backdateHeartbeat:
+		return true, a.editFencedNode(ctx, w.verb)
+	case removeTaint:
+		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isOurTaint))
+	case deleteNode:
+		return true, kube.Nodes.Delete(ctx, a.client, a.node)
+	case forceDeletePod:
+		return true, kube.Pods.ForceDelete(ctx, a.client, w.pod)
+	case markPodUnready:
+		return true, a.markPodUnready(ctx, w.pod)
+	case releaseVolumes:
+		progress, err := a.releaser.Step(ctx, a.name)
+		a.progress.Actions = append(a.progress.Actions, progress.Actions...)
+		a.addBlockers(progress.Blockers...)
+		return false, err
+	}
+	return false, fmt.Errorf("no way to %s", w.action())
+}
+
+func (a *acting) note(ctx context.Context, j journal) error {
+	stored, err := a.save(ctx, a.stored, j)
+	if err == nil {
+		a.stored, a.journal = stored, j
+	}
+	return err
+}
+
+func (a *acting) addBlockers(blockers ...belay.Blocker) {
+	for _, blocker := range blockers {
+		if !slices.Contains(a.progress.Blockers, blocker) {
+			a.progress.Blockers = append(a.progress.Blockers, blocker)
+		}
+	}
+}
+
+// switchPower turns a fencer's failure into a blocker, so that it holds up no
+// other fencer.
+func (a *acting) switchPower(w write) (bool, error) {
+	fencer := a.policy.Fencers[w.fencer].Fencer
+	call := fencer.PowerOff
+	if w.verb == powerOn {
+		call = fencer.PowerOn
+	}
+	ctx, cancel := context.WithTimeout(a.step, min(powerTimeout, max(a.policy.Fencers[w.fencer].Timeout, lookTimeout)))
+	defer cancel()
+	if err := call(ctx, *a.target); err != nil {
+		reason := ReasonFencerFailed
+		if errors.Is(err, fencing.ErrWrongMachine) {
+			reason = ReasonWrongMachine
+		}
+		a.addBlockers(belay.Blocker{
+			Reason: reason, Object: a.ref(), Message: fmt.Sprintf("Fencer %s cannot %s the machine: %v.", fencer.Name(), w.verb, err),
+			Remedy: "Check the power source, the path to it, and the fencer's configuration.",
+		})
+		return false, nil
+	}
+	if w.verb == powerOff {
+		return true, nil
+	}
+	ctx, cancel = kube.Fresh(a.step)
+	defer cancel()
+	j := a.journal
+	j.Asked = slices.DeleteFunc(slices.Clone(j.Asked), func(name string) bool { return name == fencer.Name() })
+	return true, a.note(ctx, j)
+}
+
+func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error) {
+	var cancelled cancellation.Cause
+	var committed *cancellation.CommittedError
+	switch w.verb {
+	case openToken:
+		_, err = a.tokens.Open(ctx, cancellation.Spec{
+			Subject:      cancellation.Subject{APIVersion: "v1", Kind: "Node", Name: a.name, UID: w.token},
+			HealthTested: true,
+		})
+	case cancelToken:
+		if _, err = a.tokens.Cancel(ctx, w.token, cancellation.CauseAnnotation, w.detail); errors.As(err, &committed) {
+			err = errChanged
+		}
+	case commitToken:
+		if _, err = a.tokens.Commit(ctx, w.token, "the node is being powered off"); errors.As(err, &cancelled) {
+			err = errChanged
+		}
+	case settleToken:
+		if _, err = a.tokens.Settle(ctx, w.token, w.outcome, w.detail); errors.Is(err, cancellation.ErrNotFound) {
+			return false, nil
+		}
+	case cancelMigration:
+		// KubeVirt fails the migration when its pod goes, so a token that cannot be
+		// cancelled holds nothing up.
+		_, err = a.tokens.Cancel(ctx, w.token, cancellation.CauseFailed, w.detail)
+		if err != nil && !errors.Is(err, cancellation.ErrNotFound) && !errors.As(err, &committed) {
+			a.client.Logger(ctx).Error(err, "Cannot cancel a migration's token", "migration", w.object.String())
+		}
+		return err == nil, nil
+	}
+	return true, err
+}
+
+// sameOutage reads the Node again, and fails if it has given a sign of life.
+func (a *acting) sameOutage(ctx context.Context) (*corev1.Node, error) {
+	target, err := a.store.Target(ctx, a.name)
+	if err != nil {
+		return nil, err
+	}
+	if target == nil || target.Outage() != a.outage {
+		return nil, errChanged
+	}
+	return target.Node, nil
+}
+
+func lostRace(err error) bool {
+	return errors.Is(err, errChanged) || errors.Is(err, fencing.ErrAlive) || kube.IsStale(err) || apierrors.IsAlreadyExists(err)
+}

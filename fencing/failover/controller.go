@@ -1,0 +1,171 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// Controller fails nodes over. Keep it between steps: it tells that a Lease is
+// late by seeing it unchanged, and trusts no node's clock. Any number may run at
+// once, and any may finish what another began.
+type Controller struct {
+	client   *kube.Client
+	policy   policy
+	selector labels.Selector
+	memory   *memory
+	tokens   *cancellation.Manager
+	// unvetoed is the store without its heartbeat, so that a veto can be explained.
+	store, unvetoed *fencing.Store
+	longhorn        *longhorn.Backend
+	releaser        *volume.Releaser
+}
+
+// New returns a Controller. The store's options say whether assumed evidence
+// counts, and whether there is a second heartbeat. The manager need not run.
+func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, opts Options) (*Controller, error) {
+	client, err := kube.NewClient(host)
+	if err != nil {
+		return nil, err
+	}
+	if tokens == nil || store == nil {
+		return nil, errors.New("failover.New needs a token manager and an evidence store")
+	}
+	c := &Controller{
+		client: client, tokens: tokens, store: store,
+		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
+		memory: &memory{clock: client.Clock, nodes: map[string]recollection{}},
+	}
+	if err := c.policy.check(c.policy.store); err != nil {
+		return nil, fmt.Errorf("failover.Options: %w", err)
+	}
+	if c.selector, err = labels.Parse(opts.NodeSelector); err != nil {
+		return nil, fmt.Errorf("failover.Options: NodeSelector: %w", err)
+	}
+	plain := store.Options()
+	plain.Heartbeat = nil
+	if c.unvetoed, err = fencing.NewStore(host, plain); err != nil {
+		return nil, err
+	}
+	if c.longhorn, err = longhorn.New(host, longhorn.Options{Namespace: c.policy.LonghornNamespace}); err != nil {
+		return nil, err
+	}
+	c.releaser, err = volume.NewReleaser(host, volume.ReleaseOptions{
+		Backends: []volume.Backend{c.longhorn}, Evidence: store, DeleteAttachments: opts.DeleteAttachments, RemoveOrphans: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Step takes the failover of one node, which may have been deleted, a step
+// forward. It is done when the node is healthy, or when its workloads have their
+// volumes elsewhere.
+//
+// A node dies without any event, so call again after RequeueAfter whenever that
+// is positive, even if done. Do not step one node twice at once. A step waits for
+// no state to change, but a slow power source can hold it for half a minute.
+func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
+	a := &acting{Controller: c, snapshot: snapshot{name: node}, step: ctx}
+	err := a.observeAndAct(ctx)
+	progress := a.progress
+	if err != nil {
+		progress, err = explain(progress, err)
+	}
+	if err == nil && !c.policy.DryRun {
+		ctx, cancel := kube.Fresh(ctx)
+		defer cancel()
+		c.report(ctx, a.snapshot, progress)
+	}
+	if progress.Done && progress.RequeueAfter == 0 && a.target == nil {
+		c.memory.forget(node)
+	}
+	return progress, err
+}
+
+func (a *acting) observeAndAct(ctx context.Context) (err error) {
+	if selected, err := a.begin(ctx); err != nil || !selected {
+		a.progress.Done = true
+		return err
+	}
+	if a.phase(a.policy) == phaseFence && !a.journal.Cleared {
+		a.readings = a.look(ctx, *a.target)
+	}
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	started := a.client.Clock.Now()
+	if err := a.observePhase(ctx, &a.snapshot); err != nil {
+		return err
+	}
+	decided := decide(a.policy, a.snapshot)
+	a.progress = belay.Progress{Done: decided.done, RequeueAfter: decided.wait}
+	a.addBlockers(decided.blockers...)
+	if decided.wait > soon && !decided.done {
+		// Polling a large cluster must not slow the controllers that it waits for.
+		a.progress.RequeueAfter = max(decided.wait, min(3*a.client.Clock.Since(started), lockRenewal))
+	}
+	if !a.policy.DryRun {
+		return a.run(ctx, decided.writes)
+	}
+	for _, w := range decided.writes {
+		a.progress.Actions = append(a.progress.Actions, w.action())
+		a.progress.Done, a.progress.RequeueAfter = false, max(decided.wait, lockRenewal)
+	}
+	return nil
+}
+
+// begin reads the node, and reports whether it is ours to look after.
+func (a *acting) begin(ctx context.Context) (selected bool, err error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	if a.target, err = a.store.Target(ctx, a.name); err != nil {
+		return false, err
+	}
+	if a.target != nil && !a.selector.Matches(labels.Set(a.target.Node.Labels)) {
+		return false, nil
+	}
+	a.snapshot, err = a.observeNode(ctx, a.name, a.target)
+	return true, err
+}
+
+// explain turns the failures that are a kind of waiting into progress.
+func explain(progress belay.Progress, err error) (belay.Progress, error) {
+	progress.Done = false
+	var refused blocked
+	var invalid *cancellation.InvalidError
+	switch {
+	case lostRace(err):
+		progress.RequeueAfter = soon
+		return progress, nil
+	case errors.As(err, &refused):
+	case errors.As(err, &invalid):
+		refused.Blocker = invalid.Blocker()
+	default:
+		progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
+		return kube.Blocked(progress, err)
+	}
+	// The plan's own blockers took its writes for made.
+	progress.Blockers = append([]belay.Blocker{refused.Blocker}, withoutPending(progress.Blockers)...)
+	progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
+	return progress, nil
+}
+
+func withoutPending(blockers []belay.Blocker) []belay.Blocker {
+	var kept []belay.Blocker
+	for _, blocker := range blockers {
+		if blocker.Reason != ReasonPowerOffPending {
+			kept = append(kept, blocker)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,20 @@
+// Package failover restarts a dead node's VMs and stateful pods elsewhere, once
+// there is evidence that the node has stopped.
+//
+// It binds only itself. While Harvester's vm-force-reset-policy is enabled,
+// Harvester releases an unfenced node on a timer of its own; a [Controller]
+// warns of that, and cannot prevent it.
+//
+// A failover has four parts:
+//
+//  1. Look. When a node's Lease is late, every fencer is asked for its state.
+//     "Off" is evidence, long before Kubernetes calls the node NotReady.
+//  2. Power off, if [Options.PowerOff] allows it and every guard agrees. Until
+//     then a token, or the abort annotation on the Node, can call it off.
+//  3. Release, on any valid evidence, whoever stored it: mark and taint the
+//     node, force-delete its pods, and see the volumes attached elsewhere.
+//  4. Return. Once the node is Ready and clean, our own taint is lifted.
+//
+// With zero Options and no fencer it acts only on evidence that others store,
+// such as an operator's attestation.
+package failover

@@ -1,0 +1,70 @@
+package failover
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+// conditionReason is that of the conditions which a release writes.
+const conditionReason = "NodeFenced"
+
+// editFencedNode retries a lost race itself: several controllers answer each of
+// these writes with one of their own.
+func (a *acting) editFencedNode(ctx context.Context, v verb) error {
+	for attempt := 1; ; attempt++ {
+		node, err := a.sameOutage(ctx)
+		switch {
+		case err != nil:
+		case v == markUnknown:
+			err = a.markUnknown(ctx, node)
+		case v == addTaint && !outOfService(node):
+			err = a.setTaints(ctx, node, append(node.Spec.Taints, ourTaint))
+		case v == backdateHeartbeat:
+			annotations := kube.Fields{kubevirt.AnnotationHeartbeat: staleHeartbeat(a.evidence)}
+			_, err = kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+		}
+		if !kube.IsStale(err) || attempt == 5 {
+			return err
+		}
+	}
+}
+
+// markUnknown keeps the condition's heartbeat time, which is a sign of life.
+func (a *acting) markUnknown(ctx context.Context, node *corev1.Node) error {
+	conditions := node.Status.Conditions
+	i := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	if i < 0 {
+		i, conditions = len(conditions), append(conditions, corev1.NodeCondition{Type: corev1.NodeReady})
+	}
+	ready := &conditions[i]
+	if ready.Status == corev1.ConditionUnknown {
+		return nil
+	}
+	ready.Status, ready.Reason, ready.Message = corev1.ConditionUnknown, conditionReason, a.evidence.String()
+	ready.LastTransitionTime = metav1.NewTime(a.evidence.Time)
+	_, err := kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"status": kube.Fields{"conditions": conditions}}, "status")
+	return err
+}
+
+func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
+	_, err := kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"spec": kube.Fields{"taints": taints}})
+	return err
+}
+
+// markPodUnready does what Kubernetes does only for a node that it marked itself.
+func (a *acting) markPodUnready(ctx context.Context, pod *corev1.Pod) error {
+	conditions := slices.Clone(pod.Status.Conditions)
+	for i := range conditions {
+		if c := &conditions[i]; c.Type == corev1.PodReady {
+			c.Status, c.Reason, c.LastTransitionTime = corev1.ConditionFalse, conditionReason, metav1.NewTime(a.evidence.Time)
+		}
+	}
+	_, err := kube.Pods.Patch(ctx, a.client, pod, kube.Fields{"status": kube.Fields{"conditions": conditions}}, "status")
+	return err
+}

@@ -1,0 +1,125 @@
+package failover
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// OutsideCluster is the [Options.Self] of a process that runs on no node.
+const OutsideCluster = "(none)"
+
+// Stage is one rung of an escalation.
+type Stage struct {
+	Fencer fencing.Fencer
+	// Timeout is how long the fencer has to confirm a power-off before the next
+	// is asked. The default is a minute.
+	Timeout time.Duration
+}
+
+// Options configure a [Controller]. The zero value takes no power action.
+type Options struct {
+	// Fencers are all read when a node is late, and asked to power it off in
+	// this order. Their names must differ.
+	Fencers []Stage
+	// NodeSelector is a label selector for the nodes to look after, and among
+	// which MinHealthyPercent is counted. The default is all.
+	NodeSelector string
+	// LookAfter is how long a node's Lease may go unchanged before the fencers
+	// are read. The default, 12 s, suits the kubelet's 10 s.
+	LookAfter time.Duration
+
+	// PowerOff allows powering off a node that is silent and unready. It needs
+	// a fencer, and Self.
+	PowerOff bool
+	// Self is the node that this process runs on, or [OutsideCluster].
+	Self string
+	// UnreadyGrace is how long a node must be unready, with enough others
+	// healthy, before it is powered off. The default is 30 s.
+	UnreadyGrace time.Duration
+	// MinHealthyPercent of the nodes must be Ready and renewing their Leases for
+	// any to be powered off. The default is 51.
+	MinHealthyPercent int
+	// LeaveIsolatedRunning spares a node that is cut off but still writes its
+	// second heartbeat. It needs [fencing.StoreOptions.Heartbeat].
+	LeaveIsolatedRunning bool
+	// PowerOn starts a node that this package powered off, once it is clean.
+	// Otherwise it stays off until someone starts it.
+	PowerOn bool
+
+	// LockNamespace holds the per-node Leases that medik8s also takes. It must
+	// exist; the default is "medik8s-leases".
+	LockNamespace string
+	// LockHolder must differ between processes that run at once. One that
+	// outlasts a restart spares the wait for its own old locks. The default is
+	// unique.
+	LockHolder string
+
+	// DeleteGoneNodes deletes the Node of an instance that is [fencing.Gone], once
+	// it is clean, so that its Machine is replaced.
+	DeleteGoneNodes bool
+	// DeleteAttachments deletes a fenced node's unused VolumeAttachments instead
+	// of waiting for Kubernetes, which takes six minutes if the Node is deleted.
+	DeleteAttachments bool
+	// LonghornNamespace defaults to [longhorn.DefaultNamespace].
+	LonghornNamespace string
+
+	// DryRun makes a step return its actions unmade. Fencers are still read.
+	DryRun bool
+}
+
+func (o Options) withDefaults(hostName string) Options {
+	o.Fencers = slices.Clone(o.Fencers)
+	for i := range o.Fencers {
+		o.Fencers[i].Timeout = cmp.Or(o.Fencers[i].Timeout, time.Minute)
+	}
+	o.LookAfter = cmp.Or(o.LookAfter, 12*time.Second)
+	o.UnreadyGrace = cmp.Or(o.UnreadyGrace, 30*time.Second)
+	o.MinHealthyPercent = cmp.Or(o.MinHealthyPercent, 51)
+	o.LockNamespace = cmp.Or(o.LockNamespace, "medik8s-leases")
+	o.LockHolder = cmp.Or(o.LockHolder, hostName+"-"+string(uuid.NewUUID())[:8])
+	o.LonghornNamespace = cmp.Or(o.LonghornNamespace, longhorn.DefaultNamespace)
+	return o
+}
+
+func (o Options) check(store fencing.StoreOptions) error {
+	var names []string
+	for i, stage := range o.Fencers {
+		if stage.Fencer == nil || stage.Fencer.Name() == "" {
+			return fmt.Errorf("Fencers[%d] is nil or has no name", i)
+		}
+		name := stage.Fencer.Name()
+		if slices.Contains(names, name) {
+			return fmt.Errorf("two Fencers are named %q", name)
+		}
+		if stage.Timeout < 0 {
+			return fmt.Errorf("the Timeout of fencer %q is negative", name)
+		}
+		names = append(names, name)
+	}
+	switch {
+	case o.LookAfter < 0 || o.UnreadyGrace < 0:
+		return errors.New("LookAfter and UnreadyGrace must not be negative")
+	case o.MinHealthyPercent < 0 || o.MinHealthyPercent > 99:
+		return fmt.Errorf("MinHealthyPercent is %d, and must be from 1 to 99", o.MinHealthyPercent)
+	case o.PowerOff && len(o.Fencers) == 0:
+		return errors.New("PowerOff needs a fencer")
+	case o.PowerOff && o.Self == "":
+		return errors.New("PowerOff needs Self: this process's node, or OutsideCluster")
+	case o.PowerOn && !o.PowerOff:
+		return errors.New("PowerOn needs PowerOff: only a node that was powered off here is started")
+	case o.LeaveIsolatedRunning && store.Heartbeat == nil:
+		return errors.New("LeaveIsolatedRunning needs a Heartbeat in the evidence store")
+	case len(validation.IsDNS1123Label(o.LockNamespace)) > 0:
+		return fmt.Errorf("LockNamespace %q is not a namespace's name", o.LockNamespace)
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package failover
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// verb is a kind of write, spelt as belay.Action shows it.
+type verb string
+
+const (
+	saveJournal   verb = "note"
+	deleteJournal verb = "delete notes on"
+
+	openToken   verb = "open token for"
+	cancelToken verb = "cancel token of"
+	commitToken verb = "commit token of"
+	settleToken verb = "settle token of"
+
+	takeLocks    verb = "lock"
+	keepLocks    verb = "renew lock on"
+	releaseLocks verb = "unlock"
+
+	powerOff       verb = "power off"
+	powerOn        verb = "power on"
+	recordEvidence verb = "record evidence for"
+	revokeEvidence verb = "revoke evidence for"
+
+	markUnknown       verb = "set Ready=Unknown on"
+	addTaint          verb = "taint"
+	removeTaint       verb = "untaint"
+	backdateHeartbeat verb = "backdate KubeVirt's heartbeat on"
+	deleteNode        verb = "delete"
+
+	cancelMigration verb = "cancel token of migration"
+	forceDeletePod  verb = "force-delete"
+	markPodUnready  verb = "set Ready=False on"
+	releaseVolumes  verb = "release volumes of"
+)
+
+// write is one action, and whichever of the other fields its verb needs.
+type write struct {
+	verb   verb
+	object belay.Ref
+	detail string
+
+	journal journal
+	fencer  int
+	pod     *corev1.Pod
+	token   types.UID
+	outcome cancellation.Outcome
+}
+
+func (w write) action() belay.Action {
+	return belay.Action{Verb: string(w.verb), Object: w.object, Detail: w.detail}
+}
+
+// plan is a decision: writes to make in order, and what to report.
+type plan struct {
+	writes   []write
+	blockers []belay.Blocker
+	done     bool
+	// wait is how long until the next step, even if done. Zero means never.
+	wait time.Duration
+
+	node  belay.Ref
+	saved journal
+}
+
+// soon is the wait when a step's own writes let the next one go on.
+const soon = 5 * time.Millisecond
+
+// add appends a write, whose object is the node unless it names one.
+func (p *plan) add(w write) {
+	if w.pod != nil {
+		w.object = kube.Pods.RefTo(w.pod)
+	} else if w.object == (belay.Ref{}) {
+		w.object = p.node
+	}
+	p.writes = append(p.writes, w)
+}
+
+// note saves the journal at this point of the plan, if it has changed.
+func (p *plan) note(j journal, what string) {
+	if !reflect.DeepEqual(j, p.saved) {
+		p.saved = j
+		p.add(write{verb: saveJournal, journal: j, detail: what})
+	}
+}
+
+// block adds a blocker about the node.
+func (p *plan) block(reason belay.Reason, remedy, format string, args ...any) {
+	p.blockers = append(p.blockers, belay.Blocker{Reason: reason, Object: p.node, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+}
+
+// decide is the whole policy. It does no I/O and reads no clock.
+func decide(p policy, s snapshot) plan {
+	out := plan{node: s.ref(), saved: s.journal}
+	switch s.phase(p) {
+	case phaseHealthy:
+		out.done = true
+		if s.node != nil {
+			out.wait = p.LookAfter - s.silentFor
+		}
+	case phaseOutageEnded:
+		out.endOutage(s, "the node gave a sign of life")
+	case phaseFence:
+		out.fence(p, s)
+	case phaseRelease:
+		out.release(p, s)
+	case phaseReturn:
+		out.welcome(p, s)
+	}
+	return out
+}
+
+// pace is a wait that grows with the age of what is waited for. Its limit keeps
+// the locks renewed.
+func pace(least, age time.Duration) time.Duration { return min(max(least, age/10), lockRenewal) }

@@ -1,0 +1,191 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+const (
+	// detachPoll is the period of Kubernetes' attach/detach loop.
+	detachPoll = 100 * time.Millisecond
+	// attachPoll is slower, as no write waits for it.
+	attachPoll = 500 * time.Millisecond
+	// evictionWait bounds the wait for an eviction controller that may be off.
+	evictionWait = 10 * time.Second
+	// heartbeatAge is twice what KubeVirt takes for an unresponsive node.
+	heartbeatAge = 10 * time.Minute
+)
+
+// release decides for a node that has evidence.
+func (p *plan) release(pol policy, s snapshot) {
+	p.wait = pace(detachPoll, s.fencedFor)
+	p.holdLocks(s)
+	if p.vetoed(pol, s, s.evidence.Strength) {
+		if s.pulseErr == nil && s.pulse == fencing.PulseAlive {
+			// Other controllers may not see the heartbeat.
+			p.add(write{verb: revokeEvidence, detail: "its second heartbeat is alive"})
+		}
+		return
+	}
+	if s.node == nil && s.stored == nil && len(s.remains.pods)+len(s.remains.attachments)+len(s.remains.tickets) == 0 {
+		p.done, p.wait = true, 0
+		return
+	}
+	j := s.journal
+	j.Outage = s.outage
+	if !p.clear(pol, s, &j) {
+		return
+	}
+	if !j.Cleared {
+		j.Cleared = true
+		p.note(j, "nothing is left on the node")
+		p.wait = soon
+		return
+	}
+	p.finish(pol, s, j)
+}
+
+// clear takes everything off the node, and reports whether that is seen done.
+func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
+	pods := map[fate][]*corev1.Pod{}
+	for _, pod := range s.remains.pods {
+		pods[pol.fateOf(pod)] = append(pods[pol.fateOf(pod)], pod)
+	}
+	j.Workloads = withWorkloads(j.Workloads, pods[deleteNow])
+	p.note(*j, s.evidence.String())
+
+	before := len(p.writes)
+	p.markNode(s)
+	for _, m := range s.migrations {
+		p.add(write{verb: cancelMigration, object: m.ref, token: m.uid, detail: "node " + s.name + " is fenced"})
+	}
+	p.forceDelete(s, pods[deleteNow])
+	for _, pod := range slices.Concat(pods[stay], pods[tolerate], pods[deleteLast]) {
+		if podReady(pod) {
+			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})
+		}
+	}
+	if len(p.writes) > before {
+		p.wait = soon
+		return false
+	}
+	if slices.ContainsFunc(pods[deleteNow], pol.holdsUp) {
+		return false
+	}
+	p.wakeKubeVirt(s, *j)
+	return p.clearVolumes(pol, s, pods[deleteLast]) && len(pods[deleteNow]) == 0
+}
+
+func (p *plan) markNode(s snapshot) {
+	if s.node == nil {
+		return
+	}
+	// Longhorn ignores Ready=False at first, and Harvester strips the taint from a
+	// node that is Ready.
+	if readyStatus(s.node) != corev1.ConditionUnknown {
+		p.add(write{verb: markUnknown, detail: s.evidence.String()})
+	}
+	if !outOfService(s.node) {
+		p.add(write{verb: addTaint, detail: ourTaint.ToString()})
+	}
+}
+
+func (p *plan) forceDelete(s snapshot, pods []*corev1.Pod) {
+	for _, pod := range pods {
+		if heldByFinalizer(pod) || evictionDue(s.node, pod) && s.fencedFor < evictionWait {
+			p.blockers = append(p.blockers, podRemains(pod))
+		} else {
+			p.add(write{verb: forceDeletePod, pod: pod, detail: s.evidence.String()})
+		}
+	}
+}
+
+// wakeKubeVirt makes KubeVirt 1.1 fail the node's VMIs now. It looks when the
+// Node changes, and spares a VMI that has a pod, so the pods must be gone.
+func (p *plan) wakeKubeVirt(s snapshot, j journal) {
+	if s.node == nil || j.Verified || !slices.ContainsFunc(j.Workloads, workload.isVM) {
+		return
+	}
+	if beat, ok := s.node.Annotations[kubevirt.AnnotationHeartbeat]; ok && beat != staleHeartbeat(s.evidence) {
+		p.add(write{verb: backdateHeartbeat, detail: "to " + staleHeartbeat(s.evidence)})
+	}
+}
+
+func staleHeartbeat(evidence *fencing.Evidence) string {
+	return evidence.Time.Add(-heartbeatAge).UTC().Format(time.RFC3339)
+}
+
+func (p *plan) clearVolumes(pol policy, s snapshot, managers []*corev1.Pod) bool {
+	attachments, tickets := s.remains.stale()
+	p.blockers = append(p.blockers, s.remains.staleBlockers(s.name)...)
+	undeleted := func(a volume.Attachment) bool { return !a.Deleting() }
+	if slices.ContainsFunc(tickets, s.remains.orphaned) || pol.DeleteAttachments && slices.ContainsFunc(attachments, undeleted) {
+		p.add(write{verb: releaseVolumes})
+	}
+	// A detach whose ticket has gone may itself be waiting for the instance
+	// manager to fail, so an attachment need only be on its way out.
+	if len(tickets) == 0 && !slices.ContainsFunc(attachments, func(a volume.Attachment) bool {
+		return a.Object.Spec.Attacher == longhorn.Driver && undeleted(a)
+	}) {
+		p.forceDelete(s, managers)
+	}
+	return len(attachments)+len(tickets)+len(managers) == 0
+}
+
+// finish verifies the workloads of a cleared node, and disposes of the node. The
+// node does not wait for them: they may need its capacity.
+func (p *plan) finish(pol policy, s snapshot, j journal) {
+	p.wait = pace(attachPoll, s.fencedFor)
+	if !j.Verified {
+		p.blockers = append(p.blockers, pol.tolerated(s)...)
+		p.blockers = append(p.blockers, s.placement.blockers(s.name, j.Workloads)...)
+		if len(p.blockers) == 0 {
+			j.Verified = true
+			p.note(j, "the workloads have their volumes elsewhere")
+		}
+	}
+	if j.Verified {
+		p.settle(&j, cancellation.Completed, s.evidence.String())
+		p.done, p.wait = true, lockRenewal
+	}
+	switch {
+	case s.node == nil && j.Verified:
+		p.close(s)
+		p.wait = 0
+	case s.node == nil:
+	case s.evidence.State == fencing.Gone:
+		if pol.DeleteGoneNodes && s.node.DeletionTimestamp == nil {
+			p.add(write{verb: deleteNode, detail: "its instance is gone"})
+			p.done, p.wait = false, soon
+		}
+	case pol.PowerOn && len(j.Asked) > 0:
+		p.add(write{verb: takeLocks})
+		p.undoPowerOff(pol, j.Asked)
+		p.done, p.wait = false, pace(attachPoll, s.fencedFor)
+	}
+}
+
+// tolerated names the stateful pods that were left on the node.
+func (p policy) tolerated(s snapshot) []belay.Blocker {
+	var blockers []belay.Blocker
+	for _, pod := range s.remains.pods {
+		if p.fateOf(pod) == tolerate && len(kube.PodClaims(pod)) > 0 {
+			blockers = append(blockers, belay.Blocker{
+				Reason: ReasonPodTolerates, Object: kube.Pods.RefTo(pod),
+				Message: "The pod tolerates the out-of-service taint, so it keeps its volumes on node " + s.name + ".",
+				Remedy:  "Remove the toleration from its workload, and delete the pod.",
+			})
+		}
+	}
+	return blockers
+}

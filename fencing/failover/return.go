@@ -1,0 +1,100 @@
+package failover
+
+import (
+	"slices"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// endOutage drops what the journal says of a silence that is over. The next one
+// gets a new token, and a new escalation.
+func (p *plan) endOutage(s snapshot, why string) {
+	if token := s.journal.Token; token != "" {
+		outcome := cancellation.Aborted
+		if s.journal.Cleared {
+			outcome = cancellation.Completed
+		}
+		p.add(write{verb: settleToken, token: token, outcome: outcome, detail: why})
+	}
+	p.note(journal{Node: s.name, Asked: s.journal.Asked}, why)
+	p.wait = soon
+}
+
+// welcome decides for a node that was being failed over, and now is alive or
+// deleted, with no evidence. Nothing is forced: its kubelet and Kubernetes
+// finish what was begun.
+func (p *plan) welcome(pol policy, s snapshot) {
+	p.wait = pace(attachPoll, s.backFor)
+	if s.node == nil {
+		p.abandon(s)
+		return
+	}
+	p.holdLocks(s)
+	if !kube.NodeReady(s.node) {
+		p.block(ReasonNodeNotReady, "Check the node's kubelet.", "The node gives signs of life, but is not Ready.")
+		return
+	}
+	// The node runs, so a power source that stays out of reach must not keep the
+	// failover open.
+	asked := slices.DeleteFunc(slices.Clone(s.journal.Asked), func(name string) bool {
+		i := pol.fencer(name)
+		return i < 0 || s.backFor > pol.Fencers[i].Timeout
+	})
+	p.undoPowerOff(pol, asked)
+	if hasOurTaint(s.node) {
+		p.blockers = s.remains.staleBlockers(s.name)
+		for _, pod := range s.remains.pods {
+			if pod.DeletionTimestamp != nil {
+				p.blockers = append(p.blockers, podRemains(pod))
+			}
+		}
+		if len(p.blockers) > 0 {
+			return
+		}
+		p.add(write{verb: removeTaint, detail: ourTaint.ToString()})
+	}
+	if len(asked) == 0 {
+		p.add(write{verb: revokeEvidence, detail: "the node is back"})
+		p.close(s)
+		p.done, p.wait = true, pol.LookAfter-s.silentFor
+	}
+}
+
+// abandon ends the failover of a deleted Node, unless it left volumes behind.
+func (p *plan) abandon(s snapshot) {
+	if len(s.remains.attachments) > 0 && !s.journal.Cleared {
+		p.block(belay.ReasonFencingRequired, "Make sure that the machine is off, and attest it as deleted.", "The Node was deleted while volumes were attached to it.")
+		p.wait = lockRenewal
+		return
+	}
+	p.endOutage(s, "the Node was deleted")
+	p.close(s)
+	p.done, p.wait = true, 0
+}
+
+func (p *plan) close(s snapshot) {
+	p.add(write{verb: releaseLocks})
+	if s.stored != nil {
+		p.add(write{verb: deleteJournal})
+	}
+}
+
+// undoPowerOff calls PowerOn on each fencer. One that succeeds leaves the
+// journal's Asked; one that is no longer configured is dropped from it.
+func (p *plan) undoPowerOff(pol policy, asked []string) {
+	j := p.saved
+	j.Asked = slices.DeleteFunc(slices.Clone(j.Asked), func(name string) bool { return pol.fencer(name) < 0 })
+	p.note(j, "a fencer is no longer configured")
+	for _, name := range asked {
+		if i := pol.fencer(name); i >= 0 {
+			p.add(write{verb: powerOn, fencer: i, detail: "through " + name})
+		}
+	}
+}
+
+// fencer returns the index of the fencer of that name, or -1.
+func (p policy) fencer(name string) int {
+	return slices.IndexFunc(p.Fencers, func(stage Stage) bool { return stage.Fencer.Name() == name })
+}

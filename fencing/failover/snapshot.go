@@ -1,0 +1,145 @@
+package failover
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// policy is the part of a Controller that decisions depend on.
+type policy struct {
+	Options
+	store fencing.StoreOptions
+}
+
+// phase is the part of a failover that a node is in.
+type phase int
+
+const (
+	phaseHealthy phase = iota
+	phaseOutageEnded
+	phaseFence
+	phaseRelease
+	phaseReturn
+)
+
+// snapshot is what one step saw. Only the parts that its phase needs are read.
+type snapshot struct {
+	name string
+	// node is nil if it was deleted.
+	node     *corev1.Node
+	outage   string
+	evidence *fencing.Evidence
+	journal  journal
+	// stored holds the journal, and is nil if there is none.
+	stored *corev1.ConfigMap
+
+	// silentFor is how long the Lease has been seen unchanged; renewing, that its
+	// last change was seen.
+	silentFor time.Duration
+	renewing  bool
+	// How long each has been seen to hold.
+	unreadyFor, calmFor, fencedFor, backFor time.Duration
+	// holdsLock means that this process has taken the node's locks; lockDue, that
+	// it has not renewed them lately.
+	holdsLock, lockDue bool
+
+	pulse    fencing.Pulse
+	pulseErr error
+
+	// For phaseFence. The readings are in the order of the fencers.
+	readings   []reading
+	peers      []peer
+	token      *cancellation.Token
+	now        time.Time
+	forceReset *harvester.ForceResetPolicy
+
+	// For phaseRelease and phaseReturn.
+	remains remains
+	// For phaseRelease. The placement is read once the node is cleared.
+	migrations []migration
+	placement  *placement
+}
+
+// reading is one fencer's answer.
+type reading struct {
+	fencing.Reading
+	err error
+}
+
+// peer is a node of the cluster, as the guards count it.
+type peer struct {
+	name                                  string
+	selected, healthy, controlPlane, etcd bool
+}
+
+// migration is an unfinished one whose VMI has a launcher on the node.
+type migration struct {
+	ref belay.Ref
+	uid types.UID
+}
+
+func (s snapshot) ref() belay.Ref { return kube.Nodes.Ref("", s.name) }
+
+func (s snapshot) phase(p policy) phase {
+	switch {
+	case s.journal.Outage != "" && s.journal.Outage != s.outage:
+		return phaseOutageEnded
+	// An operator may be wrong about a node that renews its Lease; a power
+	// source that was read after the last renewal is not.
+	case s.evidence != nil && (s.evidence.Strength != fencing.Attested || s.node == nil || s.late(p)):
+		return phaseRelease
+	case s.node != nil && s.late(p):
+		return phaseFence
+	case s.stored != nil || s.holdsLock || hasOurTaint(s.node):
+		return phaseReturn
+	}
+	return phaseHealthy
+}
+
+// late reports whether the node is worth a look. A process that has just
+// started goes by what others have seen.
+func (s snapshot) late(p policy) bool {
+	return s.silentFor >= p.LookAfter || s.journal.Outage == s.outage ||
+		!s.renewing && readyStatus(s.node) == corev1.ConditionUnknown
+}
+
+// hasHeartbeat reports whether the node has a second heartbeat, readable or not.
+func (s snapshot) hasHeartbeat(p policy) bool {
+	return p.store.Heartbeat != nil && s.node != nil && !errors.Is(s.pulseErr, fencing.ErrNotManaged)
+}
+
+// ourTaint's value records who owns it. Its effect is not NoExecute, as the
+// eviction controller deletes by name and would hit a pod's replacement.
+var ourTaint = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "belay", Effect: corev1.TaintEffectNoSchedule}
+
+func isOurTaint(t corev1.Taint) bool { return t.MatchTaint(&ourTaint) && t.Value == ourTaint.Value }
+
+func hasOurTaint(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, isOurTaint)
+}
+
+// outOfService reports whether the node has our taint, or another's in its place.
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&ourTaint) })
+}
+
+func readyStatus(node *corev1.Node) corev1.ConditionStatus {
+	if node != nil {
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == corev1.NodeReady {
+				return condition.Status
+			}
+		}
+	}
+	return ""
+}
