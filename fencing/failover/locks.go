@@ -44,6 +44,11 @@ func (c *Controller) lock(ctx context.Context, node *corev1.Node) error {
 	if err != nil {
 		return err
 	}
+	if roles := peerOf(node); roles.controlPlane || roles.etcd {
+		if _, err := controlPlane.TryAcquire(ctx); err != nil {
+			return lockError(err)
+		}
+	}
 	if _, err := own.TryAcquire(ctx); apierrors.IsNotFound(err) {
 		return blocked{belay.Blocker{
 			Reason: belay.ReasonInvalidInput, Object: kube.Namespaces.Ref("", c.policy.LockNamespace),
@@ -53,10 +58,7 @@ func (c *Controller) lock(ctx context.Context, node *corev1.Node) error {
 		return lockError(err)
 	}
 	c.memory.edit(node.Name, func(r *recollection) { r.locked = c.client.Clock.Now() })
-	if roles := peerOf(node); roles.controlPlane || roles.etcd {
-		_, err = controlPlane.TryAcquire(ctx)
-	}
-	return lockError(err)
+	return nil
 }
 
 func (c *Controller) unlock(ctx context.Context, name string) error {

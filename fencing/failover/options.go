@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay/fencing"
@@ -85,7 +85,7 @@ func (o Options) withDefaults(hostName string) Options {
 	o.UnreadyGrace = cmp.Or(o.UnreadyGrace, 30*time.Second)
 	o.MinHealthyPercent = cmp.Or(o.MinHealthyPercent, 51)
 	o.LockNamespace = cmp.Or(o.LockNamespace, "medik8s-leases")
-	o.LockHolder = cmp.Or(o.LockHolder, hostName+"-"+string(uuid.NewUUID())[:8])
+	o.LockHolder = cmp.Or(o.LockHolder, hostName+"-"+rand.String(10))
 	o.LonghornNamespace = cmp.Or(o.LonghornNamespace, longhorn.DefaultNamespace)
 	return o
 }
