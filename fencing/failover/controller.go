@@ -142,14 +142,11 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 func explain(progress belay.Progress, err error) (belay.Progress, error) {
 	progress.Done = false
 	var refused blocked
-	var invalid *cancellation.InvalidError
 	switch {
 	case lostRace(err):
 		progress.RequeueAfter = soon
 		return progress, nil
 	case errors.As(err, &refused):
-	case errors.As(err, &invalid):
-		refused.Blocker = invalid.Blocker()
 	default:
 		progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
 		return kube.Blocked(progress, err)
