@@ -108,13 +108,15 @@ func (r *Releaser) heldOn(ctx context.Context, node string) ([]Report, error) {
 // Sweep looks through the cluster for attachments whose node is gone, orphans in
 // a backend, and volumes attached twice with no migration. It returns each as a
 // blocker, and repairs those that the options allow and that are proven unused.
-// It is done when it finds none.
-func (r *Releaser) Sweep(ctx context.Context) (belay.Progress, error) {
+// It is done when it finds none. Given nodes, it keeps to what is on those.
+func (r *Releaser) Sweep(ctx context.Context, nodes ...string) (belay.Progress, error) {
 	reports, err := r.inspector.All(ctx)
 	if err != nil {
 		return kube.Blocked(belay.Progress{RequeueAfter: sweepInterval}, err)
 	}
-	return r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool { return len(report.findings(a)) > 0 })
+	return r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool {
+		return (len(nodes) == 0 || slices.Contains(nodes, a.Node)) && len(report.findings(a)) > 0
+	})
 }
 
 // release works on the chosen attachments. One that fails holds up no other.

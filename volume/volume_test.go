@@ -1,0 +1,253 @@
+package volume_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/finalizer"
+	vt "github.com/belay-k8s/belay/internal/volumetest"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+type reasons = []belay.Reason
+
+var ctx = context.Background()
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func want(t *testing.T, what string, blockers []belay.Blocker, reasons ...belay.Reason) {
+	t.Helper()
+	if got := vt.Reasons(blockers); !slices.Equal(got, reasons) {
+		t.Errorf("%s: got %v, want %v", what, blockers, reasons)
+	}
+}
+
+func backends(host belay.Host) []volume.Backend {
+	return []volume.Backend{must(longhorn.New(host, longhorn.Options{}))}
+}
+
+func eager(host belay.Host, evidence fencing.Reader) *volume.Releaser {
+	return must(volume.NewReleaser(host, volume.ReleaseOptions{Backends: backends(host), Evidence: evidence, DeleteAttachments: true, RemoveOrphans: true}))
+}
+
+func clusterOf(a vt.Node, disks ...vt.Disk) vt.Cluster {
+	a.Name = "a"
+	return vt.Cluster{Nodes: []vt.Node{a, {Name: "b"}}, Disks: disks}
+}
+
+func idle(node string) vt.Side { return vt.Side{Node: node, Attachment: vt.Alive, Ticket: vt.Alive} }
+
+func TestNames(t *testing.T) {
+	// As Longhorn 1.11.3 computed it.
+	const recorded = "csi-72d2e2069991f6685dd23d759b8218dc2646bb63b5c55ae962994d755bcb846c"
+	if got := (volume.Volume{PV: "other", Driver: vt.Driver, Handle: "vol"}).AttachmentName("node-1"); got != recorded {
+		t.Errorf("got the attachment name %s", got)
+	}
+	if got := volume.AttacherFinalizer(vt.Driver); got != "external-attacher/driver-longhorn-io" {
+		t.Errorf("got the finalizer %s", got)
+	}
+}
+
+func TestClaimsAreToldApart(t *testing.T) {
+	claim := func(name, pv string) *unstructured.Unstructured {
+		return vt.Object("v1", "PersistentVolumeClaim", vt.Namespace, name, vt.Fields{"spec": vt.Fields{"volumeName": pv}})
+	}
+	nfs := vt.Object("v1", "PersistentVolume", "", "pv-nfs", vt.Fields{"spec": vt.Fields{"claimRef": vt.Fields{"namespace": vt.Namespace, "name": "nfs"}}})
+	client := clusterOf(vt.Node{}, vt.Disk{Name: "bound"}, vt.Disk{Name: "lost", NoPV: true}).
+		Client(claim("new", ""), claim("pretender", "pv-bound"), claim("nfs", "pv-nfs"), nfs)
+	claims := must(must(volume.NewReader(client.Host())).Claims(ctx, vt.Namespace, "bound", "lost", "new", "pretender", "nfs", "none"))
+	var got []volume.ClaimState
+	for _, claim := range claims {
+		got = append(got, claim.State)
+	}
+	if fmt.Sprint(got) != "[Bound PVMissing Unbound Unbound NotCSI Missing]" {
+		t.Errorf("got %v", got)
+	}
+	if bound := volume.Bound(claims); len(bound) != 1 || bound[0].Handle != "vol-bound" {
+		t.Errorf("got the volumes %v", bound)
+	}
+}
+
+func TestStepOnOneNode(t *testing.T) {
+	mounted := vt.Side{Node: "a", Attachment: vt.Alive, Ticket: vt.Alive, InUse: true}
+	held := reasons{longhorn.ReasonTicketRemains, longhorn.ReasonStillAttached, longhorn.ReasonEngineRemains}
+	for name, test := range map[string]struct {
+		node   vt.Node
+		side   vt.Side
+		want   reasons
+		action string
+	}{
+		"a pod":                 {vt.Node{}, vt.Using("a"), reasons{belay.ReasonPodRunning}, ""},
+		"a pod on a fenced one": {vt.Node{Fenced: true}, vt.Using("a"), reasons{belay.ReasonPodRunning}, ""},
+		"a pod on a dead one":   {vt.Node{NotReady: true}, vt.Using("a"), reasons{belay.ReasonFencingRequired}, ""},
+		"mounted":               {vt.Node{}, mounted, reasons{volume.ReasonStillMounted}, ""},
+		"no plugin":             {vt.Node{NoPlugin: true}, mounted, reasons{volume.ReasonPluginMissing}, ""},
+		"tainted, not fenced":   {vt.Node{NotReady: true, Tainted: true}, mounted, reasons{belay.ReasonFencingRequired}, ""},
+		"fenced, not tainted":   {vt.Node{NotReady: true, Fenced: true}, mounted, reasons{volume.ReasonTaintMissing}, "delete"},
+		"fenced and tainted":    {vt.Node{Fenced: true, Tainted: true}, mounted, reasons{volume.ReasonDetachPending}, "delete"},
+		"unmounted":             {vt.Node{}, idle("a"), reasons{volume.ReasonDetachPending}, "delete"},
+		"unmounted, not Ready":  {vt.Node{NotReady: true}, idle("a"), reasons{volume.ReasonDetachPending}, ""},
+		"node gone":             {vt.Node{Gone: true}, idle("a"), reasons{volume.ReasonNodeGone, belay.ReasonFencingRequired}, ""},
+		"detaching":             {vt.Node{}, vt.Side{Node: "a", Attachment: vt.Ending, Ticket: vt.Alive}, append(reasons{volume.ReasonDetaching}, held...), ""},
+		"orphaned":              {vt.Node{}, vt.Side{Node: "a", Ticket: vt.Alive}, append(reasons{volume.ReasonOrphaned}, held...), "remove ticket"},
+		"orphaned on a dead one": {
+			vt.Node{NotReady: true}, vt.Side{Node: "a", Ticket: vt.Alive}, append(reasons{volume.ReasonOrphaned, belay.ReasonFencingRequired}, held...), "",
+		},
+		"Longhorn lags": {vt.Node{}, vt.Side{Node: "a"}, held[1:], ""},
+	} {
+		cluster := clusterOf(test.node, vt.Attached("disk", test.side), vt.Attached("bystander", vt.Using("b")))
+		progress := must(eager(cluster.Client().Host(), cluster).Step(ctx, "a"))
+		want(t, name, progress.Blockers, test.want...)
+		action := ""
+		for _, made := range progress.Actions {
+			action += made.Verb
+		}
+		if action != test.action || progress.Done {
+			t.Errorf("%s: got %+v, want the action %q", name, progress, test.action)
+		}
+	}
+}
+
+func TestAMountOnlyDriverHoldsNothing(t *testing.T) {
+	cluster := clusterOf(vt.Node{}, vt.Disk{Name: "share", Sides: []vt.Side{{Node: "a", Pod: vt.Alive}}})
+	cluster.NoLonghorn = true
+	if progress := must(eager(cluster.Client().Host(), nil).Step(ctx, "a")); !progress.Done {
+		t.Errorf("got %+v", progress)
+	}
+}
+
+func TestInspect(t *testing.T) {
+	with := func(disk vt.Disk, edit func(*vt.Disk)) vt.Disk { edit(&disk); return disk }
+	used := vt.Attached("disk", vt.Using("a"))
+	for name, test := range map[string]struct {
+		disk vt.Disk
+		want reasons
+	}{
+		"in use":          {used, nil},
+		"migrating":       {vt.Attached("disk", vt.Using("a"), vt.Using("b")), nil},
+		"attached twice":  {vt.Attached("disk", idle("a"), vt.Using("b")), reasons{volume.ReasonAttachedTwice, volume.ReasonDetachPending}},
+		"attaching":       {vt.Disk{Name: "disk", Sides: []vt.Side{{Node: "a", Pod: vt.Alive}}}, reasons{volume.ReasonAttaching}},
+		"deleted in use":  {with(used, func(d *vt.Disk) { d.ClaimDeleting = true }), reasons{volume.ReasonClaimInUse}},
+		"a finished user": {vt.Disk{Name: "disk", ClaimDeleting: true, Sides: []vt.Side{{Node: "a", Pod: vt.Ended}}}, reasons{volume.ReasonClaimInUse}},
+		"deleted, unused": {vt.Disk{Name: "disk", ClaimDeleting: true}, reasons{finalizer.ReasonFinalizerPending}},
+		"no backend disk": {with(used, func(d *vt.Disk) { d.NoVolume = true }), reasons{volume.ReasonBackendVolumeMissing}},
+	} {
+		client := clusterOf(vt.Node{}, test.disk).Client()
+		inspector := must(volume.NewInspector(client.Host(), volume.InspectOptions{Backends: backends(client.Host())}))
+		want(t, name+": All", must(inspector.All(ctx))[0].Blockers(), test.want...)
+		want(t, name+": Claims", must(inspector.Claims(ctx, vt.Namespace, "disk"))[0].Blockers(), test.want...)
+		if writes := client.Writes(); len(writes) > 0 {
+			t.Errorf("%s: wrote %v", name, writes)
+		}
+	}
+}
+
+func TestAnAttachmentWithoutItsPVIsNeverDeleted(t *testing.T) {
+	disk := vt.Attached("disk", idle("a"))
+	disk.NoPV = true
+	client := clusterOf(vt.Node{}, disk).Client()
+	progress := must(eager(client.Host(), nil).Step(ctx, "a"))
+	if !slices.Contains(vt.Reasons(progress.Blockers), volume.ReasonPVMissing) || len(client.Writes()) > 0 {
+		t.Errorf("got %+v and the writes %v", progress, client.Writes())
+	}
+}
+
+func TestADiskIsInUseThroughAnyOfItsPVs(t *testing.T) {
+	alias := vt.Object("v1", "PersistentVolume", "", "alias", vt.Fields{"spec": vt.Fields{"csi": vt.Fields{"driver": vt.Driver, "volumeHandle": "vol-disk"}}})
+	client := clusterOf(vt.Node{}, vt.Attached("disk", vt.Side{Node: "a", Pod: vt.Alive, Attachment: vt.Alive, Ticket: vt.Alive})).Client(alias)
+	want(t, "Step", must(eager(client.Host(), nil).Step(ctx, "a")).Blockers, belay.ReasonPodRunning)
+	if writes := client.Writes(); len(writes) > 0 {
+		t.Errorf("wrote %v", writes)
+	}
+}
+
+func TestRequestsDoNotGrowWithVolumes(t *testing.T) {
+	requests := func(volumes int) int {
+		cluster := clusterOf(vt.Node{NotReady: true, Fenced: true})
+		for i := range volumes {
+			cluster.Disks = append(cluster.Disks, vt.Attached(fmt.Sprint("disk-", i), vt.Using("a")))
+		}
+		client := cluster.Client()
+		releaser := eager(client.Host(), cluster)
+		if got := len(must(releaser.Step(ctx, "a")).Blockers); got != volumes {
+			t.Errorf("got %d blockers for %d volumes", got, volumes)
+		}
+		must(releaser.Sweep(ctx))
+		return len(client.Actions())
+	}
+	if one, many := requests(1), requests(100); one != many {
+		t.Errorf("one volume took %d requests, and a hundred took %d", one, many)
+	}
+}
+
+func TestAnEmptyCacheDoesNotMeanReleased(t *testing.T) {
+	cluster := clusterOf(vt.Node{}, vt.Attached("disk", idle("a")))
+	cluster.NoLonghorn = true
+	host := cluster.Client().Host()
+	host.Caches = map[schema.GroupResource]belay.Cache{{Group: "storage.k8s.io", Resource: "volumeattachments"}: cache.NewStore(cache.MetaNamespaceKeyFunc)}
+	want(t, "Step", must(must(volume.NewReleaser(host, volume.ReleaseOptions{})).Step(ctx, "a")).Blockers, volume.ReasonDetachPending)
+}
+
+// Whichever read fails, the answer is unknown: no write, and not done.
+func TestAFailedReadLicensesNothing(t *testing.T) {
+	cluster := clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("b"), vt.Side{Node: "a", Ticket: vt.Alive}))
+	for failing := 0; ; failing++ {
+		client, reads := cluster.Client(), 0
+		client.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			reads++
+			return reads == failing+1 && action.GetVerb() != "patch", nil, apierrors.NewServiceUnavailable("try later")
+		})
+		progress, err := eager(client.Host(), nil).Step(ctx, "a")
+		if err == nil {
+			if len(client.Writes()) != 1 || failing != reads-1 {
+				t.Errorf("the failure of request %d of %d was swallowed: %+v", failing+1, reads, progress)
+			}
+			return
+		}
+		if progress.Done || len(client.Writes()) > 0 {
+			t.Fatalf("request %d failed, and yet: %+v, %v", failing+1, progress, client.Writes())
+		}
+	}
+}
+
+type unreadable struct{}
+
+func (unreadable) Evidence(context.Context, string) (*fencing.Evidence, error) {
+	return nil, errors.New("no answer")
+}
+
+func TestBadInput(t *testing.T) {
+	host := clusterOf(vt.Node{}, vt.Attached("disk", idle("a"))).Client().Host()
+	second := func(_ any, err error) error { return err }
+	for cause, err := range map[string]error{
+		"Client is nil":       second(volume.NewReleaser(belay.Host{}, volume.ReleaseOptions{})),
+		"needs a backend":     second(volume.NewReleaser(host, volume.ReleaseOptions{RemoveOrphans: true})),
+		"backend is nil":      second(volume.NewInspector(host, volume.InspectOptions{Backends: []volume.Backend{nil}})),
+		"two volume backends": second(volume.NewInspector(host, volume.InspectOptions{Backends: append(backends(host), backends(host)...)})),
+		"name is empty":       second(eager(host, nil).Step(ctx, "")),
+		"no answer":           second(eager(host, unreadable{}).Step(ctx, "a")),
+	} {
+		if err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want an error with %q", err, cause)
+		}
+	}
+}
