@@ -12,14 +12,14 @@ import (
 // cannot finish yet says when to call it again, and what holds it up.
 type Progress struct {
 	// Done means that nothing is left to do, and that this was verified.
-	Done bool
+	Done bool `json:"done"`
 	// RequeueAfter is the longest to wait before the next step. It is
 	// positive unless Done.
-	RequeueAfter time.Duration
+	RequeueAfter time.Duration `json:"-"`
 	// Actions are the writes that the step made or, in a dry run, would make.
-	Actions []Action
+	Actions []Action `json:"actions,omitempty"`
 	// Blockers are what the operation waits for.
-	Blockers []Blocker
+	Blockers []Blocker `json:"blockers,omitempty"`
 }
 
 // Action is one write to the cluster or to a power source.

@@ -114,6 +114,10 @@ func (e *CommittedError) Error() string {
 // ErrNotFound says that the subject has no token.
 var ErrNotFound = errors.New("no such token")
 
+// ErrNothingToAbort is wrapped by a workflow's Abort when there is no such
+// operation, or it has finished and left nothing behind.
+var ErrNothingToAbort = errors.New("nothing to abort")
+
 // InvalidError says that a token's Lease, or an annotation on a subject, cannot
 // be understood. The object is left as it is.
 type InvalidError struct {

@@ -21,10 +21,6 @@ import (
 // it deletes nothing until every participant of an earlier stage has stopped.
 const Stage = 10
 
-// ErrNothingToAbort says that there is no such backup or restore, or that it has
-// finished.
-var ErrNothingToAbort = errors.New("nothing to abort")
-
 // Options configure a Controller. The zero value sets no deadline, and never
 // deletes a VM.
 type Options struct {
@@ -91,7 +87,7 @@ func (c *Controller) StepRestore(ctx context.Context, key types.NamespacedName) 
 // Abort cancels the VirtualMachineBackup of that name, opening its token if need
 // be, and takes one step. It does not wait: the token's outcome says how it ended.
 //
-// For a backup that has finished the error is ErrNothingToAbort. Aborting twice
+// For a backup that has finished the error is cancellation.ErrNothingToAbort. Aborting twice
 // is no error.
 func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
 	return c.abort(ctx, harvester.Backups.Kind, key, reason)
@@ -122,13 +118,13 @@ func (c *Controller) abort(ctx context.Context, kind string, key types.Namespace
 		return belay.Progress{RequeueAfter: latest}, err
 	}
 	if len(subjects) == 0 {
-		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", ErrNothingToAbort, subjectOf(kind, key, "").Ref())
+		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", cancellation.ErrNothingToAbort, subjectOf(kind, key, "").Ref())
 	}
 	p := pass{Controller: c, subject: subjects[len(subjects)-1], request: &cancellation.Cause{Kind: cancellation.CauseRequested, Reason: reason}}
 	progress, err := p.run(ctx)
 	switch {
 	case p.finished != "" || p.token.Outcome == cancellation.Completed:
-		err = errors.Join(fmt.Errorf("%w: %s %s", ErrNothingToAbort, p.subject.Ref(), cmp.Or(p.finished, "has finished")), err)
+		err = errors.Join(fmt.Errorf("%w: %s %s", cancellation.ErrNothingToAbort, p.subject.Ref(), cmp.Or(p.finished, "has finished")), err)
 	case p.token.State == cancellation.Committed:
 		err = &cancellation.CommittedError{Subject: p.subject, Commit: p.token.Commit}
 	case p.token.State == cancellation.Cancelled:

@@ -10,7 +10,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -30,7 +29,7 @@ type AbortOptions struct {
 // started each and whether it will come back, and its blockers what to undo.
 //
 // Each call is a new request, and aborts replacements too. Call it for a person,
-// not in a loop. With no drain, the error wraps migration.ErrNothingToAbort.
+// not in a loop. With no drain, the error wraps cancellation.ErrNothingToAbort.
 func (c *Controller) Abort(ctx context.Context, node string, opts AbortOptions) (Report, error) {
 	return c.abortSome(ctx, node, nil, opts)
 }
@@ -46,7 +45,7 @@ func (c *Controller) AbortVM(ctx context.Context, vm types.NamespacedName, opts 
 		return Report{}, err
 	}
 	if vmi == nil || vmi.Status.NodeName == "" {
-		return Report{}, fmt.Errorf("%w: %s runs on no node", migration.ErrNothingToAbort, kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
+		return Report{}, fmt.Errorf("%w: %s runs on no node", cancellation.ErrNothingToAbort, kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
 	}
 	return c.abortSome(ctx, vmi.Status.NodeName, &vm, opts)
 }
@@ -71,7 +70,7 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 			what = kubevirt.VMIs.Ref(only.Namespace, only.Name)
 		}
 		report.Done = true
-		return report, fmt.Errorf("%w: %s is not being evacuated", migration.ErrNothingToAbort, what)
+		return report, fmt.Errorf("%w: %s is not being evacuated", cancellation.ErrNothingToAbort, what)
 	}
 	err = a.run(ctx)
 
@@ -122,7 +121,7 @@ func (a *aborter) run(ctx context.Context) (err error) {
 			switch {
 			case a.only != nil:
 				// A committed migration's refusal is the answer.
-				if failed := a.abort(ctx, abort{m, a.Reason}); !errors.Is(failed, migration.ErrNothingToAbort) {
+				if failed := a.abort(ctx, abort{m, a.Reason}); !errors.Is(failed, cancellation.ErrNothingToAbort) {
 					err = errors.Join(err, failed)
 				}
 			case m.stoppable() && (!wasActive || m.token.Parent != a.drain.Subject.UID):

@@ -13,7 +13,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -112,7 +111,7 @@ func (a *actor) abort(ctx context.Context, each abort) error {
 }
 
 func tooLate(err error) bool {
-	return errors.Is(err, migration.ErrNothingToAbort) || errors.As(err, new(*cancellation.CommittedError))
+	return errors.Is(err, cancellation.ErrNothingToAbort) || errors.As(err, new(*cancellation.CommittedError))
 }
 
 func (a *actor) createAll(ctx context.Context, p *plan) {

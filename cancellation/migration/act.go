@@ -3,6 +3,7 @@ package migration
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -10,7 +11,7 @@ import (
 )
 
 // errMoved ends a pass whose snapshot is out of date.
-var errMoved = errors.New("the VMI changed after it was read")
+var errMoved = errors.New("the cluster changed after it was read")
 
 // act makes a stage's writes in order, and stops at the first that fails, since
 // the later ones count on it. It returns any refusal as a blocker.
@@ -20,7 +21,7 @@ func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error)
 			p.progress.Actions = append(p.progress.Actions, w.Action)
 			continue
 		}
-		if err := p.confirm(ctx); err != nil {
+		if err := p.confirm(ctx, w); err != nil {
 			return nil, err
 		}
 		result, err := p.perform(ctx, w)
@@ -34,9 +35,19 @@ func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error)
 
 // confirm is the live read just before a write. No precondition can tie a write
 // to a pod or a ticket to the state of the VMI, so the gap is kept to one request.
-func (p *pass) confirm(ctx context.Context) error {
+func (p *pass) confirm(ctx context.Context, w write) error {
 	if p.facts.vmi == "" {
 		return errMoved
+	}
+	if w.ticket != nil {
+		// A detach that ended while the snapshot was read looks like an orphan.
+		state, err := p.longhorn.Read(ctx, w.ticket.volume.Name)
+		if err != nil {
+			return err
+		}
+		if !slices.Equal(state.Published(), w.ticket.volume.Published()) {
+			return errMoved
+		}
 	}
 	vmi, err := kubevirt.VMIs.Get(ctx, p.client, p.subject.Namespace, p.facts.vmi)
 	if err != nil {

@@ -103,6 +103,11 @@ func (st *stage) awaitPod(s *snapshot, pod *corev1.Pod) {
 		st.blockers = append(st.blockers, fencingRequired(name))
 		return
 	}
+	if s.vmi != nil && s.vmi.Final() && s.vmi.DeletionTimestamp == nil {
+		st.block(belay.ReasonPodRunning, kube.Pods.RefTo(pod), "If this lasts, stop or restart the VM: KubeVirt then deletes its pods.",
+			"The VMI has ended, but this pod runs on, and may hold the guest.")
+		return
+	}
 	st.block(belay.ReasonPodRunning, kube.Pods.RefTo(pod), "If this lasts, check the node's kubelet, and that belay's compute role runs.",
 		"The pod is on the losing side, and has yet to stop.")
 }

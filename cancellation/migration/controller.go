@@ -59,7 +59,7 @@ type Options struct {
 	// Evidence lets the losing side be cleared from a node that is fenced.
 	Evidence fencing.Reader
 
-	// Namespace limits Run to one namespace's migrations.
+	// Namespace limits Run and Subscribe to one namespace's migrations.
 	Namespace string
 	// KubeVirtNamespace holds the KubeVirt CR. By default all are searched.
 	KubeVirtNamespace string

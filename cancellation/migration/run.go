@@ -24,7 +24,10 @@ func (c *Controller) Run(ctx context.Context) error {
 		return err
 	}
 	r := runner{Controller: c, live: loop.New[types.NamespacedName](c.client), past: loop.New[trace](c.client), names: lru.New(remembered)}
-	defer c.tokens.Subscribe(r.sawToken)()
+	defer c.subscribe(func(uid types.UID, key types.NamespacedName) {
+		r.names.Add(uid, key)
+		r.live.Enqueue(key)
+	})()
 	if c.plays(Owner) {
 		namespace := c.opts.Namespace
 		r.live.Watch(ctx, loop.Source{Resource: kubevirt.Migrations.GVR, Namespace: namespace}, r.sawMigration)
@@ -39,6 +42,21 @@ func (c *Controller) Run(ctx context.Context) error {
 	r.live.Run(ctx, c.opts.Workers, c.Step)
 	<-pastDone
 	return nil
+}
+
+// Subscribe is for a host with a queue of its own. It calls enqueue with the key for
+// Step of each migration whose token is unsettled, and again whenever a token
+// changes. The callback must not block.
+func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.subscribe(func(_ types.UID, key types.NamespacedName) { enqueue(key) })
+}
+
+func (c *Controller) subscribe(changed func(types.UID, types.NamespacedName)) (unsubscribe func()) {
+	return c.tokens.Subscribe(func(token cancellation.Token) {
+		if s := token.Subject; s.Kind == kubevirt.Migrations.Kind && (c.opts.Namespace == "" || s.Namespace == c.opts.Namespace) {
+			changed(s.UID, types.NamespacedName{Namespace: s.Namespace, Name: s.Name})
+		}
+	})
 }
 
 // runner keeps two queues, so that the many finished migrations that a cluster
@@ -65,15 +83,6 @@ func (r *runner) examine(ctx context.Context, t trace) (belay.Progress, error) {
 	}
 	_, err := step(ctx, t.Key)
 	return belay.Progress{Done: true}, err
-}
-
-func (r *runner) sawToken(token cancellation.Token) {
-	s := token.Subject
-	if s.Kind == kubevirt.Migrations.Kind && (r.opts.Namespace == "" || s.Namespace == r.opts.Namespace) {
-		key := types.NamespacedName{Namespace: s.Namespace, Name: s.Name}
-		r.names.Add(s.UID, key)
-		r.live.Enqueue(key)
-	}
 }
 
 func (r *runner) sawMigration(obj *unstructured.Unstructured) {

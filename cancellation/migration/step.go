@@ -15,10 +15,6 @@ import (
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
-// ErrNothingToAbort says that there is no such migration, or that it has finished
-// and left nothing behind.
-var ErrNothingToAbort = errors.New("nothing to abort")
-
 // Step advances the VirtualMachineInstanceMigration of that name, which may be
 // gone, and any earlier one of the same name that has not settled. Call it when
 // the migration or its token changes, and again after Progress.RequeueAfter.
@@ -55,14 +51,17 @@ func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (bel
 // takes one step. It does not wait: the token's outcome says how it ended.
 //
 // Past the point of no return the error is a *cancellation.CommittedError, which
-// says why. Aborting twice is no error.
+// says why. If there is no such migration, or it has finished and left nothing
+// behind, the error wraps cancellation.ErrNothingToAbort. Aborting twice is no
+// error. Where the name has been reused, the latest migration is meant: its token is
+// the last that cancellation.Manager.Find returns.
 func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
 	subjects, err := c.named(ctx, key)
 	if err != nil {
 		return failedOrDone(err)
 	}
 	if len(subjects) == 0 {
-		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", ErrNothingToAbort, subject(key.Namespace, key.Name, "").Ref())
+		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", cancellation.ErrNothingToAbort, subject(key.Namespace, key.Name, "").Ref())
 	}
 	request := cancelled(cancellation.CauseRequested, reason)
 	p := pass{Controller: c, snapshot: snapshot{subject: subjects[len(subjects)-1]}, abort: &request}
@@ -72,7 +71,7 @@ func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason
 		err = &cancellation.CommittedError{Subject: p.subject, Commit: p.token.Commit}
 	case p.token.State == cancellation.Cancelled, err != nil:
 	case progress.Done:
-		err = fmt.Errorf("%w: %s has finished", ErrNothingToAbort, p.subject.Ref())
+		err = fmt.Errorf("%w: %s has finished", cancellation.ErrNothingToAbort, p.subject.Ref())
 	default:
 		err = fmt.Errorf("the token of %s vanished before the cancel was recorded: try again", p.subject.Ref())
 	}

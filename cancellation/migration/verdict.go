@@ -65,7 +65,7 @@ func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
 		return ""
 	}
 	config := cmp.Or(state.Configuration, &kubevirt.MigrationConfiguration{})
-	took := state.End.Sub(state.Start.Time)
+	took := state.End.Sub(state.Start.Time) + time.Second // Both are rounded down.
 	completion := deadline.Calculate(deadline.Inputs{GuestBytes: vmi.MigrationBytes(), VMIRate: config.CompletionTimeoutPerGiB}).Migration
 	switch {
 	case completion.Source == deadline.SourceVMI && took >= completion.Timeout:
@@ -73,5 +73,5 @@ func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
 	case config.ProgressTimeout != nil && *config.ProgressTimeout > 0 && int64(took/time.Second) >= *config.ProgressTimeout:
 		return fmt.Sprintf("its progress timeout of %d s", *config.ProgressTimeout)
 	}
-	return ""
+	return "its completion or its progress timeout"
 }
