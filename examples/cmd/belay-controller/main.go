@@ -1,0 +1,56 @@
+// Belay-controller runs belay's workflows beside Harvester, KubeVirt and
+// Longhorn, for clusters whose own controllers do not embed them.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	if err := newCommand().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "belay-controller:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var opts options
+	var verbosity int
+	root := &cobra.Command{
+		Use:   "belay-controller",
+		Short: "Run belay's workflows against a cluster",
+		Long: "Run belay's workflows against a cluster. By default it plays the three roles of a migration's\n" +
+			"abort, takes no power action and listens on no port.",
+		Args:              cobra.NoArgs,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
+			klog.SetLogger(log)
+			cmd.SetContext(logr.NewContext(cmd.Context(), log))
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := opts.complete(cmd.Flags()); err != nil {
+				return err
+			}
+			return run(cmd.Context(), opts)
+		},
+	}
+	root.PersistentFlags().IntVarP(&verbosity, "verbosity", "v", 0, "how much more to log")
+	opts.bind(root.Flags())
+	root.AddCommand(newCheckCommand(), newHeartbeatCommand(), newUninstallCommand())
+	return root
+}

@@ -1,0 +1,152 @@
+package fencingconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/agent"
+	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/fencing/heartbeat"
+	"github.com/belay-k8s/belay/fencing/instance"
+	"github.com/belay-k8s/belay/fencing/medik8s"
+	"github.com/belay-k8s/belay/fencing/redfish"
+	"github.com/belay-k8s/belay/fencing/seeder"
+)
+
+// Store returns the evidence store of a namespace. If the file has a heartbeat,
+// it also returns its reader, which must be run.
+func (c Config) Store(host belay.Host, namespace string) (*fencing.Store, *heartbeat.Reader, error) {
+	opts := fencing.StoreOptions{Namespace: namespace, AllowAssumed: c.AllowAssumed}
+	var reader *heartbeat.Reader
+	if c.Heartbeat != nil {
+		var err error
+		if reader, err = c.Heartbeat.reader(host); err != nil {
+			return nil, nil, fmt.Errorf("heartbeat: %w", err)
+		}
+		opts.Heartbeat = reader
+	}
+	store, err := fencing.NewStore(host, opts)
+	return store, reader, err
+}
+
+func (h Heartbeat) reader(host belay.Host) (*heartbeat.Reader, error) {
+	if h.Directory == "" {
+		return nil, errors.New("directory is required")
+	}
+	nodes, err := labels.Parse(h.NodeSelector)
+	if err != nil {
+		return nil, fmt.Errorf("nodeSelector: %w", err)
+	}
+	return heartbeat.NewReader(host, os.DirFS(h.Directory), heartbeat.ReaderOptions{Window: h.Window, Nodes: nodes})
+}
+
+// Failover returns the options that the file sets, fencers included. Their
+// Secrets are in secretNamespace.
+func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Options, error) {
+	opts := failover.Options{
+		PowerOff: c.PowerOff, PowerOn: c.PowerOn, NodeSelector: c.NodeSelector,
+		LookAfter: c.LookAfter, UnreadyGrace: c.UnreadyGrace, MinHealthyPercent: ptr.Deref(c.MinHealthyPercent, 0),
+		LeaveIsolatedRunning: c.LeaveIsolatedRunning, LockNamespace: c.LockNamespace,
+		DeleteGoneNodes: c.DeleteGoneNodes, DeleteAttachments: c.DeleteAttachments,
+	}
+	// The library would take a zero for its default.
+	if ptr.Deref(c.MinHealthyPercent, 1) == 0 {
+		return opts, errors.New("minHealthyPercent must be from 1 to 99")
+	}
+	for i, stage := range c.Fencers {
+		fencer, err := stage.fencer(host, secretNamespace)
+		if err != nil {
+			return opts, fmt.Errorf("fencer %d: %w", i+1, err)
+		}
+		opts.Fencers = append(opts.Fencers, failover.Stage{Fencer: fencer, Timeout: cmp.Or(stage.Timeout, stage.defaultTimeout())})
+	}
+	return opts, nil
+}
+
+// defaultTimeout allows for the tools that work through another controller.
+func (s Stage) defaultTimeout() time.Duration {
+	switch {
+	case s.Medik8s != nil:
+		return 6 * time.Minute
+	case s.Seeder != nil:
+		return 2 * time.Minute
+	}
+	return time.Minute
+}
+
+func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, error) {
+	drivers := 0
+	for _, set := range []bool{s.Redfish != nil, s.Agent != nil, s.Medik8s != nil, s.Seeder != nil, s.KubeVirt != nil} {
+		if set {
+			drivers++
+		}
+	}
+	secret := func(name string) types.NamespacedName {
+		if name == "" {
+			return types.NamespacedName{}
+		}
+		return types.NamespacedName{Namespace: secretNamespace, Name: name}
+	}
+	switch {
+	case drivers != 1:
+		return nil, fmt.Errorf(`it needs exactly one of redfish, agent, medik8s, seeder and kubevirt, and has %d; a driver with no settings is written "seeder: {}"`, drivers)
+	case s.Redfish != nil:
+		bmcs := map[string]redfish.BMC{}
+		for node, b := range s.Redfish {
+			bmcs[node] = redfish.BMC{Endpoint: b.Endpoint, Secret: secret(b.Secret), System: b.System, InsecureSkipVerify: b.InsecureSkipVerify}
+		}
+		return redfish.New(host, bmcs, redfish.Options{})
+	case s.Agent != nil:
+		devices := map[string][]agent.Device{}
+		for node, feeds := range s.Agent {
+			devices[node] = make([]agent.Device, len(feeds))
+			for i, d := range feeds {
+				devices[node][i] = agent.Device{Agent: d.Agent, Parameters: d.Parameters, Secret: secret(d.Secret)}
+			}
+		}
+		return agent.New(host, devices, agent.Options{})
+	case s.Medik8s != nil:
+		return medik8s.New(host, medik8s.Kind(s.Medik8s.Kind), s.Medik8s.Namespace, medik8s.Options{Template: s.Medik8s.Template})
+	case s.Seeder != nil:
+		return seeder.New(host, seeder.Options{Namespace: s.Seeder.Namespace})
+	}
+	return s.KubeVirt.fencer(host)
+}
+
+func (k KubeVirt) fencer(guest belay.Host) (fencing.Fencer, error) {
+	// With no path, client-go would fall back on the guest cluster itself.
+	if k.Kubeconfig == "" {
+		return nil, errors.New("kubevirt: kubeconfig is required")
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", k.Kubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("kubevirt: kubeconfig: %w", err)
+	}
+	config.QPS = -1
+	infra := belay.Host{Name: guest.Name, Log: guest.Log}
+	if infra.Client, err = dynamic.NewForConfig(config); err != nil {
+		return nil, fmt.Errorf("kubevirt: kubeconfig: %w", err)
+	}
+	var opts instance.KubeVirtOptions
+	if k.EvidenceNamespace != "" {
+		if opts.HostEvidence, err = fencing.NewStore(infra, fencing.StoreOptions{Namespace: k.EvidenceNamespace}); err != nil {
+			return nil, err
+		}
+	}
+	provider, err := instance.NewKubeVirt(guest, infra, k.Namespace, opts)
+	if err != nil {
+		return nil, err
+	}
+	return instance.New(provider)
+}

@@ -1,0 +1,32 @@
+package rig
+
+import (
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
+	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
+)
+
+// AddBMCs gives each node a Redfish BMC, and returns the path of a fencing file:
+// config, confined to the cell and with those BMCs as its fencer.
+func (s *Site) AddBMCs(config fencingconfig.Config) string {
+	stage := fencingconfig.Stage{Redfish: map[string]fencingconfig.BMC{}}
+	for _, node := range s.Nodes {
+		service := bmc.Start(s.Machine(node), bmc.Options{UUID: s.Machine(node).SystemUUID()})
+		s.OnClose(service.Close)
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: node}, Data: service.SecretData()}
+		_, err := s.Kube.CoreV1().Secrets(s.EvidenceNamespace).Create(s.Context(), secret, metav1.CreateOptions{})
+		s.Must(err)
+		stage.Redfish[node] = fencingconfig.BMC{Endpoint: service.URL(), Secret: node}
+	}
+	config.Fencers = append(config.Fencers, stage)
+	config.NodeSelector, config.LockNamespace = standin.CellLabel+"="+s.Name, s.EvidenceNamespace
+	path := filepath.Join(s.Bed.Dir(), s.Unique("fencing.yaml"))
+	s.Must(os.WriteFile(path, []byte(config.String()), 0o600))
+	return path
+}
