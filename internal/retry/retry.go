@@ -8,11 +8,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay/internal/kube"
@@ -64,7 +64,11 @@ func Transient(err error) bool {
 		return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError
 	}
 	var network net.Error
-	return errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsHTTP2ConnectionLost(err)
+	if errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return true
+	}
+	// HTTP/2 fails in the middle of a reply with errors of types that we cannot import.
+	return err != nil && (strings.Contains(err.Error(), "stream error: stream ID") || strings.Contains(err.Error(), "http2: "))
 }
 
 // Refused reports whether the server will go on refusing the request until
