@@ -100,6 +100,9 @@ func (p *Proxy) StallWatches() {
 // CutWatches resets the open watches.
 func (p *Proxy) CutWatches() { p.locked(func() { p.endWatches("") }) }
 
+// CloseWatches ends the open watches in good order, as a load balancer may.
+func (p *Proxy) CloseWatches() { p.locked(func() { p.endWatches("\n") }) }
+
 const gone = `{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure",` +
 	`"message":"too old resource version","reason":"Expired","code":410}}` + "\n"
 
@@ -193,7 +196,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	case f.throttled:
 		// With no Retry-After header, client-go leaves the retry to its caller.
 		w.WriteHeader(http.StatusTooManyRequests)
-		_, _ = io.WriteString(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"TooManyRequests","details":{"retryAfterSeconds":1},"code":429}`)
+		_, _ = io.WriteString(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","message":"too many requests",`+
+			`"reason":"TooManyRequests","details":{"retryAfterSeconds":1},"code":429}`)
 		return
 	case f.expired:
 		_, _ = io.WriteString(w, gone)
