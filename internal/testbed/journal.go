@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
@@ -130,7 +131,9 @@ func (e Entry) Deleting() bool {
 // finalizer Kubernetes removes is credited to whoever deleted it.
 func (e Entry) Writer() string {
 	writer := e.authors.Of(e.Object.GetResourceVersion())
-	if writer == "" && e.Gone {
+	// A forced deletion is two changes, and its reply names only the second.
+	forced := e.Deleting() && ptr.Deref(e.Object.GetDeletionGracePeriodSeconds(), 1) == 0 && len(e.Object.GetFinalizers()) == 0
+	if writer == "" && (e.Gone || forced) {
 		writer = e.authors.Deleter(e.Object.GetUID())
 	}
 	return cmp.Or(writer, "kubernetes")

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/utils/ptr"
@@ -107,6 +109,13 @@ func (c *Cell) bind(account string, meta metav1.ObjectMeta, rules []rbacv1.Polic
 		binding := &rbacv1.ClusterRoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}}
 		_, bindingErr = api.ClusterRoleBindings().Create(ctx, binding, opts)
 	} else {
+		// A namespace such as medik8s-leases is shared by all cells.
+		if !slices.Contains(c.Namespaces(), meta.Namespace) {
+			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: meta.Namespace}}
+			if _, err := c.Kube.CoreV1().Namespaces().Create(ctx, namespace, opts); err != nil && !apierrors.IsAlreadyExists(err) {
+				return err
+			}
+		}
 		_, roleErr = api.Roles(meta.Namespace).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules}, opts)
 		binding := &rbacv1.RoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}}
 		_, bindingErr = api.RoleBindings(meta.Namespace).Create(ctx, binding, opts)
