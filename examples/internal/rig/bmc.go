@@ -25,7 +25,7 @@ func (s *Site) AddBMCs(config fencingconfig.Config) string {
 		stage.Redfish[node] = fencingconfig.BMC{Endpoint: service.URL(), Secret: node}
 	}
 	config.Fencers = append(config.Fencers, stage)
-	config.NodeSelector, config.LockNamespace = standin.CellLabel+"="+s.Name, s.EvidenceNamespace
+	config.NodeSelector = standin.CellLabel + "=" + s.Name
 	path := filepath.Join(s.Bed.Dir(), s.Unique("fencing.yaml"))
 	s.Must(os.WriteFile(path, []byte(config.String()), 0o600))
 	return path

@@ -47,7 +47,7 @@ func (s *Site) Migrate(name, to string, holdAt kubevirt.Point) *kubevirt.Migrati
 
 // Abort annotates a migration with the real kubectl.
 func (s *Site) Abort(migration *kubevirt.Migration, reason string) {
-	_, err := s.Kubectl("--namespace", s.Namespace, "annotate", "virtualmachineinstancemigration", migration.Name, cancellation.AnnotationAbort+"="+reason)
+	_, err := s.Kubectl("--namespace", s.Namespace, "annotate", "vmim", migration.Name, cancellation.AnnotationAbort+"="+reason)
 	s.Must(err)
 }
 
