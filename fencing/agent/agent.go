@@ -3,7 +3,8 @@
 //
 // An agent does not say which machine it switched, so the match to the node
 // rests on the configuration alone. Use power agents only: to a fabric agent,
-// such as fence_scsi, "off" means cut off from one disk.
+// such as fence_scsi, "off" means cut off from one disk. [New] refuses those that
+// ship with fence-agents, and cannot know yours.
 //
 // An agent is started with no shell and no arguments, gets its parameters on
 // standard input, and is killed with its children when the context ends. What
@@ -33,14 +34,21 @@ type Device struct {
 	// Agent is a program on the PATH, such as "fence_ipmilan", or an absolute path.
 	Agent string
 	// Parameters are the agent's own, as its manual lists them under "STDIN
-	// parameters". "action", "missing_as_off" and passwords are refused.
+	// parameters". "action", "missing_as_off" and credentials are refused.
 	Parameters map[string]string
 	// Secret, if set, holds further parameters, one to a key.
 	Secret types.NamespacedName
+	// Outlet marks a device that switches a supply, as a PDU does. A machine can be
+	// off behind a live outlet, so "on" then reads as unknown, and does not
+	// contradict a BMC.
+	Outlet bool
 }
 
 // Options configure a [Fencer].
 type Options struct {
+	// Name tells apart two of these fencers in one escalation, such as "ipmi" and
+	// "pdu". The default is "agent".
+	Name string
 	// Timeout bounds each run of an agent. The default is 60 s.
 	Timeout time.Duration
 }
@@ -48,6 +56,7 @@ type Options struct {
 // Fencer is a [fencing.Fencer] that runs fence agents.
 type Fencer struct {
 	client  *kube.Client
+	name    string
 	devices map[string][]Device
 	timeout time.Duration
 }
@@ -64,7 +73,7 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 	if opts.Timeout < 0 {
 		return nil, fmt.Errorf("agent: the timeout %s is negative", opts.Timeout)
 	}
-	f := &Fencer{client: client, devices: map[string][]Device{}, timeout: cmp.Or(opts.Timeout, time.Minute)}
+	f := &Fencer{client: client, name: cmp.Or(opts.Name, "agent"), devices: map[string][]Device{}, timeout: cmp.Or(opts.Timeout, time.Minute)}
 	owners := map[string]string{}
 	for node, feeds := range devices {
 		if len(feeds) == 0 {
@@ -74,7 +83,7 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 			if err := device.check(); err != nil {
 				return nil, fmt.Errorf("agent: node %s: %w", node, err)
 			}
-			identity := fmt.Sprintf("%q", device)
+			identity := fmt.Sprintf("%q %q %q", device.Agent, device.Parameters, device.Secret)
 			if other, taken := owners[identity]; taken {
 				return nil, fmt.Errorf("agent: one %s device is listed twice, for nodes %s and %s", device.Agent, min(node, other), max(node, other))
 			}
@@ -86,8 +95,8 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 	return f, nil
 }
 
-// Name returns "agent".
-func (*Fencer) Name() string { return "agent" }
+// Name returns [Options.Name].
+func (f *Fencer) Name() string { return f.name }
 
 // Strength returns [fencing.Observed].
 func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
@@ -95,13 +104,10 @@ func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
 // Status runs the action "status" on each of the node's devices.
 func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	on, err := f.eachDevice(ctx, target, (*command).status)
-	switch {
-	case err != nil:
+	if err != nil {
 		return fencing.Reading{}, err
-	case slices.Contains(on, true):
-		return fencing.Reading{State: fencing.Running, Detail: f.describe(target, on)}, nil
 	}
-	return fencing.Reading{State: fencing.Off, Strength: fencing.Observed, Detail: f.describe(target, on)}, nil
+	return judge(f.devices[target.Node.Name], on), nil
 }
 
 // PowerOff runs the action "off" on each device that is on.
@@ -152,15 +158,21 @@ func (f *Fencer) eachDevice(ctx context.Context, target fencing.Target, use func
 	return on, errors.Join(errs...)
 }
 
-func (f *Fencer) describe(target fencing.Target, on []bool) string {
-	devices := f.devices[target.Node.Name]
+// judge turns the states of a node's devices into that of its machine.
+func judge(devices []Device, on []bool) fencing.Reading {
+	for i, device := range devices {
+		if on[i] && !device.Outlet {
+			return fencing.Reading{State: fencing.Running, Detail: label(devices, i) + " reports on"}
+		}
+	}
 	if i := slices.Index(on, true); i >= 0 {
-		return label(devices, i) + " reports on"
+		return fencing.Reading{Detail: label(devices, i) + " reports its outlet on"}
 	}
+	off := fencing.Reading{State: fencing.Off, Strength: fencing.Observed, Detail: label(devices, 0) + " reports off"}
 	if len(devices) > 1 {
-		return fmt.Sprintf("all %d feeds report off", len(devices))
+		off.Detail = fmt.Sprintf("all %d feeds report off", len(devices))
 	}
-	return label(devices, 0) + " reports off"
+	return off
 }
 
 func label(devices []Device, i int) string {

@@ -17,6 +17,7 @@ func Example() {
 			Agent:      "fence_apc_snmp",
 			Parameters: map[string]string{"ip": pdu, "plug": plug},
 			Secret:     types.NamespacedName{Namespace: "belay-fencing", Name: "pdu"},
+			Outlet:     true,
 		}
 	}
 	devices := map[string][]agent.Device{
@@ -27,9 +28,9 @@ func Example() {
 	fmt.Println(err)
 
 	devices["node-2"][1] = outlet("pdu-b.example", "2")
-	fencer, err := agent.New(host, devices, agent.Options{})
+	fencer, err := agent.New(host, devices, agent.Options{Name: "pdu"})
 	fmt.Println(fencer.Name(), err)
 	// Output:
 	// agent: one fence_apc_snmp device is listed twice, for nodes node-1 and node-2
-	// agent <nil>
+	// pdu <nil>
 }

@@ -10,10 +10,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay/fencing/internal/agents"
 	"github.com/belay-k8s/belay/fencing/internal/secret"
 )
 
-var parameterName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]*$`)
+var (
+	parameterName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]*$`)
+	// credential matches canonical names. Only a Secret's values are redacted.
+	credential = regexp.MustCompile(`(password|passwd|community|token|apikey|secret_key|hexadecimal_kg)$`)
+)
 
 // canonical is the name as agents match it.
 func canonical(name string) string { return strings.ReplaceAll(name, "-", "_") }
@@ -22,8 +27,11 @@ func (d Device) check() error {
 	if d.Agent == "" || !filepath.IsAbs(d.Agent) && strings.ContainsAny(d.Agent, `/\ `) {
 		return fmt.Errorf("the agent %q is neither a program's name nor an absolute path", d.Agent)
 	}
+	if why := agents.NoPower(d.Agent); why != "" {
+		return fmt.Errorf("the agent %s %s, so its \"off\" is no evidence", d.Agent, why)
+	}
 	for name := range d.Parameters {
-		if strings.HasSuffix(name, "password") || strings.HasSuffix(name, "passwd") {
+		if credential.MatchString(canonical(name)) {
 			return fmt.Errorf("the parameter %q belongs in the device's Secret", name)
 		}
 	}

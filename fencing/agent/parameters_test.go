@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/fixture"
 )
 
@@ -42,11 +43,33 @@ func TestNewRefuses(t *testing.T) {
 		{with("missing_as_off", "1"), "wrong plug"},
 		{with("password", "hunter2"), "belongs in the device's Secret"},
 		{with("snmp_priv_passwd", "hunter2"), "belongs in the device's Secret"},
+		{with("community", "hunter2"), "belongs in the device's Secret"},
+		{with("secret-key", "hunter2"), "belongs in the device's Secret"},
+		{[]Device{{Agent: "fence_scsi"}}, "from one resource"},
+		{[]Device{{Agent: "/usr/sbin/fence_sbd"}}, "an order to stop"},
 		{with("plug", "1"), "listed twice, for nodes a and b"},
 	} {
 		_, err := New(fixture.Host(nil), map[string][]Device{"a": with("plug", "1"), "b": c.devices}, Options{})
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%q: got %v, want %q", c.devices, err, c.want)
+			t.Errorf("%+v: got %v, want %q", c.devices, err, c.want)
+		}
+	}
+}
+
+func TestLiveOutletSaysNothingOfTheMachine(t *testing.T) {
+	outlet, bmc := Device{Outlet: true}, Device{}
+	for _, c := range []struct {
+		devices []Device
+		on      []bool
+		want    fencing.State
+	}{
+		{[]Device{outlet, outlet}, []bool{false, true}, fencing.Unknown},
+		{[]Device{outlet, outlet}, []bool{false, false}, fencing.Off},
+		{[]Device{outlet, bmc}, []bool{true, true}, fencing.Running},
+		{[]Device{outlet, bmc}, []bool{true, false}, fencing.Unknown},
+	} {
+		if got := judge(c.devices, c.on); got.State != c.want {
+			t.Errorf("%+v, on %v: got %+v, want %s", c.devices, c.on, got, c.want)
 		}
 	}
 }

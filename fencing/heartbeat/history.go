@@ -37,15 +37,24 @@ func (h *history) observe(began, ended time.Time, seen record, err error) {
 	h.confirmed, h.good = began, ended
 }
 
+func (h *history) alive(now time.Time, window time.Duration) bool {
+	return h.changed && now.Sub(h.since) < window
+}
+
 // pulse judges the history. A failure is reported only when it has lasted for a
 // window, since callers may go on without a heartbeat that cannot be read.
 func (h *history) pulse(now time.Time, window time.Duration) (fencing.Pulse, error) {
 	switch {
-	case h.changed && now.Sub(h.since) < window:
+	case h.alive(now, window):
 		return fencing.PulseAlive, nil
 	case now.Sub(h.good) >= window:
 		return fencing.PulseUnknown, cmp.Or(h.err, fmt.Errorf("the storage hangs: no read has ended for %s", now.Sub(h.good).Round(time.Millisecond)))
-	case h.err != nil, h.last == record{}, h.confirmed.Sub(h.since) < window, now.Sub(h.confirmed) > window/2:
+	case h.err != nil, h.last == record{}, h.confirmed.Sub(h.since) < window:
+		return fencing.PulseUnknown, nil
+	case h.good.Sub(h.confirmed) > window/2:
+		// Such reads never show silence, so callers would wait for ever.
+		return fencing.PulseUnknown, fmt.Errorf("the storage is too slow for a window of %s: a read took %s", window, h.good.Sub(h.confirmed).Round(time.Millisecond))
+	case now.Sub(h.confirmed) > window/2:
 		return fencing.PulseUnknown, nil
 	case h.last.interval() > window/beatsPerWindow:
 		return fencing.PulseUnknown, fmt.Errorf("it is written every %s, too seldom for a window of %s", h.last.interval(), window)

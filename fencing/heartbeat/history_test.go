@@ -67,6 +67,17 @@ func TestSilenceIsNeverFalse(t *testing.T) {
 	}
 }
 
+func TestSlowStorageIsAnErrorAndNoEndlessWait(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	h := history{good: at(0)}
+	for began := int64(0); began <= 21; began += 7 {
+		h.observe(at(began), at(began+6), record{Beat: 1}, nil)
+	}
+	if pulse, err := h.pulse(at(28), 10*time.Second); pulse != fencing.PulseUnknown || err == nil || !strings.Contains(err.Error(), "a read took 6s") {
+		t.Errorf("got %s, %v", pulse, err)
+	}
+}
+
 // Callers may go on past an error, so one bad read must not lift a veto.
 func TestOneBadReadIsNoError(t *testing.T) {
 	at := func(second int64) time.Time { return time.Unix(second, 0) }

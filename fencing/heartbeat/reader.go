@@ -26,7 +26,8 @@ type ReaderOptions struct {
 	// Window is how long a file must stay the same to be silent. It must span
 	// three intervals, the reader's and each writer's. The default is 10 s.
 	Window time.Duration
-	// Nodes selects the nodes that run a writer. The default is all.
+	// Nodes selects the nodes that run a writer. The default is all. Another node
+	// has a heartbeat only while its file is seen to change.
 	Nodes labels.Selector
 }
 
@@ -76,11 +77,14 @@ func NewReader(host belay.Host, dir fs.FS, opts ReaderOptions) (*Reader, error) 
 // that has been missing, torn, foreign, unreadable or hanging for a whole window
 // is unknown with an error.
 func (r *Reader) Pulse(_ context.Context, node *corev1.Node) (fencing.Pulse, error) {
-	if !r.opts.Nodes.Matches(labels.Set(node.Labels)) {
-		return fencing.PulseUnknown, fmt.Errorf("%w: node %s has no storage heartbeat", fencing.ErrNotManaged, node.Name)
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if !r.opts.Nodes.Matches(labels.Set(node.Labels)) {
+		if f := r.files[node.Name]; f != nil && f.alive(r.clock.Now(), r.opts.Window) {
+			return fencing.PulseAlive, nil
+		}
+		return fencing.PulseUnknown, fmt.Errorf("%w: node %s has no storage heartbeat", fencing.ErrNotManaged, node.Name)
+	}
 	if !r.running {
 		return fencing.PulseUnknown, nil
 	}

@@ -83,6 +83,20 @@ func TestAliveThenSilentThenAliveWhateverTheClocksSay(t *testing.T) {
 	await(t, r, "node-1", fencing.PulseSilent, "", clock)
 }
 
+func TestNodeThatLosesItsLabelKeepsItsVeto(t *testing.T) {
+	dir := t.TempDir()
+	r, clock := newReader(t, os.DirFS(dir), ReaderOptions{Nodes: labels.Nothing()})
+	writer, err := NewWriter(belay.Host{Clock: clock}, dir, "node-1", WriterOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	run(t, r.Run)
+	stop := run(t, writer.Run)
+	await(t, r, "node-1", fencing.PulseAlive, "", clock)
+	stop()
+	await(t, r, "node-1", fencing.PulseUnknown, "has no storage heartbeat", clock)
+}
+
 // faultyDir hangs on the directory and on one file, and denies another.
 type faultyDir struct {
 	fs.FS

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -19,6 +21,8 @@ import (
 const (
 	// annotationResume, on a VM that belay has halted, is its run strategy before.
 	annotationResume = "fencing.harvesterhci.io/run-strategy"
+	// annotationHosts lists where its launchers then were, with commas between.
+	annotationHosts = "fencing.harvesterhci.io/hosts"
 
 	halted = "Halted"
 )
@@ -117,8 +121,10 @@ func (p *KubeVirt) fenced(ctx context.Context, host string) (bool, error) {
 // Stop halts the VM, and has its launchers killed: a guest that hangs would
 // otherwise run out its grace period.
 func (p *KubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
+	return again.IfStale(ctx, func(ctx context.Context) error { return p.stop(ctx, node) })
+}
+
+func (p *KubeVirt) stop(ctx context.Context, node *corev1.Node) error {
 	seen, err := p.observe(ctx, node)
 	if err != nil {
 		return err
@@ -127,7 +133,9 @@ func (p *KubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
 		return errors.New("its VM has been deleted, so there is nothing to halt")
 	}
 	if strategy := seen.vm.strategy(); strategy != halted {
-		if err := p.setStrategy(ctx, seen.vm, halted, strategy); err != nil {
+		// Deleting a lost host's Node would erase every other trace of where the guest ran.
+		notes := kube.Fields{annotationResume: strategy, annotationHosts: strings.Join(seen.launcherHosts(), ",")}
+		if err := p.setStrategy(ctx, seen.vm, halted, notes); err != nil {
 			return err
 		}
 	}
@@ -144,8 +152,10 @@ func (p *KubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
 // Start gives a VM that Stop halted its run strategy back. A VM that someone else
 // has stopped stays so, as does one whose strategy is Manual.
 func (p *KubeVirt) Start(ctx context.Context, node *corev1.Node) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
+	return again.IfStale(ctx, func(ctx context.Context) error { return p.start(ctx, node) })
+}
+
+func (p *KubeVirt) start(ctx context.Context, node *corev1.Node) error {
 	seen, err := p.observe(ctx, node)
 	if err != nil || seen.vm == nil || seen.vm.Annotations[annotationResume] == "" {
 		return err
@@ -154,18 +164,18 @@ func (p *KubeVirt) Start(ctx context.Context, node *corev1.Node) error {
 	if strategy == halted {
 		strategy = seen.vm.Annotations[annotationResume]
 	}
-	return p.setStrategy(ctx, seen.vm, strategy, nil)
+	return p.setStrategy(ctx, seen.vm, strategy, kube.Fields{annotationResume: nil, annotationHosts: nil})
 }
 
-// setStrategy writes the strategy and the annotation, which nil removes.
-func (p *KubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, resume any) error {
+// setStrategy writes the strategy and the annotations.
+func (p *KubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, annotations kube.Fields) error {
 	spec := kube.Fields{"runStrategy": strategy}
 	if vm.Spec.Running != nil {
 		// A VM has one field or the other, and keeps the one that its owner wrote.
 		spec = kube.Fields{"running": strategy != halted}
 	}
 	_, err := vms.Patch(ctx, p.infra, vm, kube.Fields{
-		"metadata": kube.Fields{"annotations": kube.Fields{annotationResume: resume}},
+		"metadata": kube.Fields{"annotations": annotations},
 		"spec":     spec,
 	})
 	return err

@@ -68,6 +68,7 @@ func (f fencedHosts) Evidence(_ context.Context, host string) (*fencing.Evidence
 func TestKubeVirtLookup(t *testing.T) {
 	own, sibling := vm("node-1", "u1"), vm("node-2", "u2")
 	lost, firmware := node("lost", "", "Unknown"), guestNode().Node.Status.NodeInfo.SystemUUID
+	haltedOnLost := strings.Replace(own, `"uid"`, `"annotations": {"fencing.harvesterhci.io/hosts": "lost"}, "uid"`, 1)
 	const running = `{"phase": "Running", "nodeName": "host"}`
 	for name, c := range map[string]struct {
 		id      string
@@ -76,20 +77,22 @@ func TestKubeVirtLookup(t *testing.T) {
 		want    fencing.State
 		says    string
 	}{
-		"running":             {objects: []string{own, vmi("node-1", firmware, running)}, want: fencing.Running},
-		"running, by name":    {id: "kubevirt://node-1", objects: []string{own, vmi("node-1", "", running)}, want: fencing.Running},
-		"named unlike node":   {objects: []string{vm("other", "u1"), vmi("other", "", running)}, want: fencing.Running},
-		"another's firmware":  {objects: []string{own, vmi("node-1", "22222222-2222-2222-2222-222222222222", running)}, says: "another machine"},
-		"another platform":    {id: "aws:///zone/i-1", says: "does not manage"},
-		"stopped":             {objects: []string{own}, want: fencing.Off},
-		"launcher lingers":    {objects: []string{own, launcher("node-1", "host")}, want: fencing.Running, says: "has not stopped"},
-		"launcher is fenced":  {objects: []string{own, lost, launcher("node-1", "lost")}, fenced: fencedHosts{"lost": fencing.Observed}, want: fencing.Off},
-		"vanished, host lost": {objects: []string{own, lost}, says: "lost may still run"},
-		"vanished, fenced":    {objects: []string{own, lost}, fenced: fencedHosts{"lost": fencing.Attested}, want: fencing.Off},
-		"vanished, assumed":   {objects: []string{own, lost}, fenced: fencedHosts{"lost": fencing.Assumed}, says: "lost may still run"},
-		"failed on live host": {objects: []string{own, lost, vmi("node-1", "", `{"phase": "Failed", "nodeName": "host"}`)}, want: fencing.Off},
-		"failed on lost host": {objects: []string{own, lost, vmi("node-1", "", `{"phase": "Failed", "nodeName": "lost"}`)}, says: "lost may still run"},
-		"its host is deleted": {objects: []string{own, vmi("node-1", "", `{"phase": "Failed", "nodeName": "lost"}`)}, says: "lost may still run"},
+		"running":               {objects: []string{own, vmi("node-1", firmware, running)}, want: fencing.Running},
+		"running, by name":      {id: "kubevirt://node-1", objects: []string{own, vmi("node-1", "", running)}, want: fencing.Running},
+		"named unlike node":     {objects: []string{vm("other", "u1"), vmi("other", "", running)}, want: fencing.Running},
+		"another's firmware":    {objects: []string{own, vmi("node-1", "22222222-2222-2222-2222-222222222222", running)}, says: "another machine"},
+		"another platform":      {id: "aws:///zone/i-1", says: "does not manage"},
+		"stopped":               {objects: []string{own}, want: fencing.Off},
+		"launcher lingers":      {objects: []string{own, launcher("node-1", "host")}, want: fencing.Running, says: "has not stopped"},
+		"launcher is fenced":    {objects: []string{own, lost, launcher("node-1", "lost")}, fenced: fencedHosts{"lost": fencing.Observed}, want: fencing.Off},
+		"vanished, host lost":   {objects: []string{own, lost}, says: "lost may still run"},
+		"vanished, fenced":      {objects: []string{own, lost}, fenced: fencedHosts{"lost": fencing.Attested}, want: fencing.Off},
+		"vanished, assumed":     {objects: []string{own, lost}, fenced: fencedHosts{"lost": fencing.Assumed}, says: "lost may still run"},
+		"failed on live host":   {objects: []string{own, lost, vmi("node-1", "", `{"phase": "Failed", "nodeName": "host"}`)}, want: fencing.Off},
+		"failed on lost host":   {objects: []string{own, lost, vmi("node-1", "", `{"phase": "Failed", "nodeName": "lost"}`)}, says: "lost may still run"},
+		"its host is deleted":   {objects: []string{own, vmi("node-1", "", `{"phase": "Failed", "nodeName": "lost"}`)}, says: "lost may still run"},
+		"halted, host deleted":  {objects: []string{haltedOnLost}, says: "lost may still run"},
+		"halted, host attested": {objects: []string{haltedOnLost}, fenced: fencedHosts{"lost": fencing.Attested}, want: fencing.Off},
 		"failed in migration": {
 			objects: []string{own, lost, vmi("node-1", "", `{"phase": "Failed", "nodeName": "host", "migrationState": {"targetNode": "lost"}}`)},
 			says:    "lost may still run",

@@ -161,6 +161,14 @@ func (s *snapshot) liveState() fencing.State {
 	return fencing.Stopping
 }
 
+func (s *snapshot) launcherHosts() []string {
+	var hosts []string
+	for _, pod := range s.launchers {
+		hosts = append(hosts, pod.Spec.NodeName)
+	}
+	return kubevirt.SortedNames(hosts)
+}
+
 func beingKilled(pod *corev1.Pod) bool {
 	return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds <= 1
 }
@@ -179,6 +187,9 @@ func (s *snapshot) doubts(hosts []*corev1.Node) []doubt {
 		doubts = append(doubts, doubt{pod.Spec.NodeName, s.liveState(), fmt.Sprintf("%s has not stopped", kube.Pods.RefTo(pod))})
 	}
 	var suspects []string
+	if s.vm != nil {
+		suspects = strings.Split(s.vm.Annotations[annotationHosts], ",")
+	}
 	if s.vmi != nil && s.vmi.Status.NodeName != "" {
 		suspects = append(suspects, s.vmi.Status.NodeName)
 		if migration := s.vmi.Status.MigrationState; migration != nil {

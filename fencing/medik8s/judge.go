@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/agents"
 )
 
 // snapshot is a node's remediations of one kind.
@@ -56,7 +59,7 @@ func (s *snapshot) judge(r *remediation) (fencing.Reading, error) {
 	case r.is(conditionDisabled, metav1.ConditionTrue) && r.Status.Phase == "":
 		return fencing.Reading{}, fmt.Errorf("%s is disabled: its operator has no configuration", s.ref(r))
 	case r.is(conditionSucceeded, metav1.ConditionFalse):
-		return fencing.Reading{}, fmt.Errorf("%s has failed: %s", s.ref(r), meta.FindStatusCondition(r.Status.Conditions, conditionSucceeded).Reason)
+		return fencing.Reading{}, fmt.Errorf("%s has failed: %s; it is tried again only once it is deleted", s.ref(r), meta.FindStatusCondition(r.Status.Conditions, conditionSucceeded).Reason)
 	}
 	if reading, ok := s.operator.fenced(r, s.node); ok {
 		reading.State, reading.Detail = fencing.Rebooted, fmt.Sprintf("%s %s", s.ref(r), reading.Detail)
@@ -67,6 +70,11 @@ func (s *snapshot) judge(r *remediation) (fencing.Reading, error) {
 		detail += fmt.Sprintf(", and reports %.200q", r.Status.LastError)
 	}
 	return fencing.Reading{State: fencing.Stopping, Detail: detail}, nil
+}
+
+// current reports whether any remediation is about the present silence.
+func (s *snapshot) current() bool {
+	return slices.ContainsFunc(s.remediations, func(r *remediation) bool { return s.obsolete(r) == "" })
 }
 
 // obsolete says why a remediation tells nothing of the present silence, or
@@ -97,29 +105,34 @@ func agentFenced(r *remediation, node string) (fencing.Reading, bool) {
 	return reading, r.is(conditionAgentSucceeded, metav1.ConditionTrue)
 }
 
-// unverified returns a parameter with which an agent succeeds without having
-// seen the machine off, or "".
+// unverified returns the agent or parameter with which a remediation succeeds
+// without having seen the machine off, or "". It cannot see those in Secrets.
 func unverified(r *remediation, node string) string {
 	var spec struct {
+		Agent  string                       `json:"agent"`
 		Shared map[string]string            `json:"sharedparameters"`
 		Nodes  map[string]map[string]string `json:"nodeparameters"`
 	}
 	if len(r.Spec.Raw) > 0 && json.Unmarshal(r.Spec.Raw, &spec) != nil {
 		return "parameters that cannot be read"
 	}
-	parameters := map[string]string{}
-	for name, value := range spec.Shared {
-		parameters[strings.TrimLeft(name, "-")] = value
+	if agents.NoPower(spec.Agent) != "" {
+		return spec.Agent
 	}
+	// The names become arguments as they are, so only those with dashes count.
+	parameters := map[string]string{}
+	maps.Copy(parameters, spec.Shared)
 	for name, values := range spec.Nodes {
 		if value, ok := values[node]; ok {
-			parameters[strings.TrimLeft(name, "-")] = value
+			parameters[name] = value
 		}
 	}
-	if _, ok := parameters["missing-as-off"]; ok {
+	if _, ok := parameters["--missing-as-off"]; ok {
 		return "--missing-as-off"
 	}
-	if strings.EqualFold(cmp.Or(parameters["method"], parameters["m"]), "cycle") && parameters["action"] != "off" {
+	method := cmp.Or(parameters["--method"], parameters["-m"])
+	cycles := strings.EqualFold(method, "cycle") || method == "" && agents.CyclesByDefault(spec.Agent)
+	if cycles && parameters["--action"] != "off" {
 		return "--method=cycle"
 	}
 	return ""

@@ -62,6 +62,10 @@ func TestReading(t *testing.T) {
 		"cycle":              {FenceAgents, []edit{ran, spec(`{"sharedparameters": {"--method": "cycle"}}`)}, fencing.Rebooted, fencing.Assumed, "cycle"},
 		"cycle of this node": {FenceAgents, []edit{ran, spec(`{"nodeparameters": {"--method": {"node-1": "cycle"}}}`)}, fencing.Rebooted, fencing.Assumed, "cycle"},
 		"cycle of another":   {FenceAgents, []edit{ran, spec(`{"nodeparameters": {"--method": {"node-2": "cycle"}}}`)}, fencing.Rebooted, fencing.Observed, ""},
+		"cycle, then off":    {FenceAgents, []edit{ran, spec(`{"sharedparameters": {"--method": "cycle", "--action": "off"}}`)}, fencing.Rebooted, fencing.Observed, ""},
+		"off without dashes": {FenceAgents, []edit{ran, spec(`{"sharedparameters": {"--method": "cycle", "action": "off"}}`)}, fencing.Rebooted, fencing.Assumed, "cycle"},
+		"cycle by default":   {FenceAgents, []edit{ran, spec(`{"agent": "fence_gce"}`)}, fencing.Rebooted, fencing.Assumed, "cycle"},
+		"poison pill":        {FenceAgents, []edit{ran, spec(`{"agent": "fence_sbd"}`)}, fencing.Rebooted, fencing.Assumed, "fence_sbd"},
 		"missing as off":     {FenceAgents, []edit{ran, spec(`{"sharedparameters": {"--missing-as-off": ""}}`)}, fencing.Rebooted, fencing.Assumed, "missing"},
 		"odd parameters":     {FenceAgents, []edit{ran, spec(`{"sharedparameters": 1}`)}, fencing.Rebooted, fencing.Assumed, "cannot be read"},
 

@@ -23,6 +23,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -81,28 +82,34 @@ func (f *Fencer) Strength() fencing.Strength { return f.operator.strength }
 
 // Status is [fencing.Rebooted] once a remediation of the present silence has
 // ended the node's boot, and never Running: medik8s does not read the power.
+// With nothing to adopt and no way to ask, the node is not managed, so that
+// failover leaves the node's lock to NodeHealthCheck.
 func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	seen, err := f.observe(ctx, target)
 	if err != nil {
 		return fencing.Reading{}, err
 	}
-	return seen.reading()
+	reading, err := seen.reading()
+	if cannot := f.mayRequest(target); cannot != nil && !seen.current() {
+		return fencing.Reading{}, fmt.Errorf("%w, and %s", cannot, reading.Detail)
+	}
+	return reading, err
 }
 
 // PowerOff creates a remediation that is named after the node, unless the node
 // has one. It replaces belay's own from an earlier silence, and nobody else's.
 func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
+	return again.IfStale(ctx, func(ctx context.Context) error { return f.remediate(ctx, target) })
+}
+
+func (f *Fencer) remediate(ctx context.Context, target fencing.Target) error {
 	seen, err := f.observe(ctx, target)
 	if err != nil {
 		return err
 	}
-	for _, r := range seen.remediations {
-		if seen.obsolete(r) == "" {
-			_, err := seen.reading()
-			return err
-		}
+	if seen.current() {
+		_, err := seen.reading()
+		return err
 	}
 	if err := f.mayRequest(target); err != nil {
 		return err
@@ -125,16 +132,16 @@ func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 // operator's taints. It cannot start a machine that a template with the action
 // "off" has left off.
 func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	found, err := f.list(ctx, target.Node.Name)
-	if errors.Is(err, kube.ErrNotServed) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return f.withdraw(ctx, found)
+	return again.IfStale(ctx, func(ctx context.Context) error {
+		found, err := f.list(ctx, target.Node.Name)
+		if errors.Is(err, kube.ErrNotServed) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return f.withdraw(ctx, found)
+	})
 }
 
 func (f *Fencer) mayRequest(target fencing.Target) error {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -63,19 +64,17 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 // PowerOff asks seeder for a hard shutdown, and again if that has failed. It
 // does not interrupt another power action.
 func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
-	return f.step(ctx, target, (*inventory).planOff)
+	return again.IfStale(ctx, func(ctx context.Context) error { return f.step(ctx, target, (*inventory).planOff) })
 }
 
 // PowerOn withdraws a shutdown of belay's that seeder has yet to start, and
 // otherwise follows it with a power-on. While the shutdown runs, it is an error.
 // A node that someone else has shut down stays off.
 func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
-	return f.step(ctx, target, (*inventory).planOn)
+	return again.IfStale(ctx, func(ctx context.Context) error { return f.step(ctx, target, (*inventory).planOn) })
 }
 
 func (f *Fencer) step(ctx context.Context, target fencing.Target, decide func(*inventory, string) (plan, error)) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	inv, err := f.read(ctx, target)
 	if err != nil {
 		return err
