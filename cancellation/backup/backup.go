@@ -67,7 +67,7 @@ func (s *backupState) undo() (u undoing) {
 	case s.backup == nil:
 		s.listRemains(&u)
 	case deleting(s.backup):
-		u.block(ReasonFinalizer, ref, "The backup "+lingers(s.backup)+". Harvester must first reach the backup target, to remove its metadata there.",
+		u.block(ReasonFinalizer, ref, "The backup "+lingers(s.backup)+". Harvester lets go only once it has reached the backup target.",
 			"Make the backup target reachable, and check that Harvester's controller runs.")
 	case s.allSaved():
 		u.block(ReasonFinishing, ref, "Every disk has been saved, so the backup is kept until Harvester marks it ready.",
@@ -91,14 +91,14 @@ func (s *backupState) allSaved() bool {
 			return !v.ReadyToUse
 		}
 		return !s.snapshots[i].Status.ReadyToUse && !slices.ContainsFunc(s.uploads, func(upload *longhorn.Backup) bool {
-			return upload.Completed() && upload.Spec.SnapshotName == harvester.DriverSnapshotName(s.snapshots[i].UID)
+			return upload.Completed() && uploadOf(upload, s.snapshots[i].UID)
 		})
 	}
 	return len(s.backup.Status.Volumes) > 0 && !slices.ContainsFunc(s.backup.Status.Volumes, unsaved)
 }
 
 func (s *backupState) listRemains(u *undoing) {
-	const snapshotRemedy = "Check the snapshot controller and the CSI driver, which removes the snapshot's data."
+	const snapshotRemedy = "Check the snapshot controller and the CSI driver. A content whose deletionPolicy is Retain is yours to delete."
 	for _, snapshot := range s.snapshots {
 		u.block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The backup's snapshot "+lingers(snapshot)+".", snapshotRemedy)
 	}
@@ -106,7 +106,7 @@ func (s *backupState) listRemains(u *undoing) {
 		u.block(ReasonSnapshotRemains, harvester.SnapshotContents.RefTo(content), "The content of the backup's snapshot "+lingers(content)+".", snapshotRemedy)
 	}
 	for _, upload := range s.uploads {
-		remedy := "If it stays after its snapshot has gone, nothing else will delete it: do so yourself."
+		remedy := "If it stays, and no VolumeSnapshot leads to it, nothing else will delete it: do so yourself."
 		if deleting(upload) {
 			remedy = "Longhorn must reach the backup target, and may let the upload end first. Check the target and Longhorn's managers."
 		}
@@ -129,15 +129,26 @@ func (s *backupState) listRemains(u *undoing) {
 	}
 }
 
-// owns reports whether a Longhorn backup of one of the volumes is this backup's.
-// One whose snapshot came and went unseen is known by being recent, unfinished,
-// and of no snapshot in all, which holds those that exist.
-func (s *backupState) owns(upload *longhorn.Backup, all []*harvester.Snapshot) bool {
-	of := func(uid types.UID) bool { return upload.Spec.SnapshotName == harvester.DriverSnapshotName(uid) }
-	if s.uploadNames.has(upload.Name) || slices.ContainsFunc(s.snapshotUIDs, func(uid string) bool { return of(types.UID(uid)) }) {
-		return true
-	}
+// owns reports whether a Longhorn backup is known to be this backup's.
+func (s *backupState) owns(upload *longhorn.Backup) bool {
+	return s.uploadNames.has(upload.Name) || slices.ContainsFunc(s.snapshotUIDs, func(uid string) bool { return uploadOf(upload, types.UID(uid)) })
+}
+
+// mayOwn reports whether a Longhorn backup of one of the volumes could be of a
+// snapshot that came and went unseen: it is recent, is no finished backup, and is
+// of none of the snapshots that exist.
+func (s *backupState) mayOwn(upload *longhorn.Backup, existing []*harvester.Snapshot) bool {
 	return s.backup == nil && strings.HasPrefix(upload.Spec.SnapshotName, harvester.DriverSnapshotName("")) &&
-		!upload.Completed() && !upload.CreationTimestamp.Time.Before(s.since) &&
-		!slices.ContainsFunc(all, func(snapshot *harvester.Snapshot) bool { return of(snapshot.UID) })
+		(!upload.Completed() || deleting(upload)) && !upload.CreationTimestamp.Time.Before(s.since) &&
+		!slices.ContainsFunc(existing, func(snapshot *harvester.Snapshot) bool { return uploadOf(upload, snapshot.UID) })
+}
+
+func uploadOf(upload *longhorn.Backup, snapshot types.UID) bool {
+	return upload.Spec.SnapshotName == harvester.DriverSnapshotName(snapshot)
+}
+
+// reads reports whether a restore needs the backup. One that is being deleted
+// does not, and Harvester holds it for as long as the backup is unready.
+func (s *backupState) reads(r *harvester.Restore) bool {
+	return r.Spec.BackupNamespace == s.subject.Namespace && r.Spec.BackupName == s.subject.Name && !r.Status.Complete && !deleting(r)
 }

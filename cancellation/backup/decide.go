@@ -51,7 +51,7 @@ func cancelCause(s standing, asked *cancellation.Cause, request cancellation.Req
 	case request.Abort:
 		return &cancellation.Cause{Kind: cancellation.CauseAnnotation, Reason: request.Reason}
 	case s.object == nil || deleting(s.object):
-		return &cancellation.Cause{Kind: cancellation.CauseSubjectDeleted, Reason: "it was deleted before it finished"}
+		return &cancellation.Cause{Kind: cancellation.CauseSubjectDeleted, Reason: "it was deleted before it was seen to finish"}
 	}
 	return nil
 }

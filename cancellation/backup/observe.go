@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -22,6 +22,7 @@ import (
 
 func (s *backupState) observe(ctx context.Context, c *Controller, facts map[string]string) error {
 	s.snapshotUIDs, s.uploadNames, s.handles = parseNames(facts[factSnapshots]), parseNames(facts[factUploads]), parseNames(facts[factHandles])
+	s.handles = slices.DeleteFunc(s.handles, func(handle string) bool { return len(handle) > validation.LabelValueMaxLength })
 	// Without a time, no upload is too old to be looked at.
 	s.since, _ = time.Parse(time.RFC3339, facts[factSince])
 	backup, err := harvester.Backups.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
@@ -38,7 +39,7 @@ func (s *backupState) observe(ctx context.Context, c *Controller, facts map[stri
 // so that none can slip between two reads.
 func (s *backupState) observeParts(ctx context.Context, c *Controller) error {
 	if s.backup != nil {
-		if err := errors.Join(s.observeDisks(ctx, c), s.observeReaders(ctx, c)); err != nil {
+		if err := s.observeDisks(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -66,6 +67,16 @@ func (s *backupState) observeDisks(ctx context.Context, c *Controller) error {
 	for _, v := range s.backup.Status.Volumes {
 		wanted.add(v.Claim.Metadata.Name)
 	}
+	if len(wanted) == 0 {
+		// Harvester has yet to list them, and the backup may be gone by the next look.
+		for _, name := range parseNames(s.backup.Spec.Source.Name) {
+			vm, err := kubevirt.VMs.Get(ctx, c.client, s.subject.Namespace, name)
+			if vm == nil {
+				return err
+			}
+			wanted = claimsOf(vm)
+		}
+	}
 	claims, err := c.volumes.Claims(ctx, s.subject.Namespace, wanted...)
 	for _, claim := range claims {
 		if claim.Volume.Driver == volumelonghorn.Driver {
@@ -77,10 +88,11 @@ func (s *backupState) observeDisks(ctx context.Context, c *Controller) error {
 
 // observeReaders looks in every namespace, since a restore may cross them.
 func (s *backupState) observeReaders(ctx context.Context, c *Controller) error {
+	if s.backup == nil || deleting(s.backup) {
+		return nil
+	}
 	restores, err := harvester.Restores.List(ctx, c.client, "", nil)
-	s.readers = slices.DeleteFunc(restores, func(r *harvester.Restore) bool {
-		return r.Spec.BackupNamespace != s.subject.Namespace || r.Spec.BackupName != s.subject.Name || r.Status.Complete
-	})
+	s.readers = slices.DeleteFunc(restores, func(r *harvester.Restore) bool { return !s.reads(r) })
 	return err
 }
 
@@ -104,10 +116,13 @@ func (s *backupState) observeUploads(ctx context.Context, c *Controller, all []*
 			return err
 		}
 		for _, upload := range uploads {
-			if s.owns(upload, all) {
-				s.uploads = append(s.uploads, upload)
+			// A guess is not remembered: it may be a successor's, begun since all was read.
+			if s.owns(upload) {
 				s.uploadNames.add(upload.Name)
+			} else if !s.mayOwn(upload, all) {
+				continue
 			}
+			s.uploads = append(s.uploads, upload)
 		}
 	}
 	return nil
@@ -176,10 +191,7 @@ func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
 	if err != nil {
 		return err
 	}
-	// Harvester puts the restore's UID in their names. Not every release makes it their owner.
-	s.claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
-		return !strings.HasPrefix(claim.Name, "restore-") || !strings.Contains(claim.Name, "-"+string(s.subject.UID)+"-")
-	})
+	s.claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return !s.madeClaim(claim.Name) })
 	for _, claim := range s.claims {
 		s.volumeNames.add(claim.Spec.VolumeName)
 	}
@@ -198,4 +210,15 @@ func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
 	all, err := snapshotsIn(ctx, c, s.subject.Namespace)
 	s.snapshots = ownedBy(all, s.subject.UID)
 	return err
+}
+
+// observeReaders has nothing to find: nothing reads a restore.
+func (*restoreState) observeReaders(context.Context, *Controller) error { return nil }
+
+// claimsOf returns the claims that Harvester backs up and restores.
+func claimsOf(vm *kubevirt.VM) (claims names) {
+	for _, v := range vm.Spec.Template.Spec.Volumes {
+		claims.add(v.PersistentVolumeClaim.ClaimName)
+	}
+	return claims
 }

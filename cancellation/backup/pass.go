@@ -1,11 +1,13 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -29,6 +31,8 @@ type operation interface {
 	// facts are the token's.
 	observe(ctx context.Context, c *Controller, facts map[string]string) error
 	observeParts(ctx context.Context, c *Controller) error
+	// observeReaders reads what only an abort needs to know.
+	observeReaders(ctx context.Context, c *Controller) error
 
 	standing() standing
 	// facts are what must be known to verify an abort once the object is gone.
@@ -60,8 +64,10 @@ func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 		p.progress.RequeueAfter, err = soonest/10, nil
 	case p.token.State == cancellation.Cancelled:
 		p.progress.RequeueAfter = max(soonest, min(p.now.Sub(p.token.Cause.At)/4, latest))
+	case p.token.State == cancellation.Active && !p.token.Deadline.IsZero():
+		p.progress.RequeueAfter = max(soonest, min(p.token.Deadline.Sub(p.now), latest))
 	default:
-		p.progress.RequeueAfter = max(soonest, min(cmp.Or(p.token.Window/6, latest), latest))
+		p.progress.RequeueAfter = latest
 	}
 	return p.progress, err
 }
@@ -85,13 +91,10 @@ func (p *pass) advance(ctx context.Context) error {
 	}
 
 	// A part that cannot be read holds up the abort, but not the cancel.
-	var undo *undoing
 	var unread error
-	if p.finished == "" && p.committed == "" {
-		if unread = op.observeParts(ctx, p.Controller); unread == nil {
-			left := op.undo()
-			undo = &left
-		}
+	abortable := p.finished == "" && p.committed == ""
+	if abortable {
+		unread = op.observeParts(ctx, p.Controller)
 	}
 	var request cancellation.Request
 	var malformed error
@@ -102,6 +105,12 @@ func (p *pass) advance(ctx context.Context) error {
 		return err
 	}
 
+	var undo *undoing
+	if abortable && unread == nil && p.token.State == cancellation.Cancelled {
+		if unread = op.observeReaders(ctx, p.Controller); unread == nil {
+			undo = ptr.To(op.undo())
+		}
+	}
 	plan := decide(p.standing, p.token, request.Abort, undo)
 	if plan.outcome != "" {
 		return p.settle(ctx, plan)
@@ -153,6 +162,8 @@ func (p *pass) judge(ctx context.Context, request cancellation.Request, facts ma
 			return err
 		}
 	}
+	// Writing back what was read could undo what another process has learnt since.
+	maps.DeleteFunc(facts, func(name, value string) bool { return p.token.Facts[name] == value })
 	renew := p.now.Sub(p.token.Renewed) > p.token.Window/3
 	if err := p.keep(p.tokens.Update(ctx, p.subject.UID, cancellation.Change{Facts: facts, Timeout: timeout, Renew: renew})); err != nil {
 		return err

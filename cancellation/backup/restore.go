@@ -2,6 +2,7 @@ package backup
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -60,9 +61,22 @@ func (s *restoreState) whyCommitted() string {
 	return ""
 }
 
-// booted counts from Scheduled, when the guest may start at any moment.
+// madeClaim goes by the name, since not every release makes the restore its owner.
+func (s *restoreState) madeClaim(name string) bool {
+	return strings.HasPrefix(name, "restore-") && strings.Contains(name, "-"+string(s.subject.UID)+"-")
+}
+
+// booted counts from when the VMI has a node, and the guest may start at any
+// moment. One that is deleted before that turns Failed without ever having run.
 func (s *restoreState) booted() bool {
-	return s.vm.Status.Ready || s.vmi != nil && !slices.Contains([]string{"", "Pending", "Scheduling"}, s.vmi.Status.Phase)
+	return s.vm.Status.Ready || s.vmi != nil &&
+		(s.vmi.Status.NodeName != "" || !slices.Contains([]string{"", "Pending", "Scheduling", "Failed"}, s.vmi.Status.Phase))
+}
+
+// diskless reports whether the VM's only disks were the restore's, and have gone.
+func (s *restoreState) diskless() bool {
+	disks := claimsOf(s.vm)
+	return len(s.claims) == 0 && len(disks) > 0 && !slices.ContainsFunc(disks, func(name string) bool { return !s.madeClaim(name) })
 }
 
 // mayHaveRun reports whether the VM could have run and been stopped unseen: it has
@@ -112,10 +126,15 @@ func (s *restoreState) undo() (u undoing) {
 	return u
 }
 
-// listRemains deletes nothing. With the restore gone, only the token would say
-// that it never finished, and a token's word is not enough.
+// listRemains deletes nothing that could hold data. With the restore gone, only
+// the token would say that it never finished, and a token's word is not enough.
 func (s *restoreState) listRemains(u *undoing) {
-	if s.madeVM() {
+	switch {
+	case !s.madeVM():
+	case s.mayDelete && !deleting(s.vm) && s.diskless():
+		// Harvester made it while the restore was being deleted.
+		u.delete(kubevirt.VMs.RefTo(s.vm), s.vm, "its restore was aborted, and its disks have gone")
+	default:
 		u.block(ReasonVMRemains, kubevirt.VMs.RefTo(s.vm), "The restore's VM "+lingers(s.vm)+".", "Delete the VM if that has not been done, and see what holds it.")
 	}
 	for _, claim := range s.claims {
