@@ -29,8 +29,12 @@ func (vm *vmObject) strategy() string {
 	return Halted
 }
 
-func (k *KubeVirt) syncVM(ctx context.Context, key string) error {
+func (k *KubeVirt) syncVM(ctx context.Context, key string, hadVMI bool) error {
 	vm, vmi := k.vms.get(key), k.vmis.get(key)
+	if hadVMI && vmi == nil {
+		// In every recording the migrations learn of that before there is a new one.
+		return nil
+	}
 	if vmi != nil && (vm == nil || !metav1.IsControlledBy(vmi, vm)) {
 		if vmi.DeletionTimestamp == nil {
 			return nil

@@ -126,7 +126,7 @@ func (k *KubeVirt) tendSource(ctx context.Context, vmi *VMI, next *soonest) (fun
 		k.setTransfer(vmi.UID, t)
 		k.handlers.Add(ownKey(vmi))
 	case t.stage >= timedOut:
-		return editState(func(s *MigrationState) { k.reportFailure(s, t.stage) }), nil
+		return editState(func(s *MigrationState) { k.reportFailure(s, t) }), nil
 	}
 	return nil, nil
 }
@@ -154,14 +154,19 @@ func (k *KubeVirt) startTransfer(ctx context.Context, vmi *VMI, next *soonest) (
 	return true, nil
 }
 
-func (k *KubeVirt) reportFailure(state *MigrationState, end stage) {
+func (k *KubeVirt) reportFailure(state *MigrationState, t transfer) {
 	state.End, state.Failed, state.Completed = now(), true, k.legacy()
-	reason := "Live migration aborted "
-	if end == broken {
+	var reason string
+	switch t.stage {
+	case broken:
 		reason = "Live migration failed: the connection to the target was lost"
-	} else {
-		// KubeVirt's own timeouts read as an abort that nobody requested.
-		state.AbortStatus = Succeeded
+	case timedOut:
+		// KubeVirt's own timeouts read as an abort that nobody requested. Skipped
+		// time cannot be added to the end, so it is taken off the start.
+		reason, state.AbortStatus = t.expiry.reason, Succeeded
+		state.Start = &metav1.Time{Time: state.End.Add(-t.expiry.took)}
+	default:
+		reason, state.AbortStatus = "Live migration aborted ", Succeeded
 	}
 	if !k.legacy() {
 		state.FailureReason = reason

@@ -185,13 +185,14 @@ func (k *KubeVirt) unlessStopped(reconcile standin.Reconcile) standin.Reconcile 
 func (k *KubeVirt) syncController(ctx context.Context, key string) (time.Duration, error) {
 	var next soonest
 	var failures []error
+	hadVMI := k.vmis.get(key) != nil
 	for _, migration := range k.migrations.list(key) {
 		failures = append(failures, k.syncMigration(ctx, key, migration, &next))
 	}
 	if err := k.syncVMI(ctx, key); err != nil {
 		failures = append(failures, err)
 	}
-	failures = append(failures, k.syncVM(ctx, key))
+	failures = append(failures, k.syncVM(ctx, key, hadVMI))
 	return time.Duration(next), errors.Join(failures...)
 }
 

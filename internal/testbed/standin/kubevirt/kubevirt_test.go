@@ -144,14 +144,24 @@ func TestFailuresOfItsOwn(t *testing.T) {
 		f.Await("the target's claim to be deleted", func(e testbed.Entry) bool { return e.Is(standin.Claims, own) && e.Deleting() })
 		f.runsOn(vm, f.Nodes[0])
 	})
+	timesOut := func(f *fixture, m *kubevirt.Migration, reason string, least, most time.Duration) {
+		f.Until("the migration to fail", func() bool { f.kv.Skip(100 * time.Second); return m.Phase() == kubevirt.Failed })
+		state := m.State()
+		if took := state.End.Sub(state.Start.Time); state.AbortRequested || state.AbortStatus != kubevirt.Succeeded ||
+			state.FailureReason != reason || took < least || took > most {
+			f.t.Errorf("it took %s; state = %+v", took, state)
+		}
+	}
 	t.Run("the completion timeout", func(t *testing.T) {
 		f := start(t, kubevirt.Options{})
 		m := f.migrate(f.create(kubevirt.VMOptions{Memory: "8Gi"}), kubevirt.Transfer)
-		f.kv.Skip(1350 * time.Second)
-		f.Must(m.AwaitPhase(f.ctx, kubevirt.Failed))
-		if state := m.State(); state.AbortRequested || state.AbortStatus != kubevirt.Succeeded {
-			t.Errorf("state = %+v", state)
-		}
+		timesOut(f, m, "Live migration is not completed after 1350 seconds and has been aborted", 1351*time.Second, 1351*time.Second)
+	})
+	t.Run("the progress timeout", func(t *testing.T) {
+		f := start(t, kubevirt.Options{})
+		m := f.migrate(f.create(kubevirt.VMOptions{Memory: "1Ti"}), kubevirt.Transfer)
+		f.kv.SilenceHandler(f.Nodes[1])
+		timesOut(f, m, "Live migration stuck for 151 seconds and has been aborted", 151*time.Second, 24*time.Hour)
 	})
 	t.Run("the completion timeout with post-copy allowed", func(t *testing.T) {
 		f := start(t, kubevirt.Options{Migrations: kubevirt.Configuration{AllowPostCopy: ptr.To(true)}})

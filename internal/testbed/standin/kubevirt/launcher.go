@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -32,6 +33,15 @@ type transfer struct {
 	stage stage
 	// aborting is set once the source's handler has passed an abort on.
 	aborting bool
+	// expiry is set once the stage is timedOut.
+	expiry expiry
+}
+
+// expiry is a limit of the launcher's that has run out.
+type expiry struct {
+	reason string
+	// took is how long the transfer had lasted by then, skipped time included.
+	took time.Duration
 }
 
 func (t transfer) timer(name string) string { return name + "/" + string(t.migration) }
@@ -58,7 +68,10 @@ func (k *KubeVirt) runLaunchers(vmi *VMI, next *soonest) {
 	truth := k.world.Truth
 	t, ok := k.transferOf(vmi.UID)
 	if ok {
-		t.stage = k.advance(vmi, t, next)
+		was := t.stage
+		if t.stage = k.advance(vmi, t, next); t.stage == timedOut && was != timedOut {
+			t.expiry = k.firstExpiry(t)
+		}
 		k.setTransfer(vmi.UID, t)
 	}
 	guest, _ := truth.Guest(string(vmi.UID))
@@ -129,18 +142,38 @@ func (k *KubeVirt) abortKnown(vmi *VMI, migration types.UID) bool {
 	}) != nil
 }
 
+func (t transfer) progressLimit() time.Duration {
+	return time.Duration(*t.config.ProgressTimeout) * time.Second
+}
+
+// completionLimit counts the guest's size in decimal gigabytes, rounded up.
+func (t transfer) completionLimit() time.Duration {
+	const gigabyte = 1_000_000_000
+	return time.Duration(*t.config.CompletionTimeoutPerGiB*((t.memoryBytes+gigabyte-1)/gigabyte)) * time.Second
+}
+
 func (k *KubeVirt) stalled(t transfer, flowing bool, next *soonest) bool {
 	if flowing {
 		k.clock.reset(t.timer("progress"))
 		return false
 	}
-	limit := time.Duration(*t.config.ProgressTimeout) * time.Second
-	return limit > 0 && next.over(k.clock.remaining(t.timer("progress"), limit))
+	return t.progressLimit() > 0 && next.over(k.clock.remaining(t.timer("progress"), t.progressLimit()))
 }
 
-// overdue counts the guest's size in decimal gigabytes, rounded up.
 func (k *KubeVirt) overdue(t transfer, next *soonest) bool {
-	const gigabyte = 1_000_000_000
-	limit := time.Duration(*t.config.CompletionTimeoutPerGiB*((t.memoryBytes+gigabyte-1)/gigabyte)) * time.Second
-	return limit > 0 && next.over(k.clock.remaining(t.timer("completion"), limit))
+	left := k.clock.remaining(t.timer("completion"), t.completionLimit())
+	return t.completionLimit() > 0 && next.over(left)
+}
+
+// firstExpiry says which limit ran out first, since one Skip can pass both. A
+// launcher acts once the whole seconds exceed a limit, and so a second after it.
+func (k *KubeVirt) firstExpiry(t transfer) expiry {
+	if left := k.clock.remaining(t.timer("progress"), t.progressLimit()); t.progressLimit() > 0 && left <= 0 {
+		took := left - k.clock.remaining(t.timer("completion"), 0)
+		if t.completionLimit() == 0 || took < t.completionLimit() {
+			return expiry{fmt.Sprintf("Live migration stuck for %d seconds and has been aborted", *t.config.ProgressTimeout+1), took + time.Second}
+		}
+	}
+	limit := t.completionLimit()
+	return expiry{fmt.Sprintf("Live migration is not completed after %d seconds and has been aborted", limit/time.Second), limit + time.Second}
 }
