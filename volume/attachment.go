@@ -87,18 +87,19 @@ func (a Attachment) Unused() bool {
 }
 
 // Blockers returns what keeps the volume on the node. With none, it has left as
-// far as Kubernetes knows; the storage system may still hold it there.
+// far as Kubernetes knows; the storage system may still hold it there. A silent
+// node that had it mounted blocks even after Kubernetes has forced a detach.
 func (a Attachment) Blockers() []belay.Blocker {
 	var blockers []belay.Blocker
 	if a.Deleting() {
 		blockers = append(blockers, a.detaching())
 	}
 	switch {
-	case !a.NodeReady && !a.Fenced && (len(a.Pods) > 0 || a.Object != nil && (a.InUse || a.NodeGone)):
+	case !a.NodeReady && !a.Fenced && (len(a.Pods) > 0 || a.InUse || a.Object != nil && a.NodeGone):
 		return append(blockers, a.fencingRequired())
 	case len(a.Pods) > 0:
 		return append(blockers, a.podBlockers()...)
-	case a.InUse && !a.Fenced && a.NodeReady:
+	case a.InUse && !a.Fenced:
 		return append(blockers, a.mounted())
 	case a.Object == nil || a.Deleting():
 		return blockers

@@ -3,7 +3,6 @@ package volume_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/volumetest"
@@ -18,38 +17,46 @@ func exampleHost() belay.Host {
 	return volumetest.Cluster{Nodes: volumetest.Nodes("node-1", "node-2"), Disks: []volumetest.Disk{disk}}.Client().Host()
 }
 
+func ExampleInspector_All() {
+	ctx, host := context.Background(), exampleHost()
+	backend := must(longhorn.New(host, longhorn.Options{}))
+	inspector := must(volume.NewInspector(host, volume.InspectOptions{Backends: []volume.Backend{backend}}))
+	for _, report := range must(inspector.All(ctx)) {
+		for _, blocker := range report.Blockers() {
+			fmt.Println(report.Volume.Claim, blocker.Reason)
+		}
+	}
+	// Output:
+	// default/disk OrphanedAttachment
+	// default/disk LonghornTicketRemains
+	// default/disk LonghornMigrating
+	// default/disk LonghornEngineRemains
+}
+
 func ExampleReleaser_Step() {
-	releaser, err := volume.NewReleaser(exampleHost(), volume.ReleaseOptions{DeleteAttachments: true})
-	if err != nil {
-		log.Fatal(err)
-	}
-	progress, err := releaser.Step(context.Background(), "node-1")
-	if err != nil {
-		log.Fatal(err)
-	}
+	ctx, host := context.Background(), exampleHost()
+	evidence := volumetest.Cluster{} // In a controller: fencing.NewStore.
+	backend := must(longhorn.New(host, longhorn.Options{}))
+	releaser := must(volume.NewReleaser(host, volume.ReleaseOptions{
+		Backends:          []volume.Backend{backend},
+		Evidence:          evidence,
+		DeleteAttachments: true,
+	}))
+	progress := must(releaser.Step(ctx, "node-1"))
 	fmt.Println(progress.Done, progress.Actions, progress.Blockers)
 	// Output:
 	// false [] [PodRunning: Pod default/disk-on-node-1: The pod keeps volume pv-disk on node node-1.]
 }
 
 func ExampleReleaser_Sweep() {
-	host := exampleHost()
-	backend, err := longhorn.New(host, longhorn.Options{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	releaser, err := volume.NewReleaser(host, volume.ReleaseOptions{
+	ctx, host := context.Background(), exampleHost()
+	backend := must(longhorn.New(host, longhorn.Options{}))
+	releaser := must(volume.NewReleaser(host, volume.ReleaseOptions{
 		Backends:      []volume.Backend{backend},
 		RemoveOrphans: true,
 		DryRun:        true,
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	progress, err := releaser.Sweep(context.Background())
-	if err != nil {
-		log.Fatal(err)
-	}
+	}))
+	progress := must(releaser.Sweep(ctx))
 	fmt.Println(progress.Blockers[0].Message)
 	fmt.Println(progress.Actions[0])
 	// Output:

@@ -23,8 +23,7 @@ type InspectOptions struct {
 	Evidence fencing.Reader
 }
 
-// Inspector reports on volumes, and writes nothing. It makes requests per kind
-// of object, not per volume.
+// Inspector reports on volumes, and writes nothing.
 //
 // It needs get and list on pods, nodes, persistentvolumeclaims,
 // persistentvolumes, volumeattachments and csinodes, and what its backends need.
@@ -53,7 +52,8 @@ func NewInspector(host belay.Host, opts InspectOptions) (*Inspector, error) {
 	return &Inspector{reader: *reader, backends: backends, evidence: opts.Evidence}, nil
 }
 
-// All reports on every CSI volume and every VolumeAttachment in the cluster.
+// All reports on every CSI volume and every VolumeAttachment in the cluster. It
+// makes requests per kind of object, not per volume.
 func (i *Inspector) All(ctx context.Context) ([]Report, error) {
 	c, err := i.survey(ctx, "")
 	if err != nil {
@@ -65,7 +65,8 @@ func (i *Inspector) All(ctx context.Context) ([]Report, error) {
 	return i.finish(ctx, c.reports(), func(a Attachment) bool { return !a.NodeReady })
 }
 
-// Claims reports on the named claims, in the order given.
+// Claims reports on the named claims, in the order given. It reads each claim and
+// its PersistentVolume by name, so for many use All.
 func (i *Inspector) Claims(ctx context.Context, namespace string, names ...string) ([]Report, error) {
 	if namespace == "" {
 		return nil, errors.New("inspect claims: the namespace is empty")
@@ -138,7 +139,7 @@ func (i *Inspector) readKubernetes(ctx context.Context, c *cluster, namespace, n
 }
 
 func (i *Inspector) finish(ctx context.Context, reports []Report, mayBeFenced func(Attachment) bool) ([]Report, error) {
-	if err := i.recheckOrphans(ctx, reports); err != nil {
+	if err := i.recheck(ctx, reports); err != nil {
 		return nil, err
 	}
 	if err := i.markFenced(ctx, reports, mayBeFenced); err != nil {
@@ -147,12 +148,12 @@ func (i *Inspector) finish(ctx context.Context, reports []Report, mayBeFenced fu
 	return reports, nil
 }
 
-// recheckOrphans asks the backends again about what looks orphaned. A detach that
-// finished between the two reads looks the same.
-func (i *Inspector) recheckOrphans(ctx context.Context, reports []Report) error {
+// recheck asks the backends again wherever they disagree with Kubernetes. An
+// attach or a detach that finished between the two reads looks the same.
+func (i *Inspector) recheck(ctx context.Context, reports []Report) error {
 	var suspects []Volume
 	for _, r := range reports {
-		if slices.ContainsFunc(r.Attachments, r.orphaned) {
+		if slices.ContainsFunc(r.Attachments, r.disagrees) {
 			suspects = append(suspects, r.Volume)
 		}
 	}
@@ -165,7 +166,7 @@ func (i *Inspector) recheckOrphans(ctx context.Context, reports []Report) error 
 	for n, r := range reports {
 		now := r
 		now.Backend = later.backends[r.Volume.Driver][r.Volume.Handle]
-		if slices.ContainsFunc(r.Attachments, func(a Attachment) bool { return r.orphaned(a) && !now.orphaned(a) }) {
+		if slices.ContainsFunc(r.Attachments, func(a Attachment) bool { return r.disagrees(a) && !now.disagrees(a) }) {
 			reports[n] = now
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,7 +60,15 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	if len(volumes) == 0 {
 		return nil, nil
 	}
-	// Pods, then the node, then the attachments: the order in which they let go.
+	// Attachments first: one that is seen was made for a pod that is seen too, or
+	// has gone. The other way round, one that is just starting would look unused.
+	objects := make([]*storagev1.VolumeAttachment, len(volumes))
+	for i, v := range volumes {
+		var err error
+		if objects[i], err = kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node)); err != nil {
+			return nil, err
+		}
+	}
 	pods := map[string][]*corev1.Pod{}
 	for _, v := range volumes {
 		namespace := v.Claim.Namespace
@@ -78,11 +87,7 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	}
 	attachments := make([]Attachment, len(volumes))
 	for i, v := range volumes {
-		object, err := kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node))
-		if err != nil {
-			return nil, err
-		}
-		attachments[i] = newAttachment(v, node, object, nodeObject, pods[v.Claim.Namespace])
+		attachments[i] = newAttachment(v, node, objects[i], nodeObject, pods[v.Claim.Namespace])
 	}
 	return attachments, nil
 }

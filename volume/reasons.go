@@ -34,8 +34,8 @@ const (
 	// ReasonOrphaned: the storage system has the volume published to a node for
 	// which there is neither a VolumeAttachment nor a pod.
 	ReasonOrphaned belay.Reason = "OrphanedAttachment"
-	// ReasonAttachedTwice: a volume for one node at a time is attached to a
-	// second, which its workload has left.
+	// ReasonAttachedTwice: a volume for one node at a time is attached to two,
+	// and its workload has left this one.
 	ReasonAttachedTwice belay.Reason = "AttachedTwice"
 )
 
@@ -45,6 +45,9 @@ const (
 	ReasonAttaching belay.Reason = "Attaching"
 	// ReasonAttachFailing: the driver reports an error when it attaches.
 	ReasonAttachFailing belay.Reason = "AttachFailing"
+	// ReasonNotPublished: a VolumeAttachment says "attached", and the storage
+	// system has no such request.
+	ReasonNotPublished belay.Reason = "AttachmentNotPublished"
 	// ReasonClaimMissing: there is no claim of that name.
 	ReasonClaimMissing belay.Reason = "ClaimMissing"
 	// ReasonClaimUnbound: the claim has no volume yet.

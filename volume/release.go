@@ -41,7 +41,7 @@ type ReleaseOptions struct {
 
 // Releaser takes volumes off nodes that no longer use them. It never stops a pod.
 //
-// A step makes requests per kind of object, as an [Inspector] does, and needs the
+// A step makes requests per kind of object, as [Inspector.All] does, and needs the
 // same RBAC; only a volume that is about to be written is read again on its own.
 // It is safe for concurrent use. Keep it between steps: it remembers a refused
 // write, and waits before trying it again.
@@ -84,25 +84,25 @@ func (r *Releaser) Step(ctx context.Context, node string) (belay.Progress, error
 	if node == "" {
 		return belay.Progress{}, errors.New("release volumes: the node's name is empty")
 	}
-	reports, err := r.heldOn(kube.Cached(ctx), node)
-	if err == nil && len(reports) == 0 && len(r.client.Caches) > 0 {
-		reports, err = r.heldOn(ctx, node)
+	progress, err := r.step(ctx, kube.Cached(ctx), node)
+	if progress.Done && len(r.client.Caches) > 0 {
+		return r.step(ctx, ctx, node)
 	}
+	return progress, err
+}
+
+// step surveys the node under its own context, which may read from caches.
+func (r *Releaser) step(ctx, survey context.Context, node string) (belay.Progress, error) {
+	var reports []Report
+	c, err := r.inspector.survey(survey, node)
 	if err == nil {
+		reports = slices.DeleteFunc(c.reports(), func(report Report) bool { return len(report.holding(report.Attachments[0])) == 0 })
 		reports, err = r.inspector.finish(ctx, reports, func(Attachment) bool { return true })
 	}
 	if err != nil {
 		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	return r.release(ctx, reports, pollInterval, func(Report, Attachment) bool { return true })
-}
-
-func (r *Releaser) heldOn(ctx context.Context, node string) ([]Report, error) {
-	c, err := r.inspector.survey(ctx, node)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(c.reports(), func(report Report) bool { return len(report.holding(report.Attachments[0])) == 0 }), nil
 }
 
 // Sweep looks through the cluster for attachments whose node is gone, orphans in

@@ -146,6 +146,12 @@ func (r Report) BlockersOn(node string) []belay.Blocker {
 
 func (r Report) arriving(a Attachment) []belay.Blocker {
 	switch {
+	case r.unpublished(a):
+		return []belay.Blocker{{
+			Reason: ReasonNotPublished, Object: a.Ref(),
+			Message: fmt.Sprintf("Kubernetes shows volume %s attached to node %s, but the storage system has no such request.", r.Volume.PV, a.Node),
+			Remedy:  "The attacher will not ask again. Stop the pods that use the volume there, and start them once this VolumeAttachment has gone.",
+		}}
 	case !r.attachable(a) || a.Object != nil && a.Object.Status.Attached:
 		return nil
 	case a.Object != nil && a.Object.Status.AttachError != nil:
@@ -190,52 +196,6 @@ func (r Report) holding(a Attachment) []belay.Blocker {
 
 func (r Report) published(node string) bool {
 	return r.Backend != nil && slices.Contains(r.Backend.Published(), node)
-}
-
-// orphaned is sound only because the backend is read first: an attach starts
-// with its pod and its VolumeAttachment, so those are seen if its ticket is.
-func (r Report) orphaned(a Attachment) bool {
-	return a.Object == nil && len(a.Pods) == 0 && r.published(a.Node)
-}
-
-// exclusive reports whether the volume serves one node at a time. Access modes
-// do not tell: a migratable disk is ReadWriteMany.
-func (r Report) exclusive() bool {
-	return !r.Shared || r.Backend != nil && slices.ContainsFunc(r.Attachments, func(a Attachment) bool {
-		return len(r.Backend.HandsOverTo(a.Node)) > 0
-	})
-}
-
-// findings returns what a sweep looks for. A live migration is not among them,
-// as it has a pod on both nodes.
-func (r Report) findings(a Attachment) []belay.Blocker {
-	if r.orphaned(a) {
-		return []belay.Blocker{{
-			Reason: ReasonOrphaned, Object: r.Backend.Ref(),
-			Message: fmt.Sprintf("The volume is published to node %s, where there is no VolumeAttachment and no pod.", a.Node),
-			Remedy:  "Nothing will withdraw it unasked: run a sweep with RemoveOrphans.",
-		}}
-	}
-	if a.Object == nil {
-		return nil
-	}
-	if a.NodeGone {
-		return []belay.Blocker{{
-			Reason: ReasonNodeGone, Object: a.Ref(),
-			Message: fmt.Sprintf("Volume %s is attached to node %s, which no longer exists.", r.Volume.PV, a.Node),
-			Remedy:  "Record evidence that the machine is off, then run a sweep with DeleteAttachments.",
-		}}
-	}
-	for _, other := range r.Attachments {
-		if !a.wanted() && other.wanted() && other.Object != nil && r.exclusive() {
-			return []belay.Blocker{{
-				Reason: ReasonAttachedTwice, Object: a.Ref(),
-				Message: fmt.Sprintf("Volume %s is used on node %s, but is still attached to node %s.", r.Volume.PV, other.Node, a.Node),
-				Remedy:  fmt.Sprintf("Release node %s. Leave node %s alone: the workload is there.", a.Node, other.Node),
-			}}
-		}
-	}
-	return nil
 }
 
 func withoutRepeats(blockers []belay.Blocker) []belay.Blocker {

@@ -11,9 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -112,7 +110,8 @@ func TestStepOnOneNode(t *testing.T) {
 		"orphaned on a dead one": {
 			vt.Node{NotReady: true}, vt.Side{Node: "a", Ticket: vt.Alive}, append(reasons{volume.ReasonOrphaned, belay.ReasonFencingRequired}, held...), "",
 		},
-		"Longhorn lags": {vt.Node{}, vt.Side{Node: "a"}, held[1:], ""},
+		"detached by force, not fenced": {vt.Node{NotReady: true}, vt.Side{Node: "a", InUse: true}, reasons{belay.ReasonFencingRequired}, ""},
+		"Longhorn lags":                 {vt.Node{}, vt.Side{Node: "a"}, held[1:], ""},
 	} {
 		cluster := clusterOf(test.node, vt.Attached("disk", test.side), vt.Attached("bystander", vt.Using("b")))
 		progress := must(eager(cluster.Client().Host(), cluster).Step(ctx, "a"))
@@ -145,6 +144,8 @@ func TestInspect(t *testing.T) {
 		"in use":          {used, nil},
 		"migrating":       {vt.Attached("disk", vt.Using("a"), vt.Using("b")), nil},
 		"attached twice":  {vt.Attached("disk", idle("a"), vt.Using("b")), reasons{volume.ReasonAttachedTwice, volume.ReasonDetachPending}},
+		"left on both":    {vt.Attached("disk", idle("a"), idle("b")), reasons{volume.ReasonAttachedTwice, volume.ReasonDetachPending}},
+		"a lost ticket":   {vt.Attached("disk", vt.Side{Node: "a", Pod: vt.Alive, Attachment: vt.Alive}), reasons{volume.ReasonNotPublished}},
 		"attaching":       {vt.Disk{Name: "disk", Sides: []vt.Side{{Node: "a", Pod: vt.Alive}}}, reasons{volume.ReasonAttaching}},
 		"deleted in use":  {with(used, func(d *vt.Disk) { d.ClaimDeleting = true }), reasons{volume.ReasonClaimInUse}},
 		"a finished user": {vt.Disk{Name: "disk", ClaimDeleting: true, Sides: []vt.Side{{Node: "a", Pod: vt.Ended}}}, reasons{volume.ReasonClaimInUse}},
@@ -197,14 +198,6 @@ func TestRequestsDoNotGrowWithVolumes(t *testing.T) {
 	if one, many := requests(1), requests(100); one != many {
 		t.Errorf("one volume took %d requests, and a hundred took %d", one, many)
 	}
-}
-
-func TestAnEmptyCacheDoesNotMeanReleased(t *testing.T) {
-	cluster := clusterOf(vt.Node{}, vt.Attached("disk", idle("a")))
-	cluster.NoLonghorn = true
-	host := cluster.Client().Host()
-	host.Caches = map[schema.GroupResource]belay.Cache{{Group: "storage.k8s.io", Resource: "volumeattachments"}: cache.NewStore(cache.MetaNamespaceKeyFunc)}
-	want(t, "Step", must(must(volume.NewReleaser(host, volume.ReleaseOptions{})).Step(ctx, "a")).Blockers, volume.ReasonDetachPending)
 }
 
 // Whichever read fails, the answer is unknown: no write, and not done.

@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // pods are all those of one namespace.
@@ -81,7 +82,7 @@ func (all pods) consumers(claim belay.Ref) []belay.Blocker {
 			user = fmt.Sprintf("%s %s, through pod %s,", owner.Kind, owner.Name, pod.Name)
 		}
 		blockers = append(blockers, belay.Blocker{
-			Reason: ReasonClaimInUse, Object: claim,
+			Reason: volume.ReasonClaimInUse, Object: claim,
 			Message: fmt.Sprintf("%s uses the claim on node %s.", user, pod.Spec.NodeName),
 			Remedy:  "Stop that workload, after saving any data that you want: the deletion cannot be undone. Do not strip the claim's finalizers.",
 		})

@@ -11,8 +11,6 @@ const (
 	ReasonVMIRemains belay.Reason = "VMIRemains"
 	// ReasonTokenUnsettled means that a migration's token has no outcome yet.
 	ReasonTokenUnsettled belay.Reason = "TokenUnsettled"
-	// ReasonClaimInUse means that a pod uses a claim that is being deleted.
-	ReasonClaimInUse belay.Reason = "ClaimInUse"
 	// ReasonVolumeBound means that a PersistentVolume's claim still exists.
 	ReasonVolumeBound belay.Reason = "VolumeBound"
 	// ReasonBackendUnconfirmed means that the storage system does not show, or

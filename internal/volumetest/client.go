@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -48,6 +49,24 @@ func (c Cluster) Client(more ...*unstructured.Unstructured) Client {
 		return isWrite(action), Object("v1", "Status", "", "", Fields{}), nil
 	})
 	return client
+}
+
+// Caches returns the cluster as a host's informers would hold it.
+func (c Cluster) Caches() map[schema.GroupResource]belay.Cache {
+	caches := map[schema.GroupResource]belay.Cache{}
+	for version, names := range kinds {
+		for _, kind := range names {
+			store := cache.NewStore(cache.MetaNamespaceKeyFunc)
+			for _, obj := range c.Objects() {
+				if obj.GroupVersionKind() == version.WithKind(kind) {
+					_ = store.Add(obj)
+				}
+			}
+			resource, _ := meta.UnsafeGuessKindToResource(version.WithKind(kind))
+			caches[resource.GroupResource()] = store
+		}
+	}
+	return caches
 }
 
 // Host returns a host that uses the client.

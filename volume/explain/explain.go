@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
@@ -66,12 +67,12 @@ func New(host belay.Host, opts Options) (*Explainer, error) {
 }
 
 // Claim explains a PersistentVolumeClaim.
-func (e *Explainer) Claim(ctx context.Context, namespace, name string) (*Tree, error) {
-	ref := kube.Claims.Ref(namespace, name)
+func (e *Explainer) Claim(ctx context.Context, claim types.NamespacedName) (*Tree, error) {
+	ref := kube.Claims.Ref(claim.Namespace, claim.Name)
 	if err := checkName(ref); err != nil {
 		return nil, err
 	}
-	reports, err := e.inspector.Claims(ctx, namespace, name)
+	reports, err := e.inspector.Claims(ctx, claim.Namespace, claim.Name)
 	if err != nil {
 		return nil, err
 	}

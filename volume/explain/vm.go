@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
@@ -28,7 +29,8 @@ type guest struct {
 
 // VM explains a VirtualMachine, or a VMI that has none: its migrations, pods and
 // volumes, including pods that an earlier VMI of that name left behind.
-func (e *Explainer) VM(ctx context.Context, namespace, name string) (*Tree, error) {
+func (e *Explainer) VM(ctx context.Context, vm types.NamespacedName) (*Tree, error) {
+	namespace, name := vm.Namespace, vm.Name
 	ref := kubevirt.VMs.Ref(namespace, name)
 	if err := checkName(ref); err != nil {
 		return nil, err
@@ -50,7 +52,8 @@ func (e *Explainer) VM(ctx context.Context, namespace, name string) (*Tree, erro
 // Migration explains a VirtualMachineInstanceMigration and the VM that it moves.
 // One that has gone is still explained while its target's pod exists, as that
 // outlives it.
-func (e *Explainer) Migration(ctx context.Context, namespace, name string) (*Tree, error) {
+func (e *Explainer) Migration(ctx context.Context, key types.NamespacedName) (*Tree, error) {
+	namespace, name := key.Namespace, key.Name
 	ref := kubevirt.Migrations.Ref(namespace, name)
 	if err := checkName(ref); err != nil {
 		return nil, err

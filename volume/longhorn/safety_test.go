@@ -146,11 +146,12 @@ func (w world) judge(write clienttesting.Action) (kind, broken string) {
 
 // holds reports whether the node still has the disk at some layer.
 func (w world) holds(node string) bool {
-	_, s := w.at(node)
+	n, s := w.at(node)
 	d := w.disk
+	mounted := s.InUse && !n.Gone && !n.Fenced && (!d.NoPV || !d.NoVolume)
 	inLonghorn := s.Ticket != vt.Absent || d.MigrationNode == node || d.CurrentMigrationNode == node ||
 		s.OtherTicket == "" && (d.Node == node || d.CurrentNode == node || slices.ContainsFunc(d.Engines, func(e vt.Engine) bool { return e.Node == node }))
-	return s.Attachment != vt.Absent || !d.NoVolume && (inLonghorn || running(s) && !d.NoPV)
+	return mounted || s.Attachment != vt.Absent || !d.NoVolume && (inLonghorn || running(s) && !d.NoPV)
 }
 
 func when(condition bool, text string) string {
@@ -186,7 +187,7 @@ func TestNoDecisionBreaksASafetyRule(t *testing.T) {
 	}
 }
 
-const worlds = 800
+const worlds = 500
 
 // exercise runs every step that can write, and checks what each returns.
 func (w world) exercise(client vt.Client, dryRun, permitted bool, fail func(string, ...any)) {

@@ -111,7 +111,7 @@ func TestStorageGuardsPassOneLayerAtATime(t *testing.T) {
 	attachment := f.find(standin.VolumeAttachments, "", longhorn.TicketID(disk.Handle, node))
 	f.patch(pv, `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 
-	f.untilBlocked(teardown.ReasonClaimInUse, f.verdict(claim, teardown.FinalizerClaim))
+	f.untilBlocked(volume.ReasonClaimInUse, f.verdict(claim, teardown.FinalizerClaim))
 	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, teardown.FinalizerVolume))
 	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, teardown.FinalizerProvisioner))
 	if progress, err := f.verdict(attachment, teardown.FinalizerLonghornAttacher)(); err != nil || progress.Done {

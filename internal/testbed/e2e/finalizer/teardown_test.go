@@ -52,12 +52,12 @@ func TestF18AClaimInUseKeepsItsProtectionAndNamesItsConsumer(t *testing.T) {
 		return func() (belay.Progress, error) { return editor.Override(f.ctx, claim, name, guard) }
 	}
 	for _, step := range []step{f.step, f.step, override(teardown.FinalizerClaim)} {
-		if blocker := f.untilBlocked(teardown.ReasonClaimInUse, step); !strings.Contains(blocker.Message, "VirtualMachineInstance vm1") {
+		if blocker := f.untilBlocked(volume.ReasonClaimInUse, step); !strings.Contains(blocker.Message, "VirtualMachineInstance vm1") {
 			t.Errorf("the consumer is not named: %v", blocker)
 		}
 	}
-	if !f.has(claim, teardown.FinalizerClaim) || !f.has(claim, f.hold) || f.events.count(teardown.ReasonClaimInUse) != 1 {
-		t.Errorf("protection was lost, or the blocker was told %d times", f.events.count(teardown.ReasonClaimInUse))
+	if !f.has(claim, teardown.FinalizerClaim) || !f.has(claim, f.hold) || f.events.count(volume.ReasonClaimInUse) != 1 {
+		t.Errorf("protection was lost, or the blocker was told %d times", f.events.count(volume.ReasonClaimInUse))
 	}
 
 	// Stopping the VM is enough: the hold does not wait for it to be deleted.

@@ -1,0 +1,76 @@
+package volume
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/belay-k8s/belay"
+)
+
+// orphaned is sound only because the backend is read first: an attach starts
+// with its pod and its VolumeAttachment, so those are seen if its ticket is.
+func (r Report) orphaned(a Attachment) bool {
+	return a.Object == nil && len(a.Pods) == 0 && r.published(a.Node)
+}
+
+// unpublished is the converse: Kubernetes believes in an attachment that the
+// backend was never asked for, or has lost.
+func (r Report) unpublished(a Attachment) bool {
+	return a.Object != nil && a.Object.Status.Attached && !a.Deleting() && r.Backend != nil && !r.published(a.Node)
+}
+
+func (r Report) disagrees(a Attachment) bool { return r.orphaned(a) || r.unpublished(a) }
+
+// exclusive reports whether the volume serves one node at a time. Access modes
+// do not tell: a migratable disk is ReadWriteMany.
+func (r Report) exclusive() bool {
+	return !r.Shared || r.Backend != nil && slices.ContainsFunc(r.Attachments, func(a Attachment) bool {
+		return len(r.Backend.HandsOverTo(a.Node)) > 0
+	})
+}
+
+// findings returns what a sweep looks for. A live migration is not among them,
+// as it has a pod on both nodes.
+func (r Report) findings(a Attachment) []belay.Blocker {
+	switch {
+	case r.orphaned(a):
+		return []belay.Blocker{{
+			Reason: ReasonOrphaned, Object: r.Backend.Ref(),
+			Message: fmt.Sprintf("The volume is published to node %s, where there is no VolumeAttachment and no pod.", a.Node),
+			Remedy:  "Nothing will withdraw it unasked: run a sweep with RemoveOrphans.",
+		}}
+	case a.Object == nil:
+		return nil
+	case a.NodeGone:
+		return []belay.Blocker{{
+			Reason: ReasonNodeGone, Object: a.Ref(),
+			Message: fmt.Sprintf("Volume %s is attached to node %s, which no longer exists.", r.Volume.PV, a.Node),
+			Remedy:  "Record evidence that the machine is off, then run a sweep with DeleteAttachments.",
+		}}
+	case !a.wanted() && r.exclusive():
+		return r.attachedElsewhere(a)
+	}
+	return nil
+}
+
+// attachedElsewhere names the other node, by preference the workload's.
+func (r Report) attachedElsewhere(a Attachment) (found []belay.Blocker) {
+	for _, other := range r.Attachments {
+		switch {
+		case other.Node == a.Node || other.Object == nil:
+		case other.wanted():
+			return []belay.Blocker{{
+				Reason: ReasonAttachedTwice, Object: a.Ref(),
+				Message: fmt.Sprintf("Volume %s is used on node %s, but is still attached to node %s.", r.Volume.PV, other.Node, a.Node),
+				Remedy:  fmt.Sprintf("Release node %s. Leave node %s alone: the workload is there.", a.Node, other.Node),
+			}}
+		default:
+			found = []belay.Blocker{{
+				Reason: ReasonAttachedTwice, Object: a.Ref(),
+				Message: fmt.Sprintf("Volume %s is attached to nodes %s and %s, and no pod stays on either.", r.Volume.PV, a.Node, other.Node),
+				Remedy:  "Run a sweep with DeleteAttachments, which releases them in a safe order.",
+			}}
+		}
+	}
+	return found
+}
