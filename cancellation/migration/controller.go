@@ -81,6 +81,7 @@ type Controller struct {
 	volumes  *volume.Reader
 	longhorn *longhorn.Backend
 	refusals *kube.Refusals
+	census   *census
 	opts     Options
 	// finished holds the UIDs of migrations that were seen to leave nothing
 	// behind. It only spares requests.
@@ -103,7 +104,10 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 		return nil, err
 	}
 	opts.Roles, opts.Workers = slices.Clone(opts.Roles), cmp.Or(opts.Workers, 8)
-	c := &Controller{client: client, tokens: tokens, refusals: kube.NewRefusals(client), opts: opts, finished: lru.New(remembered)}
+	c := &Controller{
+		client: client, tokens: tokens, opts: opts,
+		refusals: kube.NewRefusals(client), census: newCensus(client.Clock), finished: lru.New(remembered),
+	}
 	var errs [3]error
 	c.windows, errs[0] = deadline.NewReader(host, deadline.Options{
 		MigrationTimeout: opts.MigrationTimeout, NodeDownTimeout: opts.NodeDownTimeout,

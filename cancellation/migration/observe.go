@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -31,20 +32,34 @@ func (p *pass) observe(ctx context.Context) error {
 	if err := p.observeVMI(ctx); err != nil {
 		return err
 	}
+	// While a migration only runs, hotplug pods matter only if a disk needs one.
+	if s.token.State != cancellation.Active || len(s.liveClaims()) > len(kubevirt.Claims(nil, s.pods)) {
+		if err := p.observeHotplug(ctx); err != nil {
+			return err
+		}
+	}
 	s.learn()
 	return p.observeNodes(ctx)
 }
 
 // observeVMI finds the VMI through a live link where one is left, and through the
-// token's facts only where none is.
+// token's facts only where none is. A list by label costs an old API server a scan
+// of the namespace, so none is made that cannot add anything.
 func (p *pass) observeVMI(ctx context.Context) error {
-	s, namespace := &p.snapshot, p.subject.Namespace
-	labelled, err := kube.Pods.List(ctx, p.client, namespace, labels.Set{kubevirt.LabelMigrationUID: string(s.subject.UID)})
-	if err != nil {
-		return err
-	}
+	s := &p.snapshot
 	if s.migration != nil {
 		s.facts.vmi = s.migration.Spec.VMIName
+	}
+	known := s.facts.vmiUID != ""
+	var failure error
+	if known {
+		if failure = p.readVMI(ctx); s.linked {
+			return failure
+		}
+	}
+	labelled, err := kube.Pods.List(ctx, p.client, s.subject.Namespace, labels.Set{kubevirt.LabelMigrationUID: string(s.subject.UID)})
+	if err != nil {
+		return err
 	}
 	for _, pod := range labelled {
 		owner := metav1.GetControllerOf(pod)
@@ -52,6 +67,16 @@ func (p *pass) observeVMI(ctx context.Context) error {
 			s.facts.vmi, s.facts.vmiUID, s.linked = owner.Name, owner.UID, true
 		}
 	}
+	if known && !s.linked {
+		return failure
+	}
+	return p.readVMI(ctx)
+}
+
+// readVMI reads the VMI that the facts name, and its launchers.
+func (p *pass) readVMI(ctx context.Context) error {
+	s, namespace := &p.snapshot, p.subject.Namespace
+	s.vmi, s.newVMI, s.pods = nil, nil, nil
 	if name(s.facts.vmi) == "" {
 		return nil
 	}
@@ -70,11 +95,23 @@ func (p *pass) observeVMI(ctx context.Context) error {
 	if s.facts.vmiUID == "" {
 		return nil
 	}
-	launchers, hotplug, err := kubevirt.Pods(ctx, p.client, namespace, s.facts.vmiUID)
-	if slices.ContainsFunc(launchers, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod).Name != s.facts.vmi }) {
+	if s.pods, err = kubevirt.Launchers(ctx, p.client, namespace, s.facts.vmiUID); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod).Name != s.facts.vmi }) {
 		return kube.Invalid(s.token.Lease, fmt.Errorf("its facts %q and %q name different VMIs", factVMI, factVMIUID))
 	}
-	s.pods = slices.Concat(launchers, hotplug)
+	s.linked = s.linked || slices.ContainsFunc(s.pods, s.ours)
+	return nil
+}
+
+// observeHotplug adds the launchers' hotplug pods, once.
+func (p *pass) observeHotplug(ctx context.Context) error {
+	if p.hotplugRead || len(p.pods) == 0 {
+		return nil
+	}
+	hotplug, err := kubevirt.HotplugPodsOf(ctx, p.client, p.subject.Namespace, p.pods)
+	p.pods, p.hotplugRead = slices.Concat(p.pods, hotplug), err == nil
 	return err
 }
 
@@ -109,6 +146,9 @@ func (p *pass) observeNodes(ctx context.Context) error {
 // observeRest adds what only a migration with a verdict needs: its successors, and
 // the evidence for its losing pods' nodes.
 func (p *pass) observeRest(ctx context.Context) error {
+	if err := p.observeHotplug(ctx); err != nil {
+		return err
+	}
 	if p.vmi != nil && (p.facts.switched || len(p.vmi.Status.MigratedVolumes) > 0) {
 		migrations, err := kubevirt.MigrationsOf(ctx, p.client, p.subject.Namespace, p.facts.vmi)
 		if err != nil {

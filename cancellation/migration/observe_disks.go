@@ -18,6 +18,15 @@ import (
 // VolumeAttachment, so one whose VolumeAttachment is then missing is orphaned, and
 // not an attach that is just starting.
 func (p *pass) observeDisks(ctx context.Context) error {
+	// The target pod may have come and gone unseen. Only what it left can then say
+	// where it was.
+	var attached nodesByVolume
+	if p.locate() != onTarget && p.facts.target == "" {
+		var err error
+		if attached, err = p.attachedNodes(ctx); err != nil {
+			return err
+		}
+	}
 	claims, err := p.volumes.Claims(ctx, p.subject.Namespace, p.facts.claims...)
 	if err != nil {
 		return err
@@ -36,11 +45,7 @@ func (p *pass) observeDisks(ctx context.Context) error {
 		}
 		p.disks = append(p.disks, d)
 	}
-	nodes, err := p.losingNodes(ctx)
-	if err != nil {
-		return err
-	}
-	for _, node := range nodes {
+	for _, node := range p.losingNodes(attached) {
 		if err := p.observePlacements(ctx, node, volumes); err != nil {
 			return err
 		}
@@ -50,34 +55,24 @@ func (p *pass) observeDisks(ctx context.Context) error {
 }
 
 // losingNodes never includes one that may hold the guest, whatever the facts say.
-func (p *pass) losingNodes(ctx context.Context) ([]string, error) {
+func (s *snapshot) losingNodes(attached nodesByVolume) []string {
 	var nodes []string
-	at := p.locate()
+	at := s.locate()
 	if at != onSource {
-		nodes = append(nodes, p.facts.source)
+		nodes = append(nodes, s.facts.source)
 	}
 	if at != onTarget {
-		nodes = append(nodes, p.facts.target)
+		nodes = append(nodes, s.facts.target)
 	}
-	if at != onTarget && p.facts.target == "" && len(p.disks) > 0 {
-		// The target pod came and went unseen, or was never scheduled. Only what it
-		// left can say where it was.
-		attachments, err := kube.Attachments.List(ctx, p.client, "", nil)
-		if err != nil {
-			return nil, err
-		}
-		for _, d := range p.disks {
-			for _, attachment := range attachments {
-				if attachment.Name == d.AttachmentName(attachment.Spec.NodeName) {
-					nodes = append(nodes, attachment.Spec.NodeName)
-				}
-			}
+	if at != onTarget && s.facts.target == "" {
+		for _, d := range s.disks {
+			nodes = append(nodes, attached[d.PV]...)
 			if d.longhorn != nil {
 				nodes = append(nodes, d.longhorn.MigrationNode)
 			}
 		}
 	}
-	return slices.DeleteFunc(kubevirt.SortedNames(nodes), p.mayHoldGuest), nil
+	return slices.DeleteFunc(kubevirt.SortedNames(nodes), s.mayHoldGuest)
 }
 
 func (p *pass) observePlacements(ctx context.Context, node string, volumes []volume.Volume) error {

@@ -25,7 +25,8 @@ type pass struct {
 	// vmiName is a hint, for a migration known only from its VMI's state.
 	vmiName string
 	// abort is the caller's request to cancel.
-	abort *verdict
+	abort       *verdict
+	hotplugRead bool
 
 	progress belay.Progress
 	// noticed and failures are problems that did not stop the pass.
@@ -109,7 +110,9 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 	if !first.needsDisks || !needed {
 		return first, nil
 	}
-	if err := p.observeDisks(ctx); err != nil {
+	if err := p.observeDisks(ctx); errors.Is(err, errNoCensus) {
+		return first, nil
+	} else if err != nil {
 		return plan{}, err
 	}
 	return decide(&p.snapshot), nil

@@ -147,7 +147,7 @@ func (c *Controller) nameOf(ctx context.Context, vmi *kubevirt.VMI, uid types.UI
 			return migration.Name, nil
 		}
 	}
-	launchers, _, err := kubevirt.Pods(ctx, c.client, vmi.Namespace, vmi.UID)
+	launchers, err := kubevirt.Launchers(ctx, c.client, vmi.Namespace, vmi.UID)
 	for _, pod := range launchers {
 		if found := name(pod.Annotations[kubevirt.AnnotationMigrationName]); migrationOf(pod) == uid && found != "" {
 			return found, nil

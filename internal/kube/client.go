@@ -43,7 +43,8 @@ type cachedKey struct{}
 // this context are refused.
 func Cached(ctx context.Context) context.Context { return context.WithValue(ctx, cachedKey{}, true) }
 
-func isCached(ctx context.Context) bool { return ctx.Value(cachedKey{}) != nil }
+// IsCached reports whether the context came from Cached.
+func IsCached(ctx context.Context) bool { return ctx.Value(cachedKey{}) != nil }
 
 // Logger returns the context's logger, or else the host's.
 func (c *Client) Logger(ctx context.Context) logr.Logger {

@@ -131,7 +131,7 @@ func (r Resource[T]) in(c *Client, namespace string) dynamic.ResourceInterface {
 }
 
 func (r Resource[T]) store(ctx context.Context, c *Client) belay.Cache {
-	if !isCached(ctx) {
+	if !IsCached(ctx) {
 		return nil
 	}
 	return c.Caches[r.GVR.GroupResource()]

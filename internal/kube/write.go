@@ -92,7 +92,7 @@ func (r Resource[T]) Create(ctx context.Context, c *Client, view *T) (*T, error)
 
 // guard refuses a write that no live read stands behind.
 func guard(ctx context.Context, seen metav1.Object) error {
-	if isCached(ctx) {
+	if IsCached(ctx) {
 		return errors.New("a cached read cannot justify a write")
 	}
 	if seen.GetUID() == "" || seen.GetResourceVersion() == "" {

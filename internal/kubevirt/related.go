@@ -13,22 +13,28 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// Pods returns a VMI's launchers, and the hotplug pods of those. Labels only
-// narrow the search: a pod counts if its controller reference says so.
+// Pods returns a VMI's launchers, and the hotplug pods of those.
 func Pods(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) (launchers, hotplug []*corev1.Pod, err error) {
-	launchers, err = kube.Pods.List(ctx, c, namespace, labels.Set{LabelCreatedBy: string(vmi)})
-	if err != nil {
+	if launchers, err = Launchers(ctx, c, namespace, vmi); err != nil {
 		return nil, nil, err
 	}
-	launchers = slices.DeleteFunc(launchers, func(pod *corev1.Pod) bool { return ControllerUID(pod) != vmi })
-	hotplug, err = HotplugPods(ctx, c, namespace)
-	if err != nil {
-		return nil, nil, err
-	}
-	hotplug = slices.DeleteFunc(hotplug, func(pod *corev1.Pod) bool {
+	hotplug, err = HotplugPodsOf(ctx, c, namespace, launchers)
+	return launchers, hotplug, err
+}
+
+// Launchers returns a VMI's launchers. Labels only narrow the search: a pod counts
+// if its controller reference says so.
+func Launchers(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) ([]*corev1.Pod, error) {
+	launchers, err := kube.Pods.List(ctx, c, namespace, labels.Set{LabelCreatedBy: string(vmi)})
+	return slices.DeleteFunc(launchers, func(pod *corev1.Pod) bool { return ControllerUID(pod) != vmi }), err
+}
+
+// HotplugPodsOf returns the hotplug pods that the launchers own.
+func HotplugPodsOf(ctx context.Context, c *kube.Client, namespace string, launchers []*corev1.Pod) ([]*corev1.Pod, error) {
+	hotplug, err := HotplugPods(ctx, c, namespace)
+	return slices.DeleteFunc(hotplug, func(pod *corev1.Pod) bool {
 		return !slices.ContainsFunc(launchers, func(launcher *corev1.Pod) bool { return ControllerUID(pod) == launcher.UID })
-	})
-	return launchers, hotplug, nil
+	}), err
 }
 
 // HotplugPods returns the pods that mount hotplugged disks in a namespace.

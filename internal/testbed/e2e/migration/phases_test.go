@@ -116,7 +116,7 @@ func TestF5KubeVirtsOwnLimitIsNamed(t *testing.T) {
 	r.token(m)
 	r.kv.Skip(301 * time.Second)
 	token := r.awaitAborted(m, cancellation.CauseFailed)
-	if !strings.Contains(token.Cause.Reason, "its completion") {
+	if !strings.Contains(token.Cause.Reason, "its completion timeout of 300 s") {
 		t.Errorf("the reason names no limit: %q", token.Cause.Reason)
 	}
 	if m.Phase() != kubevirt.Failed {
