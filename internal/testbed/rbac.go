@@ -25,8 +25,8 @@ import (
 // Admin is a role that allows everything, for tests of what has no role file.
 const Admin = "cluster-admin"
 
-// readRoles returns the Roles and ClusterRoles in a role's manifest.
-func readRoles(name string) ([]rbacv1.Role, error) {
+// ReadRoles returns the Roles and ClusterRoles in a role's manifest.
+func ReadRoles(name string) ([]rbacv1.Role, error) {
 	if name == Admin {
 		all := []string{"*"}
 		return []rbacv1.Role{{Rules: []rbacv1.PolicyRule{{APIGroups: all, Resources: all, Verbs: all}}}}, nil
@@ -75,7 +75,7 @@ func (c *Cell) grant(account string, names []string) {
 	inCell := map[string]string{"harvester-system": c.TokenNamespace, "longhorn-system": c.LonghornNamespace, "belay-fencing": c.EvidenceNamespace}
 	rules := map[string][]rbacv1.PolicyRule{}
 	for _, name := range names {
-		roles, err := readRoles(name)
+		roles, err := ReadRoles(name)
 		c.Must(err)
 		for _, role := range roles {
 			namespace := cmp.Or(inCell[role.Namespace], role.Namespace)

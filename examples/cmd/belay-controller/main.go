@@ -27,7 +27,7 @@ func main() {
 
 func newCommand() *cobra.Command {
 	var opts options
-	var verbosity int
+	var verbose bool
 	root := &cobra.Command{
 		Use:   "belay-controller",
 		Short: "Run belay's workflows against a cluster",
@@ -38,7 +38,12 @@ func newCommand() *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
-			log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
+			level := slog.LevelInfo
+			if verbose {
+				// There is no flag for more: at V(8), client-go logs the Secrets that it reads.
+				level = slog.LevelDebug
+			}
+			log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			klog.SetLogger(log)
 			cmd.SetContext(logr.NewContext(cmd.Context(), log))
 		},
@@ -49,7 +54,7 @@ func newCommand() *cobra.Command {
 			return run(cmd.Context(), opts)
 		},
 	}
-	root.PersistentFlags().IntVarP(&verbosity, "verbosity", "v", 0, "how much more to log")
+	root.PersistentFlags().BoolVarP(&verbose, "verbose", "v", false, "log more")
 	opts.bind(root.Flags())
 	root.AddCommand(newCheckCommand(), newHeartbeatCommand(), newUninstallCommand())
 	return root

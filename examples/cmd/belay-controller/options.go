@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -32,17 +32,11 @@ func (c *connection) bind(flags *pflag.FlagSet) {
 }
 
 func (c connection) config() (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = c.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: give --kubeconfig")
-	}
+	config, err := kubeconfig.Load(c.kubeconfig, c.context)
 	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+		return nil, err
 	}
-	// The API server's own fairness does the limiting.
-	config.QPS, config.UserAgent = -1, programName
+	config.UserAgent = programName
 	return config, nil
 }
 
@@ -54,10 +48,10 @@ type options struct {
 	migrationTimeout, nodeDownTimeout, abortTimeout time.Duration
 	strict                                          bool
 
-	removeFinalizers           []string
-	abortRepeats, moveExternal bool
-	backupTimeout              time.Duration
-	deleteRestoredVM           bool
+	removeFinalizers              []string
+	abortRepeats, moveExternal    bool
+	finalizerGrace, backupTimeout time.Duration
+	deleteRestoredVM              bool
 
 	fencingConfig, nodeName string
 	outsideCluster          bool
@@ -79,6 +73,7 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.strict, "strict", false, "abort any migration that outlasts one window, healthy or not")
 
 	flags.StringSliceVar(&o.removeFinalizers, "remove-finalizers", nil, "upstream's finalizers that a teardown may remove once their purpose is met")
+	flags.DurationVar(&o.finalizerGrace, "finalizer-grace", time.Minute, "how long such a finalizer is left to its own controller")
 	flags.BoolVar(&o.abortRepeats, "abort-repeats", false, "abort an evacuation from a node that its VM has already left")
 	flags.BoolVar(&o.moveExternal, "move-external", false, "migrate evicted VMs whose eviction strategy is External")
 	flags.DurationVar(&o.backupTimeout, "backup-timeout", 0, "abort any backup or restore that takes longer")
@@ -101,9 +96,9 @@ func (o *options) complete(flags *pflag.FlagSet) (err error) {
 	if err := checkHeeded(flags, o.roles); err != nil {
 		return err
 	}
-	for _, name := range []string{"migration-timeout", "node-down-timeout", "abort-timeout", "backup-timeout"} {
-		if value, _ := flags.GetDuration(name); value < 0 {
-			return fmt.Errorf("--%s must not be negative", name)
+	for _, name := range []string{"migration-timeout", "node-down-timeout", "abort-timeout", "finalizer-grace", "backup-timeout"} {
+		if value, _ := flags.GetDuration(name); value <= 0 && flags.Changed(name) {
+			return fmt.Errorf("--%s must be positive; for its default, leave it out", name)
 		}
 	}
 	for _, name := range []string{"namespace", "token-namespace", "kubevirt-namespace", "longhorn-namespace", "evidence-namespace"} {

@@ -54,6 +54,7 @@ var flagRoles = map[string]string{
 	"abort-timeout":      string(migration.Owner),
 	"strict":             string(migration.Owner),
 	"remove-finalizers":  roleTeardown,
+	"finalizer-grace":    roleTeardown,
 	"abort-repeats":      roleEvacuation,
 	"move-external":      roleEvacuation,
 	"backup-timeout":     roleBackup,

@@ -9,11 +9,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/agent"
 	"github.com/belay-k8s/belay/fencing/failover"
@@ -48,7 +48,7 @@ func (h Heartbeat) reader(host belay.Host) (*heartbeat.Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nodeSelector: %w", err)
 	}
-	return heartbeat.NewReader(host, os.DirFS(h.Directory), heartbeat.ReaderOptions{Window: h.Window, Nodes: nodes})
+	return heartbeat.NewReader(host, os.DirFS(h.Directory), heartbeat.ReaderOptions{Window: time.Duration(h.Window), Nodes: nodes})
 }
 
 // Failover returns the options that the file sets, fencers included. Their
@@ -56,20 +56,21 @@ func (h Heartbeat) reader(host belay.Host) (*heartbeat.Reader, error) {
 func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Options, error) {
 	opts := failover.Options{
 		PowerOff: c.PowerOff, PowerOn: c.PowerOn, NodeSelector: c.NodeSelector,
-		LookAfter: c.LookAfter, UnreadyGrace: c.UnreadyGrace, MinHealthyPercent: ptr.Deref(c.MinHealthyPercent, 0),
+		LookAfter: time.Duration(c.LookAfter), UnreadyGrace: time.Duration(c.UnreadyGrace), MinHealthyPercent: int(c.MinHealthyPercent),
 		LeaveIsolatedRunning: c.LeaveIsolatedRunning, LockNamespace: c.LockNamespace,
 		DeleteGoneNodes: c.DeleteGoneNodes, DeleteAttachments: c.DeleteAttachments,
 	}
-	// The library would take a zero for its default.
-	if ptr.Deref(c.MinHealthyPercent, 1) == 0 {
-		return opts, errors.New("minHealthyPercent must be from 1 to 99")
+	for _, node := range c.Nodes() {
+		if len(validation.IsDNS1123Subdomain(node)) > 0 {
+			return opts, fmt.Errorf("%q cannot be a node's name, which has only lower-case letters, digits, hyphens and dots", node)
+		}
 	}
 	for i, stage := range c.Fencers {
 		fencer, err := stage.fencer(host, secretNamespace)
 		if err != nil {
 			return opts, fmt.Errorf("fencer %d: %w", i+1, err)
 		}
-		opts.Fencers = append(opts.Fencers, failover.Stage{Fencer: fencer, Timeout: cmp.Or(stage.Timeout, stage.defaultTimeout())})
+		opts.Fencers = append(opts.Fencers, failover.Stage{Fencer: fencer, Timeout: cmp.Or(time.Duration(stage.Timeout), stage.defaultTimeout())})
 	}
 	return opts, nil
 }
@@ -101,6 +102,10 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 	switch {
 	case drivers != 1:
 		return nil, fmt.Errorf(`it needs exactly one of redfish, agent, medik8s, seeder and kubevirt, and has %d; a driver with no settings is written "seeder: {}"`, drivers)
+	case s.Name != "" && s.Agent == nil:
+		return nil, errors.New("only an agent fencer takes a name")
+	case len(s.Redfish)+len(s.Agent) == 0 && (s.Redfish != nil || s.Agent != nil):
+		return nil, errors.New("it lists no node")
 	case s.Redfish != nil:
 		bmcs := map[string]redfish.BMC{}
 		for node, b := range s.Redfish {
@@ -112,10 +117,10 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 		for node, feeds := range s.Agent {
 			devices[node] = make([]agent.Device, len(feeds))
 			for i, d := range feeds {
-				devices[node][i] = agent.Device{Agent: d.Agent, Parameters: d.Parameters, Secret: secret(d.Secret)}
+				devices[node][i] = agent.Device{Agent: d.Agent, Parameters: d.Parameters, Secret: secret(d.Secret), Outlet: d.Outlet}
 			}
 		}
-		return agent.New(host, devices, agent.Options{})
+		return agent.New(host, devices, agent.Options{Name: s.Name})
 	case s.Medik8s != nil:
 		return medik8s.New(host, medik8s.Kind(s.Medik8s.Kind), s.Medik8s.Namespace, medik8s.Options{Template: s.Medik8s.Template})
 	case s.Seeder != nil:
@@ -125,20 +130,19 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 }
 
 func (k KubeVirt) fencer(guest belay.Host) (fencing.Fencer, error) {
-	// With no path, client-go would fall back on the guest cluster itself.
+	// With no path, it would be the guest cluster itself.
 	if k.Kubeconfig == "" {
 		return nil, errors.New("kubevirt: kubeconfig is required")
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", k.Kubeconfig)
+	config, err := kubeconfig.Load(k.Kubeconfig, "")
 	if err != nil {
-		return nil, fmt.Errorf("kubevirt: kubeconfig: %w", err)
+		return nil, fmt.Errorf("kubevirt: %w", err)
 	}
-	config.QPS = -1
 	infra := belay.Host{Name: guest.Name, Log: guest.Log}
 	if infra.Client, err = dynamic.NewForConfig(config); err != nil {
-		return nil, fmt.Errorf("kubevirt: kubeconfig: %w", err)
+		return nil, fmt.Errorf("kubevirt: %w", err)
 	}
-	var opts instance.KubeVirtOptions
+	opts := instance.KubeVirtOptions{Hosts: k.HostLabels}
 	if k.EvidenceNamespace != "" {
 		if opts.HostEvidence, err = fencing.NewStore(infra, fencing.StoreOptions{Namespace: k.EvidenceNamespace}); err != nil {
 			return nil, err

@@ -12,8 +12,8 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
-// AddBMCs gives each node a Redfish BMC, and returns the path of a fencing file:
-// config, confined to the cell and with those BMCs as its fencer.
+// AddBMCs gives each node a Redfish BMC, and returns a FencingFile with those as
+// a further fencer.
 func (s *Site) AddBMCs(config fencingconfig.Config) string {
 	stage := fencingconfig.Stage{Redfish: map[string]fencingconfig.BMC{}}
 	for _, node := range s.Nodes {
@@ -25,6 +25,11 @@ func (s *Site) AddBMCs(config fencingconfig.Config) string {
 		stage.Redfish[node] = fencingconfig.BMC{Endpoint: service.URL(), Secret: node}
 	}
 	config.Fencers = append(config.Fencers, stage)
+	return s.FencingFile(config)
+}
+
+// FencingFile saves a configuration, confined to the cell, and returns its path.
+func (s *Site) FencingFile(config fencingconfig.Config) string {
 	config.NodeSelector = standin.CellLabel + "=" + s.Name
 	path := filepath.Join(s.Bed.Dir(), s.Unique("fencing.yaml"))
 	s.Must(os.WriteFile(path, []byte(config.String()), 0o600))

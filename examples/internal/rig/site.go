@@ -52,11 +52,16 @@ func (s *Site) Abort(migration *kubevirt.Migration, reason string) {
 }
 
 // AwaitOutcome returns a subject's token once it is settled.
-func (s *Site) AwaitOutcome(subject types.UID) (token cancellation.Token) {
+func (s *Site) AwaitOutcome(subject types.UID) cancellation.Token {
+	return s.AwaitToken(subject, "has its outcome", cancellation.Token.Settled)
+}
+
+// AwaitToken returns a subject's token once it exists and is as described.
+func (s *Site) AwaitToken(subject types.UID, what string, holds func(cancellation.Token) bool) (token cancellation.Token) {
 	tokens, err := cancellation.NewManager(belay.Host{Client: s.Dynamic}, cancellation.Options{Namespace: s.TokenNamespace})
 	s.Must(err)
-	s.Eventually("the token's outcome", func() (err error) {
-		if token, err = tokens.Get(s.Context(), subject); err == nil && !token.Settled() {
+	s.Eventually("a token that "+what, func() (err error) {
+		if token, err = tokens.Get(s.Context(), subject); err == nil && !holds(token) {
 			err = fmt.Errorf("it is %s, and waits for %v", token.State, token.Blockers)
 		}
 		return err
