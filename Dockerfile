@@ -1,0 +1,26 @@
+# The example controller.
+#
+#   docker build -t belay-controller:dev .
+#   docker build -t belay-controller:dev --target agents .   # with the fence agents
+
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+ARG TARGETOS TARGETARCH
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
+    go build -C examples -trimpath -o /belay-controller ./cmd/belay-controller
+
+FROM debian:bookworm-slim AS agents
+RUN apt-get update && \
+    apt-get install -y --no-install-recommends ca-certificates fence-agents ipmitool snmp && \
+    rm -rf /var/lib/apt/lists/*
+COPY --from=build /belay-controller /belay-controller
+USER 65532:65532
+ENTRYPOINT ["/belay-controller"]
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /belay-controller /belay-controller
+USER 65532:65532
+ENTRYPOINT ["/belay-controller"]

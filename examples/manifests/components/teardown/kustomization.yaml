@@ -1,0 +1,10 @@
+# Puts a finalizer on every VM and its claims. Run "belay-controller uninstall" when
+# you remove this, or none of them can be deleted.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - bindings.yaml
+patches:
+  - target: {kind: Deployment, name: belay-controller}
+    patch: |-
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --roles=teardown}

@@ -1,0 +1,19 @@
+# An overlay to copy: every role, with failover that reads Redfish BMCs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+components:
+  - ../components/teardown
+  - ../components/evacuation
+  - ../components/backup
+  - ../components/failover
+  - ../components/fencer-power
+configMapGenerator:
+  - name: belay-fencing
+    namespace: belay-system
+    files: [fencing.yaml]
+images:
+  - name: belay-controller
+    newName: registry.example/belay-controller
+    newTag: dev
