@@ -2,7 +2,6 @@ package cancellation
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -151,7 +150,7 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 		return
 	}
 	e.token = token
-	e.untidy = lease.Annotations[keyState] != string(token.State) || (token.State != Active && token.decided().IsZero())
+	e.untidy = untidy(lease, token)
 	c.tellContexts(e)
 	c.bySubject.move(uid, before.Subject.Ref(), token.Subject.Ref())
 	c.byParent.move(uid, before.Parent, token.Parent)
@@ -225,102 +224,6 @@ func (c *cache) find(subject belay.Ref) (tokens []Token, synced bool) {
 		tokens = append(tokens, c.entries[uid].token.clone())
 	}
 	return tokens, c.synced
-}
-
-func (c *cache) setSynced(synced bool, failure error) {
-	c.synced, c.failure = synced, failure
-	close(c.syncChanged)
-	c.syncChanged = make(chan struct{})
-}
-
-// Listed implements lease.Observer.
-func (c *cache) Listed(leases []coordinationv1.Lease, version string) {
-	c.mu.Lock()
-	defer c.unlock()
-	if compareVersions(version, c.watched) < 0 {
-		// etcd was restored from a backup, so no version that we hold counts.
-		for _, e := range c.entries {
-			e.version = ""
-		}
-	}
-	listed := make(map[types.UID]bool, len(leases))
-	for i := range leases {
-		if uid, ours := c.manager.subjectUID(leases[i].Name); ours {
-			listed[uid] = true
-			if e := c.entries[uid]; e == nil || e.version != leases[i].ResourceVersion {
-				token, malformed := decode(&leases[i], c.manager.opts.NamePrefix)
-				c.put(uid, &leases[i], token, malformed)
-			}
-		}
-	}
-	for uid, e := range c.entries {
-		if !listed[uid] && compareVersions(e.version, version) <= 0 {
-			c.remove(uid)
-		}
-	}
-	c.watched = version
-	c.setSynced(true, nil)
-}
-
-// Changed implements lease.Observer.
-func (c *cache) Changed(lease *coordinationv1.Lease) {
-	uid, ours := c.manager.subjectUID(lease.Name)
-	if !ours {
-		return
-	}
-	token, malformed := decode(lease, c.manager.opts.NamePrefix)
-	c.mu.Lock()
-	defer c.unlock()
-	c.watched = lease.ResourceVersion
-	c.put(uid, lease, token, malformed)
-}
-
-// Deleted implements lease.Observer.
-func (c *cache) Deleted(lease *coordinationv1.Lease) {
-	uid, _ := c.manager.subjectUID(lease.Name)
-	c.mu.Lock()
-	defer c.unlock()
-	c.watched = lease.ResourceVersion
-	if e := c.entries[uid]; e != nil && e.leaseUID == lease.UID && compareVersions(e.version, lease.ResourceVersion) <= 0 {
-		c.remove(uid)
-	}
-}
-
-// Failed implements lease.Observer.
-func (c *cache) Failed(err error) {
-	c.mu.Lock()
-	defer c.unlock()
-	if ctx := c.run.ctx; c.failure == nil || c.failure.Error() != err.Error() {
-		c.later(func() { c.manager.client.Logger(ctx).Error(err, "Cannot follow the tokens; trying again") })
-	}
-	c.setSynced(false, err)
-}
-
-// start begins a run, unless there is one.
-func (c *cache) start(begin func() *run) *run {
-	c.mu.Lock()
-	defer c.unlock()
-	if c.run != nil {
-		return nil
-	}
-	c.run, c.watched = begin(), ""
-	c.entries, c.bySubject, c.byParent = map[types.UID]*entry{}, index[belay.Ref]{}, index[types.UID]{}
-	c.setSynced(false, nil)
-	return c.run
-}
-
-// stop ends every context, as nothing would tell it of a cancel any more.
-func (c *cache) stop(why context.Context) {
-	c.mu.Lock()
-	defer c.unlock()
-	cause := c.manager.localCause(CauseOutOfTouch, "the manager stopped: "+context.Cause(why).Error())
-	for _, e := range c.entries {
-		c.endContexts(e, cause)
-		e.gone = true
-		c.tellContexts(e)
-	}
-	c.run, c.entries, c.bySubject, c.byParent = nil, nil, nil, nil
-	c.setSynced(false, nil)
 }
 
 // index finds tokens by a key. The zero key is not indexed.

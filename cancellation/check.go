@@ -13,11 +13,12 @@ import (
 )
 
 // Check returns the token's state from memory, with no request and no allocation.
-// A verdict is final. Active and Absent can be a moment old, so call Commit or
-// Resolve before a step that cannot be undone.
+// A verdict is final. Active and Absent can be a moment old, or as old as a stalled
+// watch, so call Commit or Resolve before a step that cannot be undone.
 //
 // It returns Unknown until Run has synced and while its watch is failing, for a
-// malformed token, and while a request to cancel waits to be recorded.
+// malformed token, and while a request to cancel waits to be recorded. Ask again
+// soon: Subscribe does not say when Unknown has passed.
 func (m *Manager) Check(uid types.UID) State {
 	c := m.cache
 	c.mu.RLock()

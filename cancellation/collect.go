@@ -117,7 +117,7 @@ func (m *Manager) discard(ctx context.Context, seen Token, now time.Time) error 
 			return nil, nil
 		}
 		t, err := decode(lease, m.opts.NamePrefix)
-		due = err == nil && t.Opened.Equal(seen.Opened) && !now.Before(m.collectAt(t))
+		due = err == nil && t.leaseUID == seen.leaseUID && !now.Before(m.collectAt(t))
 		return withoutFinalizer(lease, due), err
 	})
 	if err != nil || !due {
@@ -142,21 +142,4 @@ func withoutFinalizer(lease *coordinationv1.Lease, wanted bool) *coordinationv1.
 	}
 	(&record{lease: lease}).dropFinalizer()
 	return lease
-}
-
-// DropFinalizers takes the finalizer off every token, even a malformed one, and
-// cancels none. Call it when uninstalling, after the last owner has stopped: with
-// no manager running, nothing else would let the Leases or their namespace go.
-func (m *Manager) DropFinalizers(ctx context.Context) error {
-	leases, err := m.store.List(ctx, tokenSelector)
-	failures := []error{err}
-	for i := range leases {
-		if _, ours := m.subjectUID(leases[i].Name); ours && slices.Contains(leases[i].Finalizers, Finalizer) {
-			_, err := m.store.Edit(ctx, leases[i].Name, &leases[i], func(_ context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
-				return withoutFinalizer(lease, lease != nil), nil
-			})
-			failures = append(failures, err)
-		}
-	}
-	return errors.Join(failures...)
 }

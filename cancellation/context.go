@@ -84,7 +84,7 @@ func (c *cache) attach(parent context.Context, joined *Context, token Token) {
 	c.mu.Lock()
 	defer c.unlock()
 	e := c.entries[token.Subject.UID]
-	if e == nil || !e.token.Opened.Equal(token.Opened) {
+	if e == nil || e.leaseUID != token.leaseUID {
 		e = &entry{token: token, gone: true}
 	}
 	detach := context.AfterFunc(parent, func() { joined.leave(parent.Err(), context.Cause(parent)) })
@@ -189,11 +189,18 @@ func (c *Context) WaitForTurn(ctx context.Context) error {
 }
 
 // ReportStopped says that this participant has stopped and cleaned up, and clears
-// its blockers. Give it a context from Cleanup.
+// its blockers. Give it a context from Cleanup. If the token has gone the error is
+// ErrNotFound, even if the subject has another by now.
 func (c *Context) ReportStopped(ctx context.Context) error {
 	if c.participant.Name == "" {
 		return nil
 	}
-	_, err := c.manager.Update(ctx, c.Token().Subject.UID, Change{Report: &Report{Participant: c.participant, Stopped: true}})
+	joined := c.Token()
+	_, err := c.manager.write(ctx, joined.Subject.UID, edit{apply: func(r *record) error {
+		if r.token.leaseUID != joined.leaseUID {
+			return c.manager.notFound(joined.Subject.UID)
+		}
+		return r.apply(Change{Report: &Report{Participant: c.participant, Stopped: true}})
+	}})
 	return err
 }

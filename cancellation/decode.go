@@ -26,6 +26,12 @@ func decode(lease *coordinationv1.Lease, namePrefix string) (Token, error) {
 	return token, nil
 }
 
+// untidy reports whether the verdict was edited by hand, and resolve has yet to
+// complete it or put it back.
+func untidy(lease *coordinationv1.Lease, token Token) bool {
+	return lease.Annotations[keyState] != string(token.State) || (token.State != Active && token.decided().IsZero())
+}
+
 func deletedAt(lease *coordinationv1.Lease) time.Time {
 	if lease.DeletionTimestamp == nil {
 		return time.Time{}
@@ -66,6 +72,7 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 		Note:         d.annotations[keyNote],
 		SettledAt:    d.time(keySettledAt),
 		Deleted:      deletedAt(lease),
+		leaseUID:     lease.UID,
 		traceparent:  d.annotations[keyTraceparent],
 		attended:     d.time(keyAttended),
 	}

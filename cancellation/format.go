@@ -58,7 +58,8 @@ const (
 	MaxReasonBytes = 1024
 	// MaxParticipants is how many participants a token takes.
 	MaxParticipants = 16
-	// MaxFactBytes is the most that a token's facts take, names and values.
+	// MaxFactBytes is the most that a token's facts take, names and values. There
+	// may be 64 of them.
 	MaxFactBytes = 32 << 10
 	// MaxAncestors is how many tokens may stand above a child.
 	MaxAncestors = 8

@@ -76,7 +76,7 @@ func NewManager(host belay.Host, opts Options) (*Manager, error) {
 	if err := opts.complete(); err != nil {
 		return nil, err
 	}
-	store, err := lease.NewStore(host, opts.Namespace, lease.StoreOptions{Client: opts.Leases})
+	store, err := lease.NewStore(host, opts.Namespace, lease.StoreOptions{Leases: opts.Leases})
 	if err != nil {
 		return nil, err
 	}

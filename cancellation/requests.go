@@ -30,13 +30,13 @@ func (m *Manager) Resolve(ctx context.Context, uid types.UID) (Token, error) {
 // Cancel cancels the token. If it is cancelled already, the first cause stands. If
 // it is committed, the error is a *CommittedError, beside the token.
 //
-// CauseLapsed is recorded only as Lapse would record it.
+// A lapse can lose to a renewal, so it is recorded with Lapse instead.
 func (m *Manager) Cancel(ctx context.Context, uid types.UID, kind CauseKind, reason string) (Token, error) {
 	if !kind.recordable() {
 		return Token{}, fmt.Errorf("cancel %s: %q is not a way to cancel a token", m.leaseRef(uid), kind)
 	}
 	if kind == CauseLapsed {
-		return m.Lapse(ctx, uid, reason)
+		return Token{}, fmt.Errorf("cancel %s: a lapse is recorded with Lapse", m.leaseRef(uid))
 	}
 	token, err := m.write(ctx, uid, edit{skipParent: true, apply: func(r *record) error {
 		r.cancelIfActive(Cause{Kind: kind, Reason: reason})
@@ -122,7 +122,7 @@ func (m *Manager) Settle(ctx context.Context, uid types.UID, outcome Outcome, no
 // free drops the finalizer from the token's Lease, once it has a verdict.
 func (m *Manager) free(ctx context.Context, seen Token) error {
 	_, err := m.write(ctx, seen.Subject.UID, edit{skipParent: true, apply: func(r *record) error {
-		if r.token.Opened.Equal(seen.Opened) {
+		if r.token.leaseUID == seen.leaseUID {
 			r.dropFinalizer()
 		}
 		return nil

@@ -27,7 +27,8 @@ type run struct {
 // Run follows the tokens through one watch, records pending requests as they fall
 // due, and collects tokens that are finished with, until ctx ends. It outlasts any
 // failure, which it logs and WaitForSync reports. Run it in every replica, leader
-// or not. When it returns, every Context has ended.
+// or not. When it returns, every Context has ended, and if the namespace is being
+// deleted it has tried DropFinalizers.
 func (m *Manager) Run(ctx context.Context) error {
 	r := m.cache.start(func() *run {
 		return &run{ctx: ctx, timers: loop.New[types.UID](m.client), chores: loop.New[types.UID](m.client)}
@@ -35,7 +36,11 @@ func (m *Manager) Run(ctx context.Context) error {
 	if r == nil {
 		return errors.New("the token manager is already running")
 	}
-	defer m.cache.stop(ctx)
+	defer func() {
+		if held := m.cache.stop(ctx); held {
+			m.leaveNamespace(ctx)
+		}
+	}()
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	spawn := func(task func()) {

@@ -123,6 +123,8 @@ type Token struct {
 	// Deleted is when the Lease's deletion was asked for, or zero.
 	Deleted time.Time
 
+	// leaseUID tells a token from one opened later for the same subject.
+	leaseUID    types.UID
 	traceparent string
 	// attended is the last time that anyone is known to have worked on it.
 	attended time.Time

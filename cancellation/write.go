@@ -8,6 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -50,6 +51,11 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 			return nil, err
 		}
 		change.propose(ctx, before, r, current == nil)
+		if current != nil {
+			// One empty entry turns the server's field tracking off. It doubles a token's
+			// size and slows every write, to tell what the token records itself.
+			r.lease.ManagedFields = make([]metav1.ManagedFieldsEntry, 1)
+		}
 		return r.lease, nil
 	})
 	var token Token

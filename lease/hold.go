@@ -18,7 +18,15 @@ import (
 // when work has returned. The context of work ends as soon as the lock is taken
 // or deleted, or when two thirds of its duration pass without a renewal; its
 // cause then matches ErrLost and context.Canceled, and Run's error does too.
+//
+// Calls on one Lock take turns, as those on different Locks do.
 func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Grant) error) error {
+	select {
+	case l.running <- struct{}{}:
+		defer func() { <-l.running }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	// Renewal outlives ctx: the lock must hold while work winds down.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var tasks sync.WaitGroup

@@ -27,6 +27,9 @@ const (
 	// its future to be free. Another's are read twice this much late: once to
 	// undo that, and once for the doubt.
 	clockDoubt = time.Second
+	// minLockDuration: the last third of a tenure, in which its holder has already
+	// stopped, must cover the time written early.
+	minLockDuration = 3 * clockDoubt
 )
 
 // Lock is an exclusive lock on one Lease, held until renewTime plus
@@ -36,6 +39,8 @@ type Lock struct {
 	store *Store
 	name  string
 	opts  LockOptions
+	// running is full during a Run. The Lease cannot tell two calls apart.
+	running chan struct{}
 }
 
 // LockOptions configure a Lock.
@@ -44,14 +49,14 @@ type LockOptions struct {
 	// which lets a restarted process carry on. The default is unique.
 	Holder string
 	// Duration is how long the lock lasts without renewal, in whole seconds. The
-	// default is 15 seconds.
+	// default is 15 seconds, and the least 3.
 	Duration time.Duration
 	// Owners are set on a Lease that the lock creates. They must be
 	// cluster-scoped or in its namespace.
 	Owners []metav1.OwnerReference
-	// Client, if set, is used instead of the host's. It must be for the same
-	// namespace.
-	Client Client
+	// Leases, if set, is used instead of the host's client. It must be for the
+	// same namespace.
+	Leases Client
 }
 
 // Grant is one unbroken tenure of a lock.
@@ -80,7 +85,7 @@ var ErrLost = errors.New("the lock was lost")
 
 // NewLock returns a lock on the named Lease, which need not exist. It does no I/O.
 func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, error) {
-	store, err := NewStore(host, namespace, StoreOptions{Client: opts.Client})
+	store, err := NewStore(host, namespace, StoreOptions{Leases: opts.Leases})
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +95,8 @@ func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, 
 	if opts.Duration == 0 {
 		opts.Duration = defaultLockDuration
 	}
-	if opts.Duration < 0 || opts.Duration%time.Second != 0 || opts.Duration > math.MaxInt32*time.Second {
-		return nil, fmt.Errorf("lock %s: duration %s is not a whole number of seconds from 1 to %d", name, opts.Duration, math.MaxInt32)
+	if opts.Duration < minLockDuration || opts.Duration%time.Second != 0 || opts.Duration > math.MaxInt32*time.Second {
+		return nil, fmt.Errorf("lock %s: duration %s is not a whole number of seconds from %d to %d", name, opts.Duration, minLockDuration/time.Second, math.MaxInt32)
 	}
 	if opts.Holder == "" {
 		var unique [8]byte
@@ -100,7 +105,7 @@ func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, 
 		}
 		opts.Holder = fmt.Sprintf("%s_%x", store.host.Name, unique)
 	}
-	return &Lock{store: store, name: name, opts: opts}, nil
+	return &Lock{store: store, name: name, opts: opts, running: make(chan struct{}, 1)}, nil
 }
 
 // TryAcquire takes the lock, or renews it if this holder has it. It does not

@@ -38,9 +38,9 @@ type Store struct {
 
 // StoreOptions configure a Store.
 type StoreOptions struct {
-	// Client, if set, is used instead of the host's. It must be for the same
-	// namespace.
-	Client Client
+	// Leases, if set, is used instead of the host's client. It must be for the
+	// same namespace.
+	Leases Client
 }
 
 // NewStore returns a store for the namespace. It does no I/O.
@@ -48,14 +48,14 @@ func NewStore(host belay.Host, namespace string, opts StoreOptions) (*Store, err
 	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
 		return nil, fmt.Errorf("namespace %q: %s", namespace, strings.Join(problems, "; "))
 	}
-	if opts.Client == nil {
+	if opts.Leases == nil {
 		client, err := kube.NewClient(host)
 		if err != nil {
 			return nil, err
 		}
-		opts.Client = dynamicClient{client.Client.Resource(kube.Leases.GVR).Namespace(namespace)}
+		opts.Leases = dynamicClient{client.Client.Resource(kube.Leases.GVR).Namespace(namespace)}
 	}
-	return &Store{host: kube.WithDefaults(host), namespace: namespace, client: opts.Client}, nil
+	return &Store{host: kube.WithDefaults(host), namespace: namespace, client: opts.Leases}, nil
 }
 
 // Get reads the Lease live. It returns nil if there is none.
@@ -148,7 +148,7 @@ func (s *Store) Edit(ctx context.Context, name string, guess *coordinationv1.Lea
 var errNotRead = errors.New("it was not read from the cluster: it has no UID or resourceVersion")
 
 func (s *Store) swap(ctx context.Context, name string, current, next *coordinationv1.Lease) (*coordinationv1.Lease, error) {
-	next.Namespace, next.Name, next.ManagedFields = s.namespace, name, nil
+	next.Namespace, next.Name = s.namespace, name
 	if current == nil {
 		created, err := s.client.Create(ctx, next, metav1.CreateOptions{FieldManager: s.host.Name})
 		return created, s.fail("create", name, err)

@@ -43,6 +43,10 @@ func (s *Store) Now(ctx context.Context) (time.Time, error) {
 		if err := s.retry(ctx, s.ReadClock); err != nil {
 			return time.Time{}, err
 		}
+		// A first reply is often slow: it waits for a connection, or a rate limit.
+		for i := 0; i < 2 && s.time.doubt() > maxDoubt; i++ {
+			s.tryReadClock(ctx)
+		}
 	} else if s.time.claimReading(s.host.Clock.Now()) {
 		s.tryReadClock(ctx)
 	}
@@ -80,7 +84,7 @@ func (s *Store) KeepTime(ctx context.Context) {
 			if known && s.time.doubt() <= sharp {
 				break
 			}
-			if !retry.Sleep(ctx, s.host.Clock, now.Truncate(time.Second).Add(time.Second).Sub(now)) {
+			if !retry.Sleep(ctx, s.host.Clock, untilNextSecond(now)) {
 				return
 			}
 			s.tryReadClock(ctx)
@@ -90,6 +94,10 @@ func (s *Store) KeepTime(ctx context.Context) {
 		}
 		s.tryReadClock(ctx)
 	}
+}
+
+func untilNextSecond(now time.Time) time.Duration {
+	return now.Truncate(time.Second).Add(time.Second).Sub(now)
 }
 
 // tryReadClock gives up quickly and quietly: the last reading still serves.

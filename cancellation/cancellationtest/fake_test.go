@@ -9,16 +9,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
-	"github.com/belay-k8s/belay/internal/tokencontract"
 )
-
-func TestContract(t *testing.T) {
-	tokencontract.Run(t, func(t *testing.T) tokencontract.World {
-		fake := cancellationtest.New(t)
-		// The fake's own manager keeps out of it: the suite's tokens have another prefix.
-		return tokencontract.World{Namespace: "default", Leases: fake.Leases, Client: fake.Leases, Host: belay.Host{Clock: fake.Clock}, Pass: fake.Clock.Step}
-	})
-}
 
 func TestAdvanceIsExact(t *testing.T) {
 	fake := cancellationtest.New(t)

@@ -157,7 +157,7 @@ func (s *server) store(name string, lease *coordinationv1.Lease) {
 	if lease == nil {
 		delete(s.leases, name)
 	} else {
-		lease.ResourceVersion = strconv.Itoa(len(s.history))
+		lease.ResourceVersion, lease.ManagedFields = strconv.Itoa(len(s.history)), nil
 		s.leases[name] = lease
 	}
 	s.wake()

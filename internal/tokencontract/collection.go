@@ -3,6 +3,7 @@ package tokencontract
 import (
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
@@ -72,8 +73,11 @@ var collectionCases = map[string]func(*scene){
 		s.open(m, "newer")
 		s.annotate("newer", "version", "2")
 		s.delete("newer")
+		s.open(m, "unlabelled")
+		s.edit("unlabelled", func(l *coordinationv1.Lease) { l.Labels = nil })
+		s.delete("unlabelled")
 		s.must(m.DropFinalizers(s.ctx))
-		s.want(s.gone("newer")() && len(s.lease(leaseName("active")).Finalizers) == 0, "a finalizer stayed")
+		s.want(s.gone("newer")() && s.gone("unlabelled")() && len(s.lease(leaseName("active")).Finalizers) == 0, "a finalizer stayed")
 		s.wantState(s.ok(m.Resolve(s.ctx, "active")), cancellation.Active)
 	},
 }

@@ -108,7 +108,8 @@ var contextCases = map[string]func(*scene){
 		s.open(s.cli("cli", defaults), "a")
 		fresh := s.join(m, "a", "worker", 0)
 		s.want(s.ended(old, cancellation.CauseVerdictUnknown).Local && fresh.Err() == nil, "the new context has %v", context.Cause(fresh))
-		s.cancel(m, "a")
+		s.want(errors.Is(old.ReportStopped(s.ctx), cancellation.ErrNotFound), "the old context reported on the new token")
+		s.want(!s.cancel(m, "a").Stopped("worker"), "the new token's worker counts as stopped")
 		s.ended(fresh, cancellation.CauseRequested)
 	},
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/lease"
 )
 
@@ -31,9 +32,24 @@ type World struct {
 	Pass func(time.Duration)
 }
 
-// Run runs every case, in parallel, each in a world of its own.
-func Run(t *testing.T, newWorld func(*testing.T) World) {
-	for _, group := range []map[string]func(*scene){verdictCases, recordCases, contextCases, familyCases, collectionCases, lockCases} {
+// Tokens runs the cases of package cancellation.
+func Tokens(t *testing.T, newWorld func(*testing.T) World) {
+	run(t, newWorld, verdictCases, recordCases, contextCases, familyCases, collectionCases)
+}
+
+// Leases runs the cases of package lease.
+func Leases(t *testing.T, newWorld func(*testing.T) World) { run(t, newWorld, storeCases, lockCases) }
+
+// Fake returns a world in memory. The fake's own manager keeps out of it: the
+// suite's tokens have another prefix.
+func Fake(t *testing.T) World {
+	fake := cancellationtest.New(t)
+	return World{Namespace: "default", Leases: fake.Leases, Client: fake.Leases, Host: belay.Host{Clock: fake.Clock}, Pass: fake.Clock.Step}
+}
+
+// run runs every case, in parallel, each in a world of its own.
+func run(t *testing.T, newWorld func(*testing.T) World, groups ...map[string]func(*scene)) {
+	for _, group := range groups {
 		for name, test := range group {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -17,7 +17,7 @@ import (
 const lockName = "node-one"
 
 func (s *scene) lock(holder string) *lease.Lock {
-	return must(lease.NewLock(s.Host, s.Namespace, lockName, lease.LockOptions{Holder: holder, Duration: time.Hour, Client: s.Client}))
+	return must(lease.NewLock(s.Host, s.Namespace, lockName, lease.LockOptions{Holder: holder, Duration: time.Hour, Leases: s.Client}))
 }
 
 func (s *scene) expireLock() {
@@ -61,11 +61,12 @@ var lockCases = map[string]func(*scene){
 	"holders take turns": func(s *scene) {
 		var inside, last atomic.Int64
 		var holders sync.WaitGroup
-		for range 4 {
+		shared := s.lock("")
+		for _, lock := range []*lease.Lock{shared, shared, s.lock(""), s.lock("")} {
 			holders.Add(1)
 			go func() {
 				defer holders.Done()
-				err := s.lock("").Run(s.ctx, func(ctx context.Context, grant lease.Grant) error {
+				err := lock.Run(s.ctx, func(ctx context.Context, grant lease.Grant) error {
 					s.want(inside.Add(1) == 1, "two hold the lock")
 					defer inside.Add(-1)
 					s.want(last.Swap(grant.Epoch) < grant.Epoch, "the epoch %d did not grow", grant.Epoch)

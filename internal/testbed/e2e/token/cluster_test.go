@@ -128,6 +128,33 @@ func TestTokensDoNotHoldUpTheirNamespace(t *testing.T) {
 	}
 }
 
+// Kubernetes 1.33 and later stop a namespace's pods before they delete anything else.
+func TestHostThatGoesWithTheNamespaceFreesItsTokens(t *testing.T) {
+	t.Parallel()
+	c := newCell(t)
+	pods := c.Kube.CoreV1().Pods(c.Namespace)
+	_, err := pods.Create(c.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "host", Finalizers: []string{"example.com/running"}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "host", Image: "host"}}},
+	}, metav1.CreateOptions{})
+	c.Must(err)
+	host, opts := c.Host(testbed.Admin), cancellation.Options{Namespace: c.Namespace}
+	m := c.manager(host, opts)
+	stop := c.start(m)
+	c.Must(m.WaitForSync(c.Context()))
+	c.ok(m.Open(c.Context(), cancellation.Spec{Subject: subject("a")}))
+
+	c.Must(c.Kube.CoreV1().Namespaces().Delete(c.Context(), c.Namespace, metav1.DeleteOptions{}))
+	c.Until("the namespace to refuse new Leases", func() bool {
+		_, err := c.manager(host, opts).Now(c.Context())
+		return err != nil
+	})
+	stop()
+	_, err = pods.Patch(c.Context(), "host", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	c.Must(err)
+	c.AwaitGone(standin.Leases, c.Namespace, leaseName("a"))
+}
+
 func TestAbandonedTokenStaysWhileItsSubjectMayExist(t *testing.T) {
 	t.Parallel()
 	c := newCell(t)

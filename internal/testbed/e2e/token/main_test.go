@@ -7,6 +7,7 @@ import (
 	"errors"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
@@ -20,21 +21,28 @@ func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
 
 func TestContract(t *testing.T) {
 	t.Parallel()
-	for _, client := range []string{"dynamic", "typed"} {
-		t.Run(client, func(t *testing.T) {
-			t.Parallel()
-			tokencontract.Run(t, func(t *testing.T) tokencontract.World {
-				cell := newCell(t)
-				world := tokencontract.World{Namespace: cell.TokenNamespace, Leases: cell.Kube.CoordinationV1().Leases(cell.TokenNamespace)}
-				if client == "typed" {
-					world.Client = coordinationclient.NewForConfigOrDie(cell.Config("tokens")).Leases(cell.TokenNamespace)
-				} else {
-					world.Host = cell.Host("tokens")
-				}
-				return world
-			})
-		})
+	contract(t, func(c cell, world *tokencontract.World) { world.Host = c.Host("tokens") })
+}
+
+func TestContractWithATypedClient(t *testing.T) {
+	testbed.Long(t)
+	t.Parallel()
+	contract(t, func(c cell, world *tokencontract.World) {
+		config := c.Config("tokens")
+		config.AcceptContentTypes = runtime.ContentTypeProtobuf
+		world.Client = coordinationclient.NewForConfigOrDie(config).Leases(c.TokenNamespace)
+	})
+}
+
+func contract(t *testing.T, connect func(cell, *tokencontract.World)) {
+	newWorld := func(t *testing.T) tokencontract.World {
+		c := newCell(t)
+		world := tokencontract.World{Namespace: c.TokenNamespace, Leases: c.Kube.CoordinationV1().Leases(c.TokenNamespace)}
+		connect(c, &world)
+		return world
 	}
+	tokencontract.Tokens(t, newWorld)
+	tokencontract.Leases(t, newWorld)
 }
 
 // cell is a testbed cell without nodes, with shorthands.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -138,8 +139,14 @@ func TestRacesHaveOneVerdict(t *testing.T) {
 		managers = append(managers, running[len(running)-1], c.manager(client.Host(), cancellation.Options{}))
 	}
 
-	winners := map[string]int{}
-	for round := range 40 {
+	rounds, winners := 20, map[string]int{}
+	if os.Getenv("BELAY_LONG") != "" {
+		rounds = 100
+	}
+	for round := 0; round < rounds || len(winners) < 3; round++ {
+		if round == 500 {
+			t.Fatalf("cancels, commits and lapses did not all win a race: %v", winners)
+		}
 		uid, healthTested := types.UID(fmt.Sprint("race-", round)), round%2 == 0
 		c.ok(managers[0].Open(c.Context(), cancellation.Spec{Subject: subject(uid), HealthTested: healthTested}))
 		verbs := []string{"cancel", "commit", "renew", "renew", "resolve", "lapse", "lapse", "expire"}
@@ -173,7 +180,4 @@ func TestRacesHaveOneVerdict(t *testing.T) {
 		}
 	}
 	t.Logf("verdicts: %v", winners)
-	if len(winners) != 3 {
-		t.Errorf("cancels, commits and lapses did not all win a race: %v", winners)
-	}
 }

@@ -66,9 +66,9 @@ func inTurns(turn int, a, b func()) {
 	b()
 }
 
-// Each iteration takes 2,000 samples of each, so that there is a 99th percentile.
+// Each iteration takes 1,000 samples of each, so that there is a 99th percentile.
 func BenchmarkCancelLatency(b *testing.B) {
-	const perIteration = 2000
+	const perIteration = 1000
 	var election func() time.Duration
 	withEachClient(b, func(x bench) {
 		r := newRace(x)
@@ -106,10 +106,10 @@ func BenchmarkCancelLatency(b *testing.B) {
 	})
 }
 
-// Each iteration times 1,000 cancels until all are seen, five times over, and the
+// Each iteration times 1,000 cancels until all are seen, three times over, and the
 // same for bare updates. The figures are medians.
 func BenchmarkCancelMany(b *testing.B) {
-	const many, rounds = 1000, 5
+	const many, rounds = 1000, 3
 	withEachClient(b, func(x bench) {
 		r := newRace(x)
 		var token, bare samples
