@@ -20,13 +20,14 @@ type AbortOptions struct {
 	Reason string
 	// Hold first clears the marks that evictions left, through KubeVirt's
 	// evacuate/cancel, so that it makes no replacement. That takes KubeVirt 1.7,
-	// and a node without the drain taint or a NodeMaintenance.
+	// and a node that has no drain taint and is not under maintenance.
 	Hold bool
 }
 
-// Abort cancels the node's drain, and with it the evacuations that exist now. It
-// does not wait: the tokens' outcomes say how they ended. The report says who
-// started each and whether it will come back, and its blockers what to undo.
+// Abort cancels the node's drain, and with it the evacuations that exist now,
+// repeats included. It does not wait: the tokens' outcomes say how they ended. The
+// report says who started each and whether it will come back, and its blockers
+// what to undo.
 //
 // Each call is a new request, and aborts replacements too. Call it for a person,
 // not in a loop. With no drain, the error wraps cancellation.ErrNothingToAbort.
@@ -64,7 +65,8 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 	}
 	a := &aborter{actor: actor{Controller: c, snapshot: s, dry: c.opts.DryRun}, only: only, AbortOptions: opts}
 	report := s.report(a.chosen())
-	if len(report.Evacuations) == 0 && (only != nil || s.drain.State == "") {
+	draining := len(report.Evacuations) > 0 || only == nil && s.drain.State != ""
+	if !draining && (only != nil || len(s.repeats) == 0) {
 		what := s.nodeRef()
 		if only != nil {
 			what = kubevirt.VMIs.Ref(only.Namespace, only.Name)
@@ -72,9 +74,16 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 		report.Done = true
 		return report, fmt.Errorf("%w: %s is not being evacuated", cancellation.ErrNothingToAbort, what)
 	}
-	err = a.run(ctx)
-
 	var p plan
+	for _, r := range s.repeats {
+		if only == nil && r.stoppable() {
+			a.abortAll(ctx, []abort{{r.move, opts.Reason}})
+			report.Evacuations = append(report.Evacuations, r.describe())
+		}
+	}
+	if draining {
+		err = a.run(ctx)
+	}
 	for _, g := range a.chosen() {
 		p.block(undo(a.snapshot, g, a.triggers(g))...)
 		if moves := a.evacuations(g); len(moves) > 0 {
@@ -99,7 +108,7 @@ func (a *aborter) chosen() []*guest {
 // replacement is among it.
 func (a *aborter) run(ctx context.Context) (err error) {
 	if a.only == nil || a.drain.State != "" || decide(a.snapshot).open {
-		if err := a.noteTried(ctx); err != nil {
+		if err := a.note(ctx); err != nil {
 			return err
 		}
 	}
@@ -132,13 +141,15 @@ func (a *aborter) run(ctx context.Context) (err error) {
 	return err
 }
 
-// noteTried keeps the drain from making the chosen VMs a migration of its own.
-func (a *aborter) noteTried(ctx context.Context) error {
-	facts := map[string]string{}
-	for _, g := range a.chosen() {
-		if len(a.triggers(g))+len(a.evacuations(g)) > 0 {
-			facts[factTried(g)] = yes
-		}
+// note puts on the drain's token what a hold is about to erase: which VMs it was
+// for. It also keeps a drain that goes on from making the chosen VM a migration.
+func (a *aborter) note(ctx context.Context) error {
+	if err := a.open(ctx, nil); err != nil {
+		return err
+	}
+	facts := a.facts(nil)
+	if a.only != nil {
+		facts[factSpared(a.find(*a.only))] = "true"
 	}
 	return a.open(ctx, facts)
 }

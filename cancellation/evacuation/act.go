@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -74,7 +75,7 @@ func (a *actor) open(ctx context.Context, facts map[string]string) (err error) {
 		return fmt.Errorf("%s settled just now, so try again: %w", a.ref(), cancellation.ErrNotFound)
 	case len(facts) == 0 || a.cancelled():
 	case a.dry:
-		a.drain.Facts = facts
+		a.drain.Facts = labels.Merge(a.drain.Facts, facts)
 	default:
 		a.drain, err = a.tokens.Update(ctx, a.drain.Subject.UID, cancellation.Change{Facts: facts})
 	}
@@ -114,24 +115,24 @@ func tooLate(err error) bool {
 	return errors.Is(err, cancellation.ErrNothingToAbort) || errors.As(err, new(*cancellation.CommittedError))
 }
 
-func (a *actor) createAll(ctx context.Context, p *plan) {
-	if err := a.observeLaunchers(ctx, p.due[:min(len(p.due), 4*batch)]); err != nil {
-		a.tally.Add(unreadable(err))
-		return
-	}
-	var ready []*guest
+// createAll returns the VMs that it made a migration for.
+func (a *actor) createAll(ctx context.Context, p *plan) (made []*guest) {
 	for _, g := range p.due {
-		if g.launchers > 1 {
+		if len(made) == batch && !a.dry {
+			a.tally.Add(belay.Progress{RequeueAfter: soon}, nil)
+			break
+		}
+		switch launchers, err := a.launchers(ctx, g); {
+		case err != nil:
+			a.tally.Add(unreadable(err))
+			return made
+		case launchers > 1:
 			p.block(rollingBack(g, "a second launcher has not stopped"))
-		} else if g.launchers == 1 {
-			ready = append(ready, g)
+		case launchers == 1 && a.create(ctx, g):
+			made = append(made, g)
 		}
 	}
-	for _, g := range limit(a, ready) {
-		if a.create(ctx, g) && p.facts != nil {
-			p.facts[factTried(g)] = yes
-		}
-	}
+	return made
 }
 
 var errRaced = errors.New("another migration was made first")
@@ -165,7 +166,7 @@ func (a *actor) create(ctx context.Context, g *guest) bool {
 
 // record settles the drain's token, or brings it up to date. Routine waits stay
 // off it, where each change would raise a warning.
-func (a *actor) record(ctx context.Context, p plan) {
+func (a *actor) record(ctx context.Context, p plan, made []*guest) {
 	uid := a.drain.Subject.UID
 	var err error
 	if p.outcome != "" {
@@ -183,7 +184,7 @@ func (a *actor) record(ctx context.Context, p plan) {
 		return b.Reason == ReasonEvacuating || slices.ContainsFunc(a.children, func(t cancellation.Token) bool { return slices.Contains(t.Blockers, b) })
 	})
 	_, err = a.tokens.Update(ctx, uid, cancellation.Change{
-		Renew: a.drain.Expires().Sub(a.now) < a.drain.Window/2, Facts: p.facts,
+		Renew: a.drain.Expires().Sub(a.now) < a.drain.Window/2, Facts: a.facts(made),
 		Report: &cancellation.Report{Participant: cancellation.Participant{Name: "evacuation"}, Blockers: blockers},
 	})
 	if err != nil {

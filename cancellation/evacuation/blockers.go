@@ -67,13 +67,14 @@ func cordonDiagnosis(s *snapshot) belay.Blocker {
 
 // undo returns, for each trigger that outlasts a cancel, how to remove it.
 func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+	hold := fmt.Sprintf("abort again with hold (kubectl belay abort drain/%s --hold)", s.node)
 	var blockers []belay.Blocker
 	for _, trigger := range triggers {
 		blocker := belay.Blocker{Reason: ReasonWillReturn, Object: trigger.Object}
 		switch trigger.Kind {
 		case Eviction:
 			blocker.Message = "An eviction has marked it for evacuation. Neither an abort nor an uncordon clears the mark."
-			blocker.Remedy = "Stop whatever drains the node, and abort again with hold. Before KubeVirt 1.7, let the VM migrate or restart it."
+			blocker.Remedy = "Stop whatever drains the node, and " + hold + ". Before KubeVirt 1.7, let the VM migrate or restart it."
 			if g.migrates() {
 				blocker.Message += " KubeVirt will migrate it again."
 			}
@@ -85,7 +86,10 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 			}
 		case Maintenance:
 			blocker.Message = fmt.Sprintf("It keeps evicting the VMs of %s.", s.node)
-			blocker.Remedy = "Delete it, and abort again with hold."
+			blocker.Remedy = "Delete it, and " + hold + "."
+		case MaintenanceMode:
+			blocker.Message = fmt.Sprintf("Harvester keeps evicting its VMs for as long as it has the annotation %s.", annotationDrainRequested)
+			blocker.Remedy = "Remove that annotation, wait up to four minutes for the running drain to give up, and " + hold + "."
 		default:
 			continue
 		}

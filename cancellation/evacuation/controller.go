@@ -27,6 +27,9 @@ const (
 	annotationDrain = "cancellation.harvesterhci.io/drain"
 )
 
+// annotationDrainRequested is on a Node until Harvester's drain of it has succeeded.
+const annotationDrainRequested = "harvesterhci.io/drain-requested"
+
 // Options configure a Controller. With the zero value it aborts none of
 // KubeVirt's migrations unasked.
 type Options struct {

@@ -19,7 +19,6 @@ type plan struct {
 	// due are the VMs to make a migration for, if one launcher is all they have.
 	due    []*guest
 	aborts []abort
-	facts  map[string]string
 
 	blockers []belay.Blocker
 	// outcome is set when the drain is over.
@@ -33,7 +32,7 @@ type abort struct {
 }
 
 func decide(s *snapshot) plan {
-	p := plan{facts: map[string]string{}}
+	var p plan
 	for _, g := range s.guests {
 		p.withdrawTwins(s, g)
 	}
@@ -47,15 +46,20 @@ func decide(s *snapshot) plan {
 		})
 	}
 	for _, r := range s.repeats {
-		p.blockers = append(p.blockers, repeated(s, r))
-		if r.stoppable() && (s.opts.AbortRepeats || r.ours() || r.twin) {
-			p.aborts = append(p.aborts, abort{r.move, fmt.Sprintf("the VM has already left %s", s.node)})
-		}
+		p.block(repeated(s, r))
+		p.withdrawRepeat(s, r)
 	}
 	if len(p.blockers) > 0 && s.drainKeyIsCordon() {
 		p.blockers = append(p.blockers, cordonDiagnosis(s))
 	}
 	return p
+}
+
+// withdrawRepeat needs no option where the repeat is our doing.
+func (p *plan) withdrawRepeat(s *snapshot, r repeat) {
+	if r.stoppable() && (s.opts.AbortRepeats || r.ours() || r.twin) {
+		p.aborts = append(p.aborts, abort{r.move, "the VM has already left " + s.node})
+	}
 }
 
 // withdrawTwins takes back a migration of ours that passed admission at the same
@@ -74,15 +78,11 @@ func (p *plan) follow(s *snapshot) {
 	for _, g := range s.guests {
 		evacuations := s.evacuations(g)
 		for _, m := range evacuations {
-			p.facts[factTried(g)] = yes
-			if m.token.State == cancellation.Active && m.token.Parent == "" && belongs(s, g, m) {
+			if m.token.State == cancellation.Active && m.token.Parent == "" && belongs(s, m) {
 				p.adopt = append(p.adopt, m)
 			}
 		}
 		triggers := s.triggers(g)
-		if len(triggers) > 0 {
-			p.facts[factWanted(g)] = yes
-		}
 		if s.cancelled() {
 			p.block(undo(s, g, triggers)...)
 		}
@@ -112,11 +112,10 @@ func (p *plan) follow(s *snapshot) {
 
 // belongs reports whether a migration is the drain's. Once that is cancelled, a
 // later migration is not: an old token must not cancel KubeVirt's replacement.
-func belongs(s *snapshot, g *guest, m move) bool {
-	if !s.cancelled() || m.drain == s.drain.Subject.UID {
-		return true
-	}
-	return !s.hasChild(g) && m.created.Before(s.drain.Cause.At.Truncate(time.Second))
+func belongs(s *snapshot, m move) bool {
+	// A creation time is rounded down, and the cancel's may be half a second out.
+	const doubt = 2 * time.Second
+	return !s.cancelled() || m.drain == s.drain.Subject.UID || m.created.Add(doubt).Before(s.drain.Cause.At)
 }
 
 // holdsUp returns why an Active drain makes no migration for a VM that should leave.
@@ -133,7 +132,9 @@ func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 	switch {
 	case s.tried(g):
 		return []belay.Blocker{attemptEnded(g, "Migrate the VM by hand, or cancel the drain and start another.")}
-	case has(Maintenance) && g.migrates() && s.now.Sub(s.drain.Opened) < s.opts.HeadStart:
+	case has(Request), g.marked:
+	case has(MaintenanceMode), g.migrates() && s.now.Sub(s.drain.Opened) < s.opts.HeadStart:
+		// Harvester stops some VMs instead of moving them, so only its eviction counts.
 		return []belay.Blocker{routine(g.ref(), "The maintenance is about to evict it.")}
 	}
 	return nil
@@ -161,7 +162,7 @@ func notNow(s *snapshot, g *guest) []belay.Blocker {
 func outcome(s *snapshot) (cancellation.Outcome, string) {
 	remain := 0
 	for _, g := range s.guests {
-		if s.tried(g) || s.drain.Facts[factWanted(g)] != "" || s.drain.Facts[factRequested] != "" {
+		if s.wanted(g) {
 			remain++
 		}
 	}
@@ -174,10 +175,13 @@ func outcome(s *snapshot) (cancellation.Outcome, string) {
 	return cancellation.Completed, ""
 }
 
-// block keeps one blocker for each reason and object.
+// block keeps one blocker for each reason and object. A node can hold two triggers,
+// each with a remedy of its own.
 func (p *plan) block(blockers ...belay.Blocker) {
 	for _, blocker := range blockers {
-		if !slices.ContainsFunc(p.blockers, func(b belay.Blocker) bool { return b.Reason == blocker.Reason && b.Object == blocker.Object }) {
+		if !slices.ContainsFunc(p.blockers, func(b belay.Blocker) bool {
+			return b.Reason == blocker.Reason && b.Object == blocker.Object && (b.Reason != ReasonWillReturn || b.Remedy == blocker.Remedy)
+		}) {
 			p.blockers = append(p.blockers, blocker)
 		}
 	}

@@ -83,6 +83,7 @@ func (c *Controller) observeNode(ctx context.Context, s *snapshot) (string, erro
 		return "", err
 	}
 	s.nodeUID, s.tainted = node.UID, hasTaint(node, s.drainKey)
+	_, s.maintenanceMode = node.Annotations[annotationDrainRequested]
 	maintenances, err := medik8s.Maintenances.List(ctx, c.client, "", nil)
 	if err != nil && !errors.Is(err, kube.ErrNotServed) {
 		return "", err
@@ -111,21 +112,23 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 		return nil, err
 	}
 	byVM := map[types.NamespacedName][]cancellation.Token{}
-	drains := 0
+	// A node is drained many times, and a settled token stays for a while. So do
+	// the children of one that was deleted, which must not pass for the next one's.
+	series, drains := string(s.nodeUID)+"-drain-", 0
 	for _, token := range all {
+		drains = max(drains, serial(token.Subject.UID, series), serial(token.Parent, series))
 		switch subject := token.Subject; {
 		case subject.Kind == kubevirt.Migrations.Kind:
 			vm := types.NamespacedName{Namespace: subject.Namespace, Name: token.Facts[kubevirt.FactVM]}
 			byVM[vm] = append(byVM[vm], token)
 		case subject.Ref() != s.ref():
 		case token.Settled():
-			s.last, drains = token, max(drains, serial(subject.UID))
+			s.last = token
 		default:
 			s.drain = token
 		}
 	}
-	// A node is drained many times, and a settled token stays for a while.
-	s.nextDrain = types.UID(fmt.Sprintf("%s-drain-%d", s.nodeUID, drains+1))
+	s.nextDrain = types.UID(series + strconv.Itoa(drains+1))
 	if s.drain.State == "" {
 		return byVM, nil
 	}
@@ -139,9 +142,13 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 	return byVM, err
 }
 
-func serial(drain types.UID) int {
-	n, _ := strconv.Atoi(string(drain)[strings.LastIndex(string(drain), "-")+1:])
-	return n
+// serial returns the number of a drain in the series, and 0 for any other UID.
+func serial(uid types.UID, series string) int {
+	number, found := strings.CutPrefix(string(uid), series)
+	if n, err := strconv.ParseInt(number, 10, 31); found && err == nil {
+		return int(n)
+	}
+	return 0
 }
 
 func (r records) guest(vmi *kubevirt.Evacuee, defaultStrategy string) *guest {
@@ -154,9 +161,11 @@ func (r records) guest(vmi *kubevirt.Evacuee, defaultStrategy string) *guest {
 	moved := map[string]bool{}
 	for _, token := range g.tokens {
 		moved[token.Subject.Name] = token.Outcome == cancellation.Migrated
+		g.drains = append(g.drains, token.Parent)
 	}
 	for _, m := range r.migrations[key] {
 		moved[m.Name] = moved[m.Name] || m.Status.Phase == kubevirt.PhaseSucceeded
+		g.drains = append(g.drains, types.UID(m.Annotations[annotationDrain]))
 		if !m.Final() {
 			g.moves = append(g.moves, r.move(m, vmi))
 		}
@@ -206,7 +215,7 @@ func (c *Controller) observeRepeats(ctx context.Context, s *snapshot, r records,
 		if vmi == nil || vmi.Ending() || vmi.Marked() {
 			continue
 		}
-		found, state := repeat{move: r.move(m, vmi), now: vmi.Status.NodeName}, vmi.Status.MigrationState
+		found, state := repeat{move: r.move(m, vmi), vm: key, now: vmi.Status.NodeName}, vmi.Status.MigrationState
 		if found.now == "" || found.now == s.node || found.handedOff && state.SourceNode == s.node {
 			continue
 		}
@@ -232,16 +241,10 @@ func (s *snapshot) find(key types.NamespacedName) *guest {
 	return nil
 }
 
-// observeLaunchers completes the guests that are due a migration of ours.
-func (c *Controller) observeLaunchers(ctx context.Context, guests []*guest) error {
-	for _, g := range guests {
-		pods, err := kube.Pods.List(ctx, c.client, g.key.Namespace, labels.Set{kubevirt.LabelCreatedBy: string(g.uid)})
-		if err != nil {
-			return err
-		}
-		g.launchers = len(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return kube.PodStopped(pod) || kubevirt.ControllerUID(pod) != g.uid }))
-	}
-	return nil
+// launchers counts those of the VM that have not stopped.
+func (c *Controller) launchers(ctx context.Context, g *guest) (int, error) {
+	pods, err := kube.Pods.List(ctx, c.client, g.key.Namespace, labels.Set{kubevirt.LabelCreatedBy: string(g.uid)})
+	return len(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return kube.PodStopped(pod) || kubevirt.ControllerUID(pod) != g.uid })), err
 }
 
 // unreadable turns a failed look into a step's result.

@@ -9,6 +9,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
 // TriggerKind is a way to ask for a VM to leave its node.
@@ -23,6 +24,8 @@ const (
 	DrainTaint TriggerKind = "DrainTaint"
 	// Maintenance is a medik8s NodeMaintenance.
 	Maintenance TriggerKind = "NodeMaintenance"
+	// MaintenanceMode is Harvester's, until its drain of the node has succeeded.
+	MaintenanceMode TriggerKind = "MaintenanceMode"
 	// Request is a call to Controller.Start.
 	Request TriggerKind = "Request"
 )
@@ -69,6 +72,8 @@ type Report struct {
 	// Token is the drain's, or else the last one's. It has no state if there is none.
 	Token       cancellation.Token
 	Evacuations []Evacuation
+	// Warnings are settings that make drains go wrong, though they hold up nothing.
+	Warnings []belay.Blocker
 }
 
 // Explain says what asks for VMs to leave the node, who moves them, and what a
@@ -93,17 +98,26 @@ func (s *snapshot) report(guests []*guest) Report {
 	if s.drain.State == "" {
 		report.Token = s.last
 	}
+	if s.drainKeyIsCordon() {
+		report.Warnings = append(report.Warnings, cordonDiagnosis(s))
+	}
 	for _, g := range guests {
 		e := Evacuation{VMI: g.ref(), Triggers: s.triggers(g), Returns: s.returns(g)}
 		if moves := s.evacuations(g); len(moves) > 0 {
 			m := moves[max(0, slices.IndexFunc(moves, move.stoppable))]
-			e.Migration, e.StartedBy = m.ref(), cmp.Or(m.by, "KubeVirt")
+			e.Migration, e.StartedBy = m.ref(), m.starter()
 		}
 		if e.StartedBy != "" || len(e.Triggers) > 0 {
 			report.Evacuations = append(report.Evacuations, e)
 		}
 	}
 	return report
+}
+
+func (m move) starter() string { return cmp.Or(m.by, "KubeVirt") }
+
+func (r repeat) describe() Evacuation {
+	return Evacuation{VMI: kubevirt.VMIs.Ref(r.vm.Namespace, r.vm.Name), Migration: r.ref(), StartedBy: r.starter()}
 }
 
 // returns allows for a maintenance, whose next eviction sets the mark.

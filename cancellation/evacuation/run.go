@@ -70,8 +70,14 @@ func (w waker) sawToken(token cancellation.Token) {
 // each heartbeat asks for a step, which also finds a VM that has just arrived.
 func (w waker) sawNode(obj *unstructured.Unstructured) {
 	node, err := kube.Nodes.Decode(obj)
-	if err == nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
-		w.wake(node.Name, string(node.UID), node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
+	if err != nil {
+		return
+	}
+	_, requested := node.Annotations[annotationDrainRequested]
+	if requested || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
+		w.wake(node.Name, string(node.UID), requested, node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
+	} else {
+		w.seen.Remove(string(node.UID))
 	}
 }
 

@@ -14,16 +14,6 @@ import (
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
-// factRequested, on a drain's token, holds who called Start.
-const factRequested = "requested-by"
-
-// The token also has a fact for each VM that was asked to leave, and for each that
-// has had its migration.
-func factWanted(g *guest) string { return fmt.Sprintf("wanted-%.8x", sha256.Sum256([]byte(g.uid))) }
-func factTried(g *guest) string  { return fmt.Sprintf("tried-%.8x", sha256.Sum256([]byte(g.uid))) }
-
-const yes = "true"
-
 // snapshot is one node's evacuation, as far as decide needs it.
 type snapshot struct {
 	opts Options
@@ -36,6 +26,8 @@ type snapshot struct {
 	drainKey    string
 	tainted     bool
 	maintenance []belay.Ref
+	// maintenanceMode means that Harvester is draining the node.
+	maintenanceMode bool
 
 	// drain is the unsettled token, and has no state if there is none.
 	drain cancellation.Token
@@ -62,11 +54,11 @@ type guest struct {
 	moves []move
 	// tokens are those of its migrations, past and present.
 	tokens []cancellation.Token
+	// drains are those that are known to have had one of its migrations.
+	drains []types.UID
 	// next is the name for a migration of ours, and ended that of the one before
 	// it, if that did not move the VM.
 	next, ended string
-	// launchers counts those that have not stopped. It is zero if unread.
-	launchers int
 }
 
 // move is an unfinished migration.
@@ -88,6 +80,8 @@ type move struct {
 // repeat is an evacuation from the node, of a VM that has left.
 type repeat struct {
 	move
+	vm types.NamespacedName
+	// now is the node where the VM runs.
 	now string
 	// twin means that a migration of ours did its work.
 	twin bool
@@ -105,7 +99,9 @@ func (m move) stoppable() bool {
 func (s *snapshot) ref() belay.Ref     { return belay.Ref{Kind: Kind, Name: s.node} }
 func (s *snapshot) nodeRef() belay.Ref { return kube.Nodes.Ref("", s.node) }
 func (s *snapshot) cancelled() bool    { return s.drain.State == cancellation.Cancelled }
-func (s *snapshot) nodeWide() bool     { return s.tainted || len(s.maintenance) > 0 }
+
+// nodeWide reports whether something keeps asking for all the node's VMs to leave.
+func (s *snapshot) nodeWide() bool { return s.tainted || s.maintenanceMode || len(s.maintenance) > 0 }
 
 // stay names a VMI's time on a node. Every process derives the same name for its
 // migration from it, so that the API server lets only one be made.
@@ -131,6 +127,9 @@ func (s *snapshot) triggers(g *guest) []Trigger {
 		for _, maintenance := range s.maintenance {
 			triggers = append(triggers, Trigger{Maintenance, maintenance})
 		}
+		if s.maintenanceMode {
+			triggers = append(triggers, Trigger{MaintenanceMode, s.nodeRef()})
+		}
 	}
 	if s.drain.Facts[factRequested] != "" && !s.cancelled() {
 		triggers = append(triggers, Trigger{Request, s.ref()})
@@ -145,13 +144,4 @@ func (s *snapshot) leftToKubeVirt(g *guest) bool { return (g.marked || s.tainted
 // evacuations returns the VM's migrations that are meant to empty this node.
 func (s *snapshot) evacuations(g *guest) []move {
 	return slices.DeleteFunc(slices.Clone(g.moves), func(m move) bool { return m.from != s.node })
-}
-
-// tried reports whether the VM has had a migration in this drain.
-func (s *snapshot) tried(g *guest) bool {
-	return s.drain.Facts[factTried(g)] != "" || s.hasChild(g)
-}
-
-func (s *snapshot) hasChild(g *guest) bool {
-	return s.drain.State != "" && slices.ContainsFunc(g.tokens, func(t cancellation.Token) bool { return t.Parent == s.drain.Subject.UID })
 }

@@ -94,6 +94,11 @@ func decideMove(s *snapshot, vm types.NamespacedName, opts MoveOptions) plan {
 	var p plan
 	g := s.find(vm)
 	if g == nil {
+		for _, r := range s.repeats {
+			if r.vm == vm && r.ours() {
+				p.withdrawRepeat(s, r)
+			}
+		}
 		return p
 	}
 	p.withdrawTwins(s, g)
@@ -130,9 +135,9 @@ func (a *actor) advance(ctx context.Context) (belay.Progress, error) {
 	a.warnOfRepeats()
 	a.abortAll(ctx, p.aborts)
 	a.adoptAll(ctx, p.adopt)
-	a.createAll(ctx, &p)
+	made := a.createAll(ctx, &p)
 	if a.drain.State == cancellation.Active || a.cancelled() {
-		a.record(ctx, p)
+		a.record(ctx, p, made)
 	}
 	return a.result(p.blockers)
 }
