@@ -23,7 +23,9 @@ type requestError struct {
 func (e *requestError) Error() string { return fmt.Sprintf("%s %s: %v", e.verb, e.object, e.err) }
 func (e *requestError) Unwrap() error { return e.err }
 
-func (r Resource[T]) fail(verb, namespace, name string, err error) error {
+// Fail names the request behind an error, so that IsStale and BlockerFor understand
+// it. It returns nil for nil.
+func (r Resource[T]) Fail(verb, namespace, name string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -46,7 +48,8 @@ func notFound(err error) (name string, ok bool) {
 	return name, true
 }
 
-func isGone(err error, name string) bool {
+// IsGone reports whether the server said that it has no object of that name.
+func IsGone(err error, name string) bool {
 	missing, ok := notFound(err)
 	return ok && missing != "" && missing == name
 }
@@ -55,7 +58,7 @@ func isGone(err error, name string) bool {
 // it was read. The step must observe again; nothing is wrong.
 func IsStale(err error) bool {
 	var failed *requestError
-	if errors.As(err, &failed) && isGone(err, failed.object.Name) {
+	if errors.As(err, &failed) && IsGone(err, failed.object.Name) {
 		return true
 	}
 	return apierrors.IsConflict(err) && !IsDenied(err)

@@ -39,7 +39,7 @@ func (r Resource[T]) RefTo(obj metav1.Object) belay.Ref {
 func (r Resource[T]) Get(ctx context.Context, c *Client, namespace, name string) (*T, error) {
 	item, err := r.get(ctx, c, namespace, name)
 	if item == nil || err != nil {
-		return nil, r.fail("get", namespace, name, err)
+		return nil, r.Fail("get", namespace, name, err)
 	}
 	return r.Decode(item)
 }
@@ -57,7 +57,7 @@ func (r Resource[T]) get(ctx context.Context, c *Client, namespace, name string)
 		return item, err
 	}
 	item, err := r.in(c, namespace).Get(ctx, name, metav1.GetOptions{})
-	if isGone(err, name) {
+	if IsGone(err, name) {
 		return nil, nil
 	}
 	return item, err
@@ -85,7 +85,7 @@ func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, with
 func (r Resource[T]) Select(ctx context.Context, c *Client, namespace string, opts metav1.ListOptions) ([]*T, error) {
 	list, err := r.in(c, namespace).List(ctx, opts)
 	if err != nil {
-		return nil, r.fail("list", namespace, "", err)
+		return nil, r.Fail("list", namespace, "", err)
 	}
 	found := make([]metav1.Object, len(list.Items))
 	for i := range list.Items {

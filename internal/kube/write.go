@@ -23,6 +23,13 @@ func (r Resource[T]) Delete(ctx context.Context, c *Client, seen metav1.Object) 
 	return r.delete(ctx, c, seen, nil)
 }
 
+// Kill is Delete with the shortest grace period that is not a force: the pod
+// stays until its kubelet has confirmed that it stopped.
+func (r Resource[T]) Kill(ctx context.Context, c *Client, seen metav1.Object) error {
+	second := int64(1)
+	return r.delete(ctx, c, seen, &second)
+}
+
 // ForceDelete is Delete without waiting for the kubelet. It stops nothing, so
 // the caller must hold evidence that the pod's node is fenced.
 func (r Resource[T]) ForceDelete(ctx context.Context, c *Client, seen metav1.Object) error {
@@ -38,10 +45,10 @@ func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, 
 			GracePeriodSeconds: grace,
 		})
 	}
-	if isGone(err, seen.GetName()) {
+	if IsGone(err, seen.GetName()) {
 		return nil
 	}
-	return r.fail("delete", seen.GetNamespace(), seen.GetName(), err)
+	return r.Fail("delete", seen.GetNamespace(), seen.GetName(), err)
 }
 
 // Patch merges the fields into the object exactly as it was read, and returns
@@ -49,7 +56,7 @@ func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, 
 func (r Resource[T]) Patch(ctx context.Context, c *Client, seen metav1.Object, fields Fields, subresource ...string) (*T, error) {
 	patched, err := r.patch(ctx, c, seen, fields, subresource)
 	if err != nil {
-		return nil, r.fail("patch", seen.GetNamespace(), seen.GetName(), err)
+		return nil, r.Fail("patch", seen.GetNamespace(), seen.GetName(), err)
 	}
 	return r.Decode(patched)
 }
@@ -76,16 +83,26 @@ func (r Resource[T]) patch(ctx context.Context, c *Client, seen metav1.Object, f
 
 // Create stores the object, whose apiVersion and kind it fills in.
 func (r Resource[T]) Create(ctx context.Context, c *Client, view *T) (*T, error) {
+	return r.create(ctx, c, view, nil)
+}
+
+// DryRunCreate returns what Create would store, and stores nothing. The result's
+// creationTimestamp is the API server's time.
+func (r Resource[T]) DryRunCreate(ctx context.Context, c *Client, view *T) (*T, error) {
+	return r.create(ctx, c, view, []string{metav1.DryRunAll})
+}
+
+func (r Resource[T]) create(ctx context.Context, c *Client, view *T, dryRun []string) (*T, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(view)
 	if err != nil {
-		return nil, r.fail("create", "", "", err)
+		return nil, r.Fail("create", "", "", err)
 	}
 	obj := &unstructured.Unstructured{Object: content}
 	kind, _, _ := strings.Cut(r.Kind, ".")
 	obj.SetGroupVersionKind(r.GVR.GroupVersion().WithKind(kind))
-	created, err := r.in(c, obj.GetNamespace()).Create(ctx, obj, metav1.CreateOptions{FieldManager: c.Name})
+	created, err := r.in(c, obj.GetNamespace()).Create(ctx, obj, metav1.CreateOptions{FieldManager: c.Name, DryRun: dryRun})
 	if err != nil {
-		return nil, r.fail("create", obj.GetNamespace(), obj.GetName(), err)
+		return nil, r.Fail("create", obj.GetNamespace(), obj.GetName(), err)
 	}
 	return r.Decode(created)
 }

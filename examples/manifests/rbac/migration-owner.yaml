@@ -33,6 +33,11 @@ rules:
     resources: [settings]
     resourceNames: [vm-force-reset-policy]
     verbs: [get]
+  # Cluster-wide, so that without Longhorn's namespace it reads as absent, not forbidden.
+  - apiGroups: [longhorn.io]
+    resources: [settings]
+    resourceNames: [node-down-pod-deletion-timeout]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -43,10 +48,6 @@ rules:
   - apiGroups: [longhorn.io]
     resources: [volumes, volumeattachments, engines, replicas, nodes]
     verbs: [get, list]
-  - apiGroups: [longhorn.io]
-    resources: [settings]
-    resourceNames: [node-down-pod-deletion-timeout]
-    verbs: [get]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

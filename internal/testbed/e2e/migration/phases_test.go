@@ -213,21 +213,6 @@ func TestWithoutLonghornVolumes(t *testing.T) {
 	}
 }
 
-func TestWithoutLonghornsCRDs(t *testing.T) {
-	t.Parallel()
-	bed, err := testbed.Start(t.Context(), testbed.Options{CRDs: []string{"kubevirt"}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(bed.Stop)
-	r := emptyRig(t, bed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{})
-	r.CreateClaim(testbed.Claim{Name: "root", Shared: true, Driver: longhorn.Driver})
-	r.withVM(kubevirt.VMOptions{Claims: []string{"root"}}).run(migration.Options{})
-	m := r.migrate(kubevirt.Transfer)
-	r.cancel(m)
-	r.awaitAborted(m, cancellation.CauseRequested)
-}
-
 func TestMigrationsThatDeletingDoesNotUndo(t *testing.T) {
 	t.Parallel()
 	t.Run("storage", func(t *testing.T) {

@@ -1,0 +1,158 @@
+package migration
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+)
+
+func TestWhatACancelMayTouch(t *testing.T) {
+	const object, target, source = "delete move", "delete launcher-b", "force-delete launcher-a"
+	unlinked := func(s *snapshot) { s.linked = false }
+	for name, tc := range map[string]struct {
+		edits   []edit
+		writes  []string
+		blocker belay.Reason
+	}{
+		"queued":             {nil, []string{object}, ReasonMigrationRunning},
+		"before the handoff": {[]edit{scheduled}, []string{object, target}, belay.ReasonPodRunning},
+		"before the ports":   {[]edit{handedOff}, []string{object, target}, belay.ReasonPodRunning},
+		"ports published":    {[]edit{portsPublished}, []string{object}, ReasonAwaitingSource},
+		"a silent source":    {[]edit{copying, objectMarked, nodeIs("a", node{})}, nil, ReasonSourceSilent},
+		"failed":             {[]edit{copying, reportsFail, reportsDone}, []string{target}, belay.ReasonPodRunning},
+
+		"post-copy":                    {[]edit{copying, inPostCopy}, nil, ReasonTooLate},
+		"the target has the domain":    {[]edit{copying, domainReady}, nil, ReasonTooLate},
+		"completed, node unchanged":    {[]edit{copying, reportsDone}, nil, ReasonTooLate},
+		"failed in post-copy":          {[]edit{copying, inPostCopy, reportsFail}, nil, ReasonGuestUnlocated},
+		"failed with the domain ready": {[]edit{copying, domainReady, reportsFail}, nil, ReasonGuestUnlocated},
+		"failed, but on the target":    {[]edit{copying, reportsFail, arrived, objectGone}, nil, belay.ReasonPodRunning},
+		"the winner migrates on":       {[]edit{copying, arrived, objectGone, overwritten("b", "c")}, nil, belay.ReasonPodRunning},
+		"the VMI has ended":            {[]edit{copying, vmiFailed, objectGone}, nil, belay.ReasonPodRunning},
+		"only the token names the VMI": {[]edit{scheduled, objectGone, unlinked}, nil, belay.ReasonPodRunning},
+
+		"a dead target":             {[]edit{copying, reportsFail, nodeIs("b", node{})}, []string{target}, belay.ReasonFencingRequired},
+		"a fenced target":           {[]edit{copying, reportsFail, nodeIs("b", node{fenced: true})}, []string{"force-" + target}, belay.ReasonPodRunning},
+		"a dead source that lost":   {[]edit{copying, arrived, objectGone, nodeIs("a", node{})}, nil, belay.ReasonFencingRequired},
+		"a fenced source that lost": {[]edit{copying, arrived, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := decide(queued(append(tc.edits, calledOff)...))
+			var writes []string
+			for _, w := range slices.Concat(p.compute.writes, p.storage.writes) {
+				writes = append(writes, w.Verb+" "+w.Object.Name)
+			}
+			if !slices.Equal(writes, tc.writes) || p.outcome != "" {
+				t.Errorf("got the writes %q and the outcome %q, want %q and none", writes, p.outcome, tc.writes)
+			}
+			if !slices.ContainsFunc(p.compute.blockers, func(b belay.Blocker) bool { return b.Reason == tc.blocker }) {
+				t.Errorf("got the blockers %v, want %s", p.compute.blockers, tc.blocker)
+			}
+		})
+	}
+}
+
+func TestTheOutcomeIsWhereTheGuestIs(t *testing.T) {
+	stopped := func(nodes ...string) edit {
+		return func(s *snapshot) {
+			s.pods = slices.DeleteFunc(s.pods, func(pod *corev1.Pod) bool { return slices.Contains(nodes, pod.Spec.NodeName) })
+		}
+	}
+	for want, edits := range map[cancellation.Outcome][]edit{
+		cancellation.Aborted:  {copying, reportsFail, stopped("b")},
+		cancellation.Migrated: {copying, arrived, stopped("a")},
+		cancellation.Lost:     {copying, vmiFailed, stopped("a", "b")},
+		"":                    {copying, reportsFail, stopped("a", "b")},
+	} {
+		if got := decide(queued(append(edits, objectGone, calledOff)...)).outcome; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAnActiveTokenPlansNothing(t *testing.T) {
+	if p := decide(queued(handedOff)); len(p.compute.writes)+len(p.storage.writes) > 0 || p.outcome != "" {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestJudge(t *testing.T) {
+	asked := cancellation.Request{Abort: true, Reason: "wrong node"}
+	timedOut := func(took time.Duration) edit {
+		return func(s *snapshot) {
+			s.vmi.Spec.Domain.Memory.Guest = ptr.To(resource.MustParse("6Gi"))
+			state := s.state()
+			state.Failed, state.AbortStatus, state.End = true, "Succeeded", &metav1.Time{Time: noon.Add(took)}
+			state.Configuration = &kubevirt.MigrationConfiguration{CompletionTimeoutPerGiB: ptr.To[int64](800), ProgressTimeout: ptr.To[int64](150)}
+		}
+	}
+	for name, tc := range map[string]struct {
+		s       *snapshot
+		request cancellation.Request
+		state   cancellation.State
+		kind    cancellation.CauseKind
+		reason  string
+	}{
+		"healthy":              {s: queued(copying), state: cancellation.Active},
+		"asked":                {queued(copying), asked, cancellation.Cancelled, cancellation.CauseAnnotation, "wrong node"},
+		"asked in post-copy":   {queued(copying, inPostCopy), asked, cancellation.Committed, "", "post-copy"},
+		"asked after a switch": {queued(copying, arrived), asked, cancellation.Committed, "", "switched"},
+		"deleted":              {s: queued(copying, objectMarked), state: cancellation.Cancelled, kind: cancellation.CauseSubjectDeleted},
+		"the VMI ended":        {s: queued(copying, vmiFailed), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "has ended"},
+		"too slow":             {s: queued(copying, timedOut(5600*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "completion timeout of 5600 s"},
+		"hung":                 {s: queued(copying, timedOut(400*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "progress timeout of 150 s"},
+	} {
+		if got := judge(tc.s, tc.request); got.state != tc.state || got.kind != tc.kind || !strings.Contains(got.reason, tc.reason) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestRenewal(t *testing.T) {
+	pending := func(s *snapshot) { s.targetLauncher().Status.Phase = corev1.PodPending }
+	unschedulable := func(s *snapshot) {
+		s.targetLauncher().Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
+	}
+	patient := func(s *snapshot) { s.migration.Annotations = map[string]string{annotationUnschedulableLimit: "600"} }
+	beat := noon.Format(time.RFC3339)
+	beating := nodeIs("a", node{ready: true, heartbeat: beat})
+	seenBefore := func(s *snapshot) { s.token.Facts = map[string]string{factHeartbeat: beat} }
+	for name, tc := range map[string]struct {
+		s       *snapshot
+		renew   bool
+		trouble string
+	}{
+		"not due":                       {s: queued(after(99 * time.Second))},
+		"queued for a day":              {s: queued(after(24 * time.Hour)), renew: true},
+		"pending":                       {s: queued(scheduled, pending, after(899*time.Second)), renew: true},
+		"pending past the limit":        {s: queued(scheduled, pending, after(900*time.Second)), trouble: "15m0s"},
+		"unschedulable past the limit":  {s: queued(scheduled, pending, unschedulable, after(300*time.Second)), trouble: "5m0s"},
+		"with a limit of its own":       {s: queued(scheduled, pending, unschedulable, patient, after(599*time.Second)), renew: true},
+		"prepared for over a window":    {s: queued(handedOff, after(301*time.Second)), trouble: "not prepared"},
+		"copying for a day":             {s: queued(copying, after(24*time.Hour)), renew: true},
+		"a lost target":                 {s: queued(copying, nodeIs("b", node{}), after(time.Hour)), trouble: "node b is not Ready"},
+		"a lost handler":                {s: queued(copying, beating, seenBefore, after(141*time.Second)), trouble: "no heartbeat"},
+		"a handler whose clock is slow": {s: queued(copying, beating, after(141*time.Second)), renew: true},
+	} {
+		if got := checkHealth(tc.s); got.renew != tc.renew || (got.trouble == "") != (tc.trouble == "") || !strings.Contains(got.trouble, tc.trouble) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestFactsThatNameNoObjectAreDropped(t *testing.T) {
+	got := decodeFacts(map[string]string{factVMI: "../nodes", factSource: "a", factTarget: "%zz", factClaims: "root,,../x,data"})
+	if got.vmi != "" || got.source != "a" || got.target != "" || !slices.Equal(got.claims, []string{"data", "root"}) {
+		t.Errorf("got %+v", got)
+	}
+}
