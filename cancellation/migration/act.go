@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
+
+// stopWithin bounds the time from seeing that a target has no ports to stopping it.
+// A guest needs some seconds from the ports to the switch.
+const stopWithin = 4 * time.Second
 
 // errMoved ends a pass whose snapshot is out of date.
 var errMoved = errors.New("the cluster changed after it was read")
@@ -21,16 +26,25 @@ func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error)
 			p.progress.Actions = append(p.progress.Actions, w.Action)
 			continue
 		}
-		if err := p.confirm(ctx, w); err != nil {
-			return nil, err
-		}
-		result, err := p.perform(ctx, w)
+		result, err := p.confirmAndPerform(ctx, w)
 		p.progress.Actions = append(p.progress.Actions, result.Actions...)
 		if err != nil || !result.Done {
 			return result.Blockers, err
 		}
 	}
 	return nil, nil
+}
+
+func (p *pass) confirmAndPerform(ctx context.Context, w write) (belay.Progress, error) {
+	if w.pod != nil && !w.force {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, stopWithin)
+		defer cancel()
+	}
+	if err := p.confirm(ctx, w); err != nil {
+		return belay.Progress{}, err
+	}
+	return p.perform(ctx, w)
 }
 
 // confirm is the live read just before a write. No precondition can tie a write

@@ -1,0 +1,67 @@
+package mutants_test
+
+const migrationE2E = "internal/testbed/e2e/migration"
+
+var mutants = []mutant{
+	{
+		guard: "migration: the target is the loser, not the source",
+		file:  "cancellation/migration/guest.go",
+		old:   "		if s.mayHoldGuest(pod.Spec.NodeName) && !s.facts.crossCluster {\n			return false\n		}\n		switch at {\n		case onSource:\n			return s.ours(pod)",
+		new:   "		switch at {\n		case onSource:\n			return !s.ours(pod)",
+		pkg:   migrationE2E, run: "TestAbortNeedsNoRunningController",
+	},
+	{
+		guard: "migration: published ports protect the target",
+		file:  "cancellation/migration/guest.go",
+		old:   "len(state.TargetPorts) == 0 && state.Start == nil", new: "state.Start == nil",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: post-copy protects the target",
+		file:  "cancellation/migration/guest.go",
+		old:   "case state.PostCopy() || ", new: "case ",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: force takes evidence",
+		file:  "cancellation/migration/observe.go",
+		old:   "return err == nil && evidence != nil", new: "return evidence != nil || !p.nodes[node].ready",
+		pkg: migrationE2E, run: "TestADeadTargetNeedsFencing/evidence_before",
+	},
+	{
+		guard: "migration: the VMI is read again before a write",
+		file:  "cancellation/migration/act.go",
+		old:   "vmi.ResourceVersion != seen.ResourceVersion", new: "vmi.UID != seen.UID",
+		pkg: migrationE2E, run: "TestTheVMIIsReadAgainBeforeAWrite",
+	},
+	{
+		guard: "migration: a live object must own the victim",
+		file:  "cancellation/migration/compute.go",
+		old:   "if s.linked && ", new: "if ",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: only its own state counts",
+		file:  "internal/kubevirt/views.go",
+		old:   "s == nil || s.MigrationUID != migration", new: "s == nil",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "a deletion has a UID precondition",
+		file:  "internal/kube/write.go",
+		old:   "{UID: &uid, ResourceVersion: &version}", new: "{ResourceVersion: map[types.UID]*string{uid: &version}[uid]}",
+		pkg: migrationE2E, run: "TestAbortNeedsNoRunningController",
+	},
+	{
+		guard: "a cached read justifies no write",
+		file:  "internal/kube/write.go",
+		old:   "if IsCached(ctx) {", new: "if ctx == nil {",
+		pkg: "internal/kube", run: "TestEveryDestructiveWriteIsGuarded",
+	},
+	{
+		guard: "an error is not gone",
+		file:  "internal/kube/errors.go",
+		old:   `return ok && missing != "" && missing == name`, new: "return ok || missing == name",
+		pkg: "internal/kube", run: "TestOnlyA404ForThatNameMeansGone",
+	},
+}
