@@ -92,6 +92,14 @@ func TestRedfishPowersOffOnlyOnRequestAndNeverItsOwnNode(t *testing.T) {
 	o.awaitEvidence("redfish")
 }
 
+func TestAMissingSecretShowsAtTheStart(t *testing.T) {
+	o := newOutage(t)
+	file := o.AddBMCs(o.config)
+	o.Must(o.Kube.CoreV1().Secrets(o.EvidenceNamespace).Delete(o.Context(), o.victim, metav1.DeleteOptions{}))
+	c := o.start(file, "fencer-power")
+	c.AwaitLog(`(?s)Warning: [^\n]* node=` + o.victim + ` error="[^"]*does not exist.*Read the power of the listed nodes" good=2 bad=1`)
+}
+
 func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
 	o := newOutage(t)
 	dir, agent := t.TempDir(), filepath.Join(t.TempDir(), "fence_test")
@@ -104,7 +112,8 @@ func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
 	o.config.Fencers = []fencingconfig.Stage{{Name: "pdu", Agent: map[string][]fencingconfig.Device{o.victim: feeds, "misspelt": {{Agent: agent}}}}}
 	o.config.Heartbeat = &fencingconfig.Heartbeat{Directory: dir}
 	c := o.start(o.FencingFile(o.config), "fencer-power")
-	c.AwaitLog(`does not have" node=misspelt`)
+	c.AwaitLog(`Warning: .* node=misspelt error="the cluster has no such node"`)
+	c.AwaitLog(`Warning: .* node=` + o.victim + ` error="it reads as Off, and the node is Ready"`)
 
 	o.cutOff()
 	c.AwaitLog(string(failover.ReasonHeartbeatAlive))

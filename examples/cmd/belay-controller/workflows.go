@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/backup"
@@ -136,17 +132,9 @@ func (w *workflows) addFailover() error {
 	}
 	// The leader may be on the node that died. Any number of failover controllers
 	// can run at once, so none waits for an election.
-	w.everywhere = append(w.everywhere, controller.Run, w.warnOfUnknownNodes)
-	return nil
-}
-
-// warnOfUnknownNodes shows a misspelt name now, and not when its node dies.
-func (w *workflows) warnOfUnknownNodes(ctx context.Context) error {
-	nodes := w.host.Client.Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
-	for _, node := range w.fencing.Nodes() {
-		if _, err := nodes.Get(ctx, node, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			w.host.Log.Info("Warning: a fencer lists a node that the cluster does not have", "node", node, "file", w.fencingConfig)
-		}
-	}
+	w.everywhere = append(w.everywhere, controller.Run, func(ctx context.Context) error {
+		w.probe(ctx, opts.Fencers)
+		return nil
+	})
 	return nil
 }

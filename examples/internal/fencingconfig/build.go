@@ -60,19 +60,41 @@ func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Opti
 		LeaveIsolatedRunning: c.LeaveIsolatedRunning, LockNamespace: c.LockNamespace,
 		DeleteGoneNodes: c.DeleteGoneNodes, DeleteAttachments: c.DeleteAttachments,
 	}
-	for _, node := range c.Nodes() {
-		if len(validation.IsDNS1123Subdomain(node)) > 0 {
-			return opts, fmt.Errorf("%q cannot be a node's name, which has only lower-case letters, digits, hyphens and dots", node)
-		}
-	}
 	for i, stage := range c.Fencers {
 		fencer, err := stage.fencer(host, secretNamespace)
-		if err != nil {
+		if err = cmp.Or(err, stage.checkNames()); err != nil {
 			return opts, fmt.Errorf("fencer %d: %w", i+1, err)
 		}
 		opts.Fencers = append(opts.Fencers, failover.Stage{Fencer: fencer, Timeout: cmp.Or(time.Duration(stage.Timeout), stage.defaultTimeout())})
 	}
 	return opts, nil
+}
+
+// checkNames finds names that no object can have, which would otherwise show only
+// when a node dies.
+func (s Stage) checkNames() (err error) {
+	check := func(what, name string) {
+		if name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+			err = cmp.Or(err, fmt.Errorf("%s is not a Kubernetes name: use lower-case letters, digits and inner hyphens or dots", what))
+		}
+	}
+	for _, node := range s.Nodes() {
+		check(fmt.Sprintf("node %q", node), node)
+		check("the secret of "+node, s.Redfish[node].Secret)
+		for _, device := range s.Agent[node] {
+			check("a secret of "+node, device.Secret)
+		}
+	}
+	switch {
+	case s.Medik8s != nil:
+		check("namespace", s.Medik8s.Namespace)
+		check("template", s.Medik8s.Template)
+	case s.Seeder != nil:
+		check("namespace", s.Seeder.Namespace)
+	case s.KubeVirt != nil:
+		check("namespace", s.KubeVirt.Namespace)
+	}
+	return err
 }
 
 // defaultTimeout allows for the tools that work through another controller.

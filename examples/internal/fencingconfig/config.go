@@ -84,14 +84,9 @@ type KubeVirt struct {
 	HostLabels        map[string]string `yaml:"hostLabels,omitempty"`
 }
 
-// Nodes returns the names of the nodes that the fencers list, sorted.
-func (c Config) Nodes() []string {
-	var nodes []string
-	for _, stage := range c.Fencers {
-		nodes = slices.AppendSeq(slices.AppendSeq(nodes, maps.Keys(stage.Redfish)), maps.Keys(stage.Agent))
-	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
+// Nodes returns those that the stage lists, sorted. Only redfish and agent list any.
+func (s Stage) Nodes() []string {
+	return append(slices.Sorted(maps.Keys(s.Redfish)), slices.Sorted(maps.Keys(s.Agent))...)
 }
 
 // String returns the configuration in its plainest form.

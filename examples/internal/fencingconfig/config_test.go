@@ -116,13 +116,16 @@ func TestMistakesAreNamed(t *testing.T) {
 		"fencers:\n- redfish: {}":              "fencer 1: it lists no node",
 		"fencers:\n- {name: x, seeder: {}}":    "only an agent fencer takes a name",
 		"fencers:\n- kubevirt: {namespace: x}": "kubeconfig is required",
-		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":      `"Node-1" cannot be a node's name`,
+		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":      `node "Node-1" is not a Kubernetes name`,
+		bmc + "n: {endpoint: 'https://a.example', secret: Hunter2}":     "the secret of n is not a Kubernetes name",
+		"fencers:\n- seeder: {namespace: harvester-system.}":            "namespace is not a Kubernetes name",
+		"```yaml\npowerOff: true\n```":                                  "line 1: it is a Markdown code fence",
 		bmc + "n: {endpoint: 'https://a.example', password: hunter2}":   `line 3: unknown key "password"`,
 		bmc + "n: {endpoint: 'https://u:hunter2@a.example', secret: s}": "node n: the endpoint must be",
 		bmc + "n: hunter2": "line 3: want keys with values",
 		"fencers:\n- agent: {n: [{agent: a, parameters: {password: hunter2}}]}": "belongs in the device's Secret",
 	} {
-		if _, err := build(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := build(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "unter2") {
 			t.Errorf("%q: got %v, want %q and no password", text, err, want)
 		}
 	}

@@ -68,7 +68,7 @@ func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 func checkValues(node *yaml.Node) error {
 	switch {
 	case isNull(node):
-		return fmt.Errorf(`line %d: the value is missing; a driver with no settings is written "seeder: {}"`, node.Line)
+		return fmt.Errorf("line %d: the value is missing; give one, or {} for a driver with no settings", node.Line)
 	case strings.ContainsAny(node.Value, "“”„‘’"):
 		return fmt.Errorf("line %d: it has curly quotes; use straight ones", node.Line)
 	case strings.ContainsAny(node.Value, invisible):
@@ -87,7 +87,7 @@ const (
 	invisibleHint = "it has a no-break or zero-width space, as text copied from a web page may"
 )
 
-// strayCharacter names what an editor does not show, and the parser's message does not explain.
+// strayCharacter names what the parser's own message does not explain.
 func strayCharacter(text []byte) error {
 	if bytes.ContainsRune(text, 0) {
 		return nil // UTF-16, which the parser reads if it has a byte-order mark.
@@ -99,6 +99,8 @@ func strayCharacter(text []byte) error {
 			return fmt.Errorf("line %d: it is not UTF-8; save the file as that", i+1)
 		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 			return fmt.Errorf("line %d: it is indented with a tab; use spaces", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("line %d: it is a Markdown code fence; remove it", i+1)
 		case strings.ContainsAny(content, invisible):
 			return fmt.Errorf("line %d: %s", i+1, invisibleHint)
 		}
