@@ -92,8 +92,8 @@ func fromSource(ctx context.Context, version string) (string, error) {
 		const set = " -X k8s.io/component-base/version."
 		flags := "-s -w" + set + "gitVersion=v" + sourceVersion + set + "gitMajor=" + number[0] + set + "gitMinor=" + number[1]
 		bin := filepath.Join(dir, "bin")
-		env := []string{"CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-buildvcs=false"}
-		if err := run(ctx, env, "go", "build", "-C", module, "-ldflags", flags, "-o", bin+"/", "tool"); err != nil {
+		env := []string{"CGO_ENABLED=0", "GOWORK=off"}
+		if err := run(ctx, env, "go", "build", "-C", module, "-mod=readonly", "-buildvcs=false", "-ldflags", flags, "-o", bin+"/", "tool"); err != nil {
 			return err
 		}
 		return os.Rename(filepath.Join(bin, "server"), filepath.Join(bin, "etcd"))
