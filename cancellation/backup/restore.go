@@ -109,7 +109,7 @@ func (s *restoreState) undo() (u undoing) {
 		u.block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
 	case !s.mayDelete:
 		u.block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
-			"Set DeleteRestoredVM, or delete the VM and then the restore yourself.")
+			"Run kubectl belay abort with --delete-vm, set the option DeleteRestoredVM, or delete the VM and then the restore yourself.")
 	case vmStays && s.mayHaveRun():
 		u.block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
 			"If it holds nothing of value, delete it yourself.")

@@ -1,0 +1,196 @@
+package backup
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/longhorn"
+)
+
+var (
+	began   = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
+	deleted = &metav1.Time{Time: began.Add(time.Minute)}
+)
+
+func meta(name string, uid types.UID) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: "ns", Name: name, UID: uid, CreationTimestamp: metav1.NewTime(began)}
+}
+
+// summary is a plan's deletions, blockers and outcome.
+func summary(op operation, token cancellation.Token, abortAsked bool) string {
+	undo := op.undo()
+	p := decide(op.standing(), token, abortAsked, &undo)
+	var parts []string
+	for _, d := range p.deletions {
+		parts = append(parts, "delete "+d.Object.Name)
+	}
+	for _, b := range p.blockers {
+		parts = append(parts, string(b.Reason))
+	}
+	return strings.Join(parts, ", ") + string(p.outcome)
+}
+
+func uploadFor(snapshot types.UID, state string) *longhorn.Backup {
+	upload := &longhorn.Backup{ObjectMeta: meta("upload", "")}
+	upload.Spec.SnapshotName, upload.Status.State = harvester.DriverSnapshotName(snapshot), state
+	return upload
+}
+
+func runningBackup() *backupState {
+	return &backupState{
+		subject: subjectOf(harvester.Backups.Kind, types.NamespacedName{Namespace: "ns", Name: "nightly"}, "b1"),
+		backup: &harvester.Backup{ObjectMeta: meta("nightly", "b1"), Status: harvester.BackupStatus{
+			SourceUID: "vm1", Volumes: []harvester.VolumeBackup{{Name: "root"}},
+		}},
+		since: began, snapshotUIDs: names{"s1"}, uploadNames: names{"upload"},
+	}
+}
+
+func TestWhatACancelDoesToABackup(t *testing.T) {
+	snapshot := &harvester.Snapshot{ObjectMeta: meta("root", "s1")}
+	ticket := func(id string) func(*backupState) {
+		return func(s *backupState) {
+			attachment := &longhorn.Attachment{}
+			attachment.Spec.Tickets = map[string]longhorn.Ticket{id: {}}
+			s.backup, s.attachments = nil, []*longhorn.Attachment{attachment}
+		}
+	}
+	condition := func(kind, status string) func(*backupState) {
+		return func(s *backupState) { s.backup.Status.Conditions = []harvester.Condition{{Type: kind, Status: status}} }
+	}
+	for name, tc := range map[string]struct {
+		edit func(*backupState)
+		want string
+	}{
+		"running":          {condition("Ready", "False"), "delete nightly"},
+		"not yet begun":    {func(s *backupState) { s.backup.Status = harvester.BackupStatus{} }, "delete nightly"},
+		"failing":          {func(s *backupState) { s.backup.Status.Error = &struct{}{} }, "delete nightly"},
+		"ready":            {func(s *backupState) { s.backup.Status.ReadyToUse = true }, "Completed"},
+		"imported":         {func(s *backupState) { s.backup.Status.SourceUID = "" }, "Completed"},
+		"once ready":       {func(s *backupState) { s.backup.Status.CreationTime = deleted }, "Completed"},
+		"metadata written": {condition("MetadataReady", "True"), "Completed"},
+		"revised":          {func(s *backupState) { s.backup.Annotations = map[string]string{"harvesterhci.io/snapRevise": "true"} }, "Completed"},
+		"being read":       {func(s *backupState) { s.readers = []*harvester.Restore{{}} }, "BackupInUse"},
+		"every disk ready": {func(s *backupState) { s.backup.Status.Volumes[0].ReadyToUse = true }, "BackupFinishing"},
+		"every disk uploaded": {func(s *backupState) {
+			s.snapshots, s.uploads = []*harvester.Snapshot{snapshot}, []*longhorn.Backup{uploadFor("s1", "Completed")}
+		}, "BackupFinishing"},
+		"one disk of two ready": {func(s *backupState) {
+			s.backup.Status.Volumes = append(s.backup.Status.Volumes, harvester.VolumeBackup{ReadyToUse: true})
+		}, "delete nightly"},
+		"deleted":                  {func(s *backupState) { s.backup.DeletionTimestamp = deleted }, "HarvesterFinalizer"},
+		"gone but its snapshot":    {func(s *backupState) { s.backup, s.snapshots = nil, []*harvester.Snapshot{snapshot} }, "SnapshotRemains"},
+		"gone but its content":     {func(s *backupState) { s.backup, s.contents = nil, []*harvester.SnapshotContent{{}} }, "SnapshotRemains"},
+		"gone but its upload":      {func(s *backupState) { s.backup, s.uploads = nil, []*longhorn.Backup{{}} }, "LonghornBackupRemains"},
+		"gone but upload's ticket": {ticket("backup-controller-upload"), "BackupTicketRemains"},
+		"gone but snapshot ticket": {ticket("snapshot-controller-snapshot-s1"), "BackupTicketRemains"},
+		"gone, another's ticket":   {ticket("backup-controller-other"), "Aborted"},
+	} {
+		s := runningBackup()
+		tc.edit(s)
+		if got := summary(s, cancellation.Token{State: cancellation.Cancelled}, false); got != tc.want {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+		if got := summary(s, cancellation.Token{State: cancellation.Active}, false); strings.Contains(got, "delete") || got == "Aborted" {
+			t.Errorf("%s: got %q with no cancel", name, got)
+		}
+	}
+}
+
+func TestNothingFollowsFromPartsThatCouldNotBeRead(t *testing.T) {
+	for _, st := range []standing{runningBackup().standing(), {}} {
+		if p := decide(st, cancellation.Token{State: cancellation.Cancelled}, true, nil); p.outcome != "" || len(p.deletions) > 0 {
+			t.Errorf("the plan is %+v", p)
+		}
+	}
+}
+
+func TestWhichUnknownUploadsAreWaitedFor(t *testing.T) {
+	successor := []*harvester.Snapshot{{ObjectMeta: meta("root", "s3")}}
+	for name, tc := range map[string]struct {
+		edit func(*longhorn.Backup)
+		want bool
+	}{
+		"unfinished":         {func(*longhorn.Backup) {}, true},
+		"finished":           {func(u *longhorn.Backup) { u.Status.State = "Completed" }, false},
+		"finished, deleted":  {func(u *longhorn.Backup) { u.Status.State, u.DeletionTimestamp = "Completed", deleted }, true},
+		"older":              {func(u *longhorn.Backup) { u.CreationTimestamp.Time = began.Add(-time.Second) }, false},
+		"a successor's":      {func(u *longhorn.Backup) { u.Spec.SnapshotName = "snapshot-s3" }, false},
+		"a recurring job's ": {func(u *longhorn.Backup) { u.Spec.SnapshotName = "daily-1" }, false},
+	} {
+		upload := uploadFor("s2", "InProgress")
+		tc.edit(upload)
+		if got := (&backupState{since: began}).mayOwn(upload, successor); got != tc.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func startingRestore() *restoreState {
+	const disk = "restore-nightly-r1-root"
+	s := &restoreState{
+		subject: subjectOf(harvester.Restores.Kind, types.NamespacedName{Namespace: "ns", Name: "copy"}, "r1"), mayDelete: true,
+		restore: &harvester.Restore{ObjectMeta: meta("copy", "r1")},
+		vm:      &kubevirt.VM{ObjectMeta: meta("vm2", "v2")}, vmi: &kubevirt.VMI{},
+		claims: []*corev1.PersistentVolumeClaim{{ObjectMeta: meta(disk, "")}},
+	}
+	s.restore.Spec.NewVM, s.vmi.Status.Phase = true, "Scheduling"
+	s.vm.Generation, s.vm.Annotations = 1, map[string]string{harvester.AnnotationRestoreID: "copy-r1"}
+	s.vm.Spec.Template.Spec.Volumes = []kubevirt.Volume{{PersistentVolumeClaim: kubevirt.Claim{ClaimName: disk}}}
+	return s
+}
+
+func TestWhatACancelDoesToARestore(t *testing.T) {
+	stopped := func(generation int64) func(*restoreState) {
+		return func(s *restoreState) {
+			s.vmi, s.claims[0].Spec.VolumeName, s.vm.Spec.RunStrategy, s.vm.Generation = nil, "pv", "Halted", generation
+		}
+	}
+	for name, tc := range map[string]struct {
+		edit func(*restoreState)
+		want string
+	}{
+		"starting":             {func(*restoreState) {}, "delete vm2, delete copy"},
+		"no VM yet":            {func(s *restoreState) { s.vm, s.vmi = nil, nil }, "delete copy"},
+		"another's VM":         {func(s *restoreState) { s.vm.Annotations[harvester.AnnotationRestoreID] = "copy-r0" }, "delete copy"},
+		"not turned on":        {func(s *restoreState) { s.mayDelete = false }, "VMDeletionOff"},
+		"replacing":            {func(s *restoreState) { s.restore.Spec.NewVM = false }, "RestoreCommitted"},
+		"onto an older VM":     {func(s *restoreState) { s.restore.CreationTimestamp = *deleted }, "RestoreCommitted"},
+		"scheduled":            {func(s *restoreState) { s.vmi.Status.Phase = "Scheduled" }, "RestoreCommitted"},
+		"ready":                {func(s *restoreState) { s.vm.Status.Ready = true }, "RestoreCommitted"},
+		"failed on a node":     {func(s *restoreState) { s.vmi.Status.Phase, s.vmi.Status.NodeName = "Failed", "a" }, "RestoreCommitted"},
+		"failed as it is torn": {func(s *restoreState) { s.vmi.Status.Phase, s.vm.DeletionTimestamp = "Failed", deleted }, "delete copy"},
+		"seen to boot":         {func(s *restoreState) { s.wasCommitted = true }, "RestoreCommitted"},
+		"never started":        {stopped(1), "delete vm2, delete copy"},
+		"stopped again":        {stopped(3), "RestoredVMMayHaveBooted"},
+		"finished":             {func(s *restoreState) { s.restore.Status.Complete = true }, "Completed"},
+		"gone after its boot":  {func(s *restoreState) { s.restore, s.wasCommitted = nil, true }, "Lost"},
+		"gone but VM and disk": {func(s *restoreState) { s.restore = nil }, "RestoredVMRemains, RestoredDiskRemains"},
+		"gone but its VM":      {func(s *restoreState) { s.restore, s.claims = nil, nil }, "delete vm2"},
+		"gone but a VM with another disk": {func(s *restoreState) {
+			s.restore, s.claims, s.vm.Spec.Template.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = nil, nil, "mine"
+		}, "RestoredVMRemains"},
+		"gone": {func(s *restoreState) { s.restore, s.vm, s.vmi, s.claims = nil, nil, nil, nil }, "Aborted"},
+	} {
+		s := startingRestore()
+		tc.edit(s)
+		if got := summary(s, cancellation.Token{State: cancellation.Cancelled}, false); got != tc.want {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}
+
+func TestFactsHoldOnlyNames(t *testing.T) {
+	if got := fmt.Sprint([]string(parseNames("b,../secrets,,a,b,x y"))); got != "[a b]" {
+		t.Errorf("got %s", got)
+	}
+}
