@@ -28,6 +28,8 @@ control-plane:
 	@go run -C internal/testbed ./cmd/install
 
 test: control-plane
+	@for peer in fence_dummy fence_redfish fence_ipmilan ipmi_sim ipmitool; do PATH=$$PATH:/usr/sbin; command -v $$peer >/dev/null || \
+		echo "Skipping the tests that need $$peer: install fence-agents, openipmi and ipmitool."; done
 	$(call each,$(TEST) -timeout 20m ./...)
 
 test-long: long-tests long-etcd-3.6 long-oldest
