@@ -3,6 +3,7 @@ package heartbeat_test
 import (
 	"context"
 	"fmt"
+	"log"
 	"os"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
+	"github.com/belay-k8s/belay/fencing/internal/fixture"
 )
 
 func Example() {
@@ -37,4 +39,20 @@ func Example() {
 	}
 	fmt.Println(pulse)
 	// Output: Alive
+}
+
+// The store then gives no evidence for a node until its heartbeat is seen silent.
+func ExampleNewReader() {
+	host := fixture.Host(nil)
+	reader, err := heartbeat.NewReader(host, os.DirFS("/mnt/heartbeats"), heartbeat.ReaderOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	store, err := fencing.NewStore(host, fencing.StoreOptions{Heartbeat: reader})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Until the reader runs, nothing is known, and nothing is released.
+	fmt.Println(store.Options().Heartbeat.Pulse(context.Background(), fixture.Target("node-1").Node))
+	// Output: Unknown <nil>
 }

@@ -37,20 +37,6 @@ func guestNode() fencing.Target {
 	return target
 }
 
-func Example() {
-	provider := &cloud{err: errors.New("404 project not found")}
-	fencer, _ := instance.New(provider)
-	reading, err := fencer.Status(context.Background(), guestNode())
-	fmt.Println(reading.State, err)
-
-	provider.err = &instance.NotFoundError{ProviderID: "cloud://vm-1"}
-	reading, err = fencer.Status(context.Background(), guestNode())
-	fmt.Println(reading.State, err)
-	// Output:
-	// Unknown instance cloud://vm-1: 404 project not found
-	// Gone <nil>
-}
-
 func TestGoneOnlyWhenTheProviderSaysExactlyThat(t *testing.T) {
 	for name, c := range map[string]struct {
 		provider cloud

@@ -2,6 +2,7 @@ package redfish_test
 
 import (
 	"context"
+	"encoding/pem"
 	"fmt"
 	"log"
 	"net/http"
@@ -19,14 +20,15 @@ func Example() {
 		fmt.Fprint(w, `{"PowerState": "Off"}`)
 	}))
 	defer bmc.Close()
-	host := fixture.Host(map[string]string{"username": "admin", "password": "example"})
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: bmc.Certificate().Raw})
+	host := fixture.Host(map[string]string{"username": "admin", "password": "example", "ca.crt": string(ca)})
+	endpoint := bmc.URL
 
 	fencer, err := redfish.New(host, map[string]redfish.BMC{
 		"node-1": {
-			Endpoint:           bmc.URL,
-			Secret:             types.NamespacedName{Namespace: "belay-fencing", Name: "bmc"},
-			System:             "/redfish/v1/Systems/1",
-			InsecureSkipVerify: true, // better, put ca.crt in the Secret
+			Endpoint: endpoint, // https://host or https://host:port
+			Secret:   types.NamespacedName{Namespace: "belay-fencing", Name: "bmc"},
+			System:   "/redfish/v1/Systems/1", // optional
 		},
 	}, redfish.Options{})
 	if err != nil {

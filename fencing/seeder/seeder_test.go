@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"testing"
 
@@ -36,7 +37,10 @@ func inventory(local, node string) *unstructured.Unstructured {
 // An Inventory that says "off" is no evidence: nothing shows since when.
 func Example() {
 	host := belay.Host{Client: fake.NewSimpleDynamicClient(runtime.NewScheme(), inventory("true", "node-1"))}
-	fencer, _ := seeder.New(host, seeder.Options{})
+	fencer, err := seeder.New(host, seeder.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
 	ctx, node := context.Background(), fixture.Target("node-1")
 
 	reading, _ := fencer.Status(ctx, node)

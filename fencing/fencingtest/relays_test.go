@@ -1,0 +1,9 @@
+package fencingtest_test
+
+import (
+	"testing"
+
+	"github.com/belay-k8s/belay/fencing/fencingtest"
+)
+
+func TestRelays(t *testing.T) { fencingtest.Run(t, newRig) }
