@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
@@ -85,6 +86,8 @@ func TestNoCredentialLeaks(t *testing.T) {
 	c := s.controller(powerOff, first, second)
 	s.isolate(s.victim)
 	c.stepUntilBlocked(failover.ReasonFencerFailed, failover.ReasonFencersExhausted)
+	s.hardware.node.Reconnect()
+	c.stepUntil(s.victim, "the token to be settled", func(belay.Progress) bool { return c.emitted()["span"] != "" })
 
 	process, err := os.ReadFile(filepath.Join(dir, "process"))
 	s.Must(err)

@@ -19,15 +19,6 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
-func need(t *testing.T, programs ...string) {
-	t.Helper()
-	for _, program := range programs {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("%s is not installed: this test needs the packages fence-agents, openipmi and ipmitool", program)
-		}
-	}
-}
-
 // agentRig returns a rig for one agent, which lacks the machine's functions.
 func agentRig(program string, parameters, secret map[string]string) fencingtest.Rig {
 	data := map[string][]byte{}
@@ -44,7 +35,7 @@ func agentRig(program string, parameters, secret map[string]string) fencingtest.
 }
 
 func dummyRig(t *testing.T) fencingtest.Rig {
-	need(t, "fence_dummy")
+	rig.Need(t, "fence_dummy")
 	state := filepath.Join(t.TempDir(), "state")
 	must(t, os.WriteFile(state, []byte("on"), 0o600))
 	r := agentRig("fence_dummy", map[string]string{"status_file": state}, nil)
@@ -64,7 +55,7 @@ func dummyRig(t *testing.T) fencingtest.Rig {
 }
 
 func redfishAgentRig(t *testing.T) fencingtest.Rig {
-	need(t, "fence_redfish")
+	rig.Need(t, "fence_redfish")
 	machine := &rig.Machine{}
 	b := startBMC(t, machine, bmc.Options{UUID: ownUUID})
 	address, err := url.Parse(b.URL())
@@ -107,7 +98,7 @@ esac
 )
 
 func ipmiRig(t *testing.T) fencingtest.Rig {
-	need(t, "fence_ipmilan", "ipmi_sim", "ipmitool")
+	rig.Need(t, "fence_ipmilan", "ipmi_sim", "ipmitool")
 	dir := t.TempDir()
 	in := func(name string) string { return filepath.Join(dir, name) }
 	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
@@ -197,7 +188,7 @@ func TestAgentSwitchesItsPeer(t *testing.T) {
 // on: here it would report "off".
 func TestAgentThatIgnoresAParameterIsNoEvidence(t *testing.T) {
 	t.Parallel()
-	need(t, "fence_dummy")
+	rig.Need(t, "fence_dummy")
 	r := agentRig("fence_dummy", map[string]string{"status_file": filepath.Join(t.TempDir(), "state")}, map[string]string{"pasword": "hunter2"})
 	fencer, err := r.NewFencer()
 	must(t, err)

@@ -13,12 +13,11 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/testbed/e2e/drivers/rig"
 )
 
 func TestMain(m *testing.M) {
-	// Debian keeps the agents in /usr/sbin, and fence_redfish honours a proxy.
-	os.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+"/usr/sbin")
-	os.Setenv("no_proxy", "127.0.0.1")
+	rig.FindAgents()
 	os.Exit(m.Run())
 }
 
