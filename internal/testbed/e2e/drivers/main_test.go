@@ -24,7 +24,7 @@ import (
 
 func TestMain(m *testing.M) {
 	rig.FindAgents()
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "medik8s", "seeder"}})
+	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "medik8s", "inventory"}})
 }
 
 const lockNamespace = "medik8s-leases"
