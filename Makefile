@@ -48,6 +48,11 @@ long-oldest:
 	BELAY_TESTBED_BIN= BELAY_TESTBED_SOURCE=conda BELAY_TESTBED_K8S=1.29.4 BELAY_LONGHORN=v1.5.5 \
 		$(MAKE) test MODULES="internal/testbed examples"
 
+.PHONY: mutants
+
+mutants: control-plane
+	BELAY_MUTANTS=1 go test -C internal/testbed -timeout 60m -parallel 2 -v ./mutants
+
 bench: control-plane
 	$(call each,go test -p 1 -timeout 90m -run '^$$' -bench '$(RUN)' ./...)
 

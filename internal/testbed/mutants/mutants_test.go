@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,10 @@ type mutant struct {
 	// pkg and run select the test that must fail.
 	pkg, run string
 }
+
+var mutants = slices.Concat(
+	migrationGuards,
+)
 
 func (m mutant) apply(t *testing.T) (path, mutated string) {
 	t.Helper()

@@ -2,7 +2,7 @@ package mutants_test
 
 const migrationE2E = "internal/testbed/e2e/migration"
 
-var mutants = []mutant{
+var migrationGuards = []mutant{
 	{
 		guard: "migration: the target is the loser, not the source",
 		file:  "cancellation/migration/guest.go",
