@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/belay-k8s/belay"
@@ -48,6 +49,36 @@ func ExampleEditor_Step() {
 	// remove finalizer VirtualMachineInstance demo/vm1: kubevirt.io/vmi-finalizer, as the guest has stopped
 	// remove finalizer PersistentVolumeClaim demo/vm1-root: longhorn.io/engine-controller, as the guest has stopped
 	// true
+}
+
+func ExampleEditor_Add() {
+	ctx, client := context.Background(), newCluster()
+	host := belay.Host{Client: client} // In a controller: dynamic.NewForConfig(config).
+	client.add(claims, "data", notEver)
+	claim := must(client.Resource(claims).Namespace("demo").Get(ctx, "data", metav1.GetOptions{}))
+
+	editor := must(finalizer.NewEditor(host, finalizer.Options{Own: []string{"example.com/cleanup"}}))
+	obj := finalizer.ObjectOf(claims, "PersistentVolumeClaim", claim)
+	progress := must(editor.Add(ctx, obj, "example.com/cleanup"))
+	fmt.Println(progress.Done, progress.Actions)
+	// Output:
+	// true [add finalizer PersistentVolumeClaim demo/data: example.com/cleanup]
+}
+
+func ExampleEditor_Hold() {
+	ctx, client := context.Background(), newCluster()
+	vmi, claim := client.add(vmis, "vm1", notEver), client.add(claims, "vm1-root", notEver)
+	editor := must(finalizer.NewEditor(belay.Host{Client: client}, finalizer.Options{}))
+
+	plan := must(finalizer.NewPlan(
+		finalizer.Stage{Name: "compute", Await: []finalizer.Object{vmi}},
+		finalizer.Stage{Name: "storage", Remove: []finalizer.Removal{{Object: claim, Finalizer: finalizer.Hold("my-controller")}}},
+	))
+	held := must(editor.Hold(ctx, plan))     // Before anything is deleted.
+	progress := must(editor.Step(ctx, plan)) // From then on.
+	fmt.Println(held.Actions, progress.Blockers)
+	// Output:
+	// [add finalizer PersistentVolumeClaim demo/vm1-root: hold.cancellation.harvesterhci.io/v1.my-controller] [NotDeleting: VirtualMachineInstance demo/vm1: Nobody has deleted it.]
 }
 
 func ExampleNewPlan() {

@@ -140,7 +140,7 @@ func (a Attachment) fencingRequired() belay.Blocker {
 	return belay.Blocker{
 		Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", a.Node),
 		Message: fmt.Sprintf("The node %s, and may still write to volume %s.", state, a.Volume.PV),
-		Remedy:  "Bring the node back, or fence it: power it off and record the evidence.",
+		Remedy:  "Bring the node back, or fence it: power it off and record the evidence, as `kubectl belay fence --attest` does.",
 	}
 }
 

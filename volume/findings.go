@@ -37,7 +37,7 @@ func (r Report) findings(a Attachment) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonOrphaned, Object: r.Backend.Ref(),
 			Message: fmt.Sprintf("The volume is published to node %s, where there is no VolumeAttachment and no pod.", a.Node),
-			Remedy:  "Nothing will withdraw it unasked: run a sweep with RemoveOrphans.",
+			Remedy:  "Nothing will withdraw it unasked: run `kubectl belay sweep --repair` (the option RemoveOrphans).",
 		}}
 	case a.Object == nil:
 		return nil
@@ -45,7 +45,7 @@ func (r Report) findings(a Attachment) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonNodeGone, Object: a.Ref(),
 			Message: fmt.Sprintf("Volume %s is attached to node %s, which no longer exists.", r.Volume.PV, a.Node),
-			Remedy:  "Record evidence that the machine is off, then run a sweep with DeleteAttachments.",
+			Remedy:  "Record evidence that the machine is off, then run `kubectl belay sweep --repair` (the option DeleteAttachments).",
 		}}
 	case !a.wanted() && r.exclusive():
 		return r.attachedElsewhere(a)
@@ -68,7 +68,7 @@ func (r Report) attachedElsewhere(a Attachment) (found []belay.Blocker) {
 			found = []belay.Blocker{{
 				Reason: ReasonAttachedTwice, Object: a.Ref(),
 				Message: fmt.Sprintf("Volume %s is attached to nodes %s and %s, and no pod stays on either.", r.Volume.PV, a.Node, other.Node),
-				Remedy:  "Run a sweep with DeleteAttachments, which releases them in a safe order.",
+				Remedy:  "If it lasts, run `kubectl belay sweep --repair` (the option DeleteAttachments), which releases them in a safe order.",
 			}}
 		}
 	}

@@ -14,25 +14,17 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
 )
 
 // A dry run shows what a living VM would be held by.
 func ExampleController_Step() {
 	host := belay.Host{Client: clusterWithOneVM()} // In a controller: dynamic.NewForConfig(config).
-	tokens, err := cancellation.NewManager(host, cancellation.Options{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	controller, err := teardown.New(host, tokens, teardown.Options{DryRun: true})
-	if err != nil {
-		log.Fatal(err)
-	}
+	tokens := must(cancellation.NewManager(host, cancellation.Options{}))
+	controller := must(teardown.New(host, tokens, teardown.Options{DryRun: true}))
 
-	progress, err := controller.Step(context.Background(), types.NamespacedName{Namespace: "demo", Name: "vm1"})
-	if err != nil {
-		log.Fatal(err)
-	}
+	progress := must(controller.Step(context.Background(), types.NamespacedName{Namespace: "demo", Name: "vm1"}))
 	for _, action := range progress.Actions {
 		fmt.Println(action)
 	}
@@ -41,25 +33,46 @@ func ExampleController_Step() {
 	// add finalizer PersistentVolumeClaim demo/root: hold.cancellation.harvesterhci.io/v1.vm.b7bda2fc
 }
 
+func ExampleController_Run() {
+	ctx, host := context.Background(), belay.Host{Client: clusterWithOneVM()}
+	tokens := must(cancellation.NewManager(host, cancellation.Options{}))
+	controller := must(teardown.New(host, tokens, teardown.Options{}))
+	if err := controller.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleGuards_For() {
-	guards, err := teardown.NewGuards(belay.Host{Client: clusterWithOneVM()}, teardown.GuardOptions{})
+	ctx, host := context.Background(), belay.Host{Client: clusterWithOneVM()}
+	claim := finalizer.Object{Resource: claims, Kind: "PersistentVolumeClaim", Namespace: "demo", Name: "root", UID: "5e1f"}
+
+	editor := must(finalizer.NewEditor(host, finalizer.Options{Allow: []string{teardown.FinalizerClaim}}))
+	guards := must(teardown.NewGuards(host, teardown.GuardOptions{}))
+	guard := must(guards.For(teardown.FinalizerClaim))
+	progress := must(editor.Override(ctx, claim, teardown.FinalizerClaim, guard))
+	fmt.Println(progress.Blockers)
+
+	_, err := guards.For("longhorn.io")
+	fmt.Println(err)
+	// Output:
+	// [NotDeleting: PersistentVolumeClaim demo/root: Nobody has deleted it.]
+	// teardown has no guard for finalizer "longhorn.io"
+}
+
+var claims = schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"}
+
+func must[T any](value T, err error) T {
 	if err != nil {
 		log.Fatal(err)
 	}
-	guard, _ := guards.For(teardown.FinalizerClaim)
-	fmt.Println(guard.Why)
-
-	_, err = guards.For("longhorn.io")
-	fmt.Println(err)
-	// Output:
-	// no pod uses the claim and its volume is detached
-	// teardown has no guard for finalizer "longhorn.io"
+	return value
 }
 
 func clusterWithOneVM() dynamic.Interface {
 	var objects []runtime.Object
 	for _, text := range []string{
-		`{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": "demo", "name": "root", "uid": "5e1f"}}`,
+		`{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": "demo", "name": "root", "uid": "5e1f",
+		  "finalizers": ["kubernetes.io/pvc-protection"]}}`,
 		`{"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"namespace": "demo", "name": "vm1", "uid": "b7bda2fc"},
 		  "spec": {"template": {"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "root"}}]}}}}`,
 	} {
@@ -71,6 +84,6 @@ func clusterWithOneVM() dynamic.Interface {
 	}
 	return fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
 		{Group: "kubevirt.io", Version: "v1", Resource: "virtualmachineinstancemigrations"}: "VirtualMachineInstanceMigrationList",
-		{Version: "v1", Resource: "persistentvolumeclaims"}:                                 "PersistentVolumeClaimList",
+		claims: "PersistentVolumeClaimList",
 	}, objects...)
 }

@@ -102,6 +102,6 @@ func fencingRequired(node string) belay.Blocker {
 	return belay.Blocker{
 		Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", node),
 		Message: "The node cannot confirm that its workloads have stopped.",
-		Remedy:  "Bring the node back, or fence it: power it off and record the evidence.",
+		Remedy:  "Bring the node back, or fence it: power it off and record the evidence, as `kubectl belay fence --attest` does.",
 	}
 }

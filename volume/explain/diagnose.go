@@ -85,7 +85,7 @@ func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", node),
 			Message: fmt.Sprintf("The node is %s, and pod %s may still run there.", nodeStatus(g.nodes[node]), pod.Name),
-			Remedy:  "Bring the node back, or fence it: power it off and record the evidence.",
+			Remedy:  "Bring the node back, or fence it: power it off and record the evidence, as `kubectl belay fence --attest` does.",
 		}}
 	case pod.DeletionTimestamp != nil:
 		return []belay.Blocker{{

@@ -1,4 +1,5 @@
-package finalizer_test
+// The packages volume and finalizer share one control plane.
+package volume_test
 
 import (
 	"context"
@@ -40,7 +41,7 @@ var (
 	}}
 )
 
-// fixture is a cell, and an account with teardown's roles.
+// fixture is a cell, and an account with some roles.
 type fixture struct {
 	*testbed.Cell
 	t      *testing.T
@@ -48,13 +49,20 @@ type fixture struct {
 	client *testbed.Client
 }
 
+var teardownRoles = []string{"teardown", "tokens", "evidence-reader"}
+
+// newFixture makes the test parallel, and gives it teardown's roles.
 func newFixture(t *testing.T, opts testbed.CellOptions) *fixture {
 	t.Parallel()
-	cell := testbed.NewCell(t, opts)
-	return &fixture{Cell: cell, t: t, ctx: t.Context(), client: cell.Client("teardown", "tokens", "evidence-reader")}
+	return fixtureFor(t, opts, teardownRoles...)
 }
 
-var noNodes = testbed.CellOptions{Nodes: -1}
+func fixtureFor(t *testing.T, opts testbed.CellOptions, roles ...string) *fixture {
+	cell := testbed.NewCell(t, opts)
+	return &fixture{Cell: cell, t: t, ctx: t.Context(), client: cell.Client(roles...)}
+}
+
+var noNodes, twoNodes = testbed.CellOptions{Nodes: -1}, testbed.CellOptions{Nodes: 2}
 
 func (f *fixture) editor(host belay.Host, opts finalizer.Options) *finalizer.Editor {
 	editor, err := finalizer.NewEditor(host, opts)
@@ -169,6 +177,13 @@ func (f *fixture) overrides(obj finalizer.Object) (messages []string) {
 		messages = append(messages, event.Message)
 	}
 	return messages
+}
+
+func (f *fixture) assertBefore(what string, earlier uint64, than string, later uint64) {
+	f.t.Helper()
+	if earlier >= later {
+		f.t.Errorf("%s at revision %d, but %s at %d", what, earlier, than, later)
+	}
 }
 
 // recorder counts a host's Events by reason.

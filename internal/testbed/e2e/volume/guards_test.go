@@ -1,4 +1,4 @@
-package finalizer_test
+package volume_test
 
 import (
 	"strings"

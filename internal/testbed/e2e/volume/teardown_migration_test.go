@@ -1,10 +1,12 @@
-package finalizer_test
+package volume_test
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -28,7 +30,15 @@ type migrating struct {
 }
 
 func newMigrating(t *testing.T, claims ...string) *migrating {
-	f := &migrating{vmFixture: newVMFixture(t, teardown.Options{})}
+	f := vmOnLonghorn(newFixture(t, twoNodes), claims...)
+	f.untilDone("the holds", f.step)
+	f.migrate()
+	return f
+}
+
+// vmOnLonghorn stops short of holding the VM and of migrating it.
+func vmOnLonghorn(base *fixture, claims ...string) *migrating {
+	f := &migrating{vmFixture: withKubeVirt(base, teardown.Options{})}
 	var err error
 	f.lh, err = longhorn.Start(f.World, longhorn.Options{})
 	f.Must(err)
@@ -37,8 +47,11 @@ func newMigrating(t *testing.T, claims ...string) *migrating {
 		f.Must(err)
 		f.disks = append(f.disks, disk)
 	}
-	f.startVM(kubevirt.VMOptions{Claims: claims})
+	f.createVM(kubevirt.VMOptions{Claims: claims})
+	return f
+}
 
+func (f *migrating) migrate() {
 	f.roles = f.Client("tokens", "migration-owner", "migration-compute", "migration-storage")
 	tokens, err := cancellation.NewManager(f.roles.Host(), cancellation.Options{Namespace: f.TokenNamespace})
 	f.Must(err)
@@ -55,7 +68,6 @@ func newMigrating(t *testing.T, claims ...string) *migrating {
 		_, err := tokens.Get(f.ctx, f.migration.UID)
 		return err
 	})
-	return f
 }
 
 // settled returns the revision at which the token got its outcome.
@@ -76,6 +88,50 @@ func (f *migrating) assertLonghornIsClear() {
 	}
 }
 
+func (f *migrating) detached(disk longhorn.Disk, node string) uint64 {
+	return f.gone(standin.VolumeAttachments, longhorn.TicketID(disk.Handle, node))
+}
+
+// released returns the revision at which the claim first lost its hold.
+func (f *migrating) released(claim string) uint64 {
+	return f.Await("the release of "+claim, func(e testbed.Entry) bool {
+		return e.Is(standin.Claims, claim) && (e.Gone || e.Old != nil && slices.Contains(e.Old.GetFinalizers(), f.hold) && !slices.Contains(e.Object.GetFinalizers(), f.hold))
+	}).Revision
+}
+
+// assertTornDown waits for the VM to go, and checks the order and what is left.
+// The claim "root" was deleted, and "kept" was not.
+func (f *migrating) assertTornDown(launchers []*corev1.Pod) {
+	vmGone := f.gone(vms, "vm1")
+	f.assertLonghornIsClear()
+	ended := f.Await("the migration's end", func(e testbed.Entry) bool {
+		return e.Is(vmims, f.migration.Name) && (e.Gone || e.Old != nil && slices.Contains(e.Old.GetFinalizers(), kubevirt.FinalizerMigration) &&
+			!slices.Contains(e.Object.GetFinalizers(), kubevirt.FinalizerMigration))
+	}).Revision
+	vmiGone, released := f.gone(vmis, "vm1"), min(f.released("root"), f.released("kept"))
+	f.assertBefore("the migration ended", ended, "a claim was released", released)
+	f.assertBefore("the token settled", f.settled(), "a claim was released", released)
+	f.assertBefore("the VMI went", vmiGone, "a claim was released", released)
+	f.assertBefore("the claim went", f.gone(standin.Claims, "root"), "the VM went", vmGone)
+	for _, pod := range launchers {
+		f.assertBefore("a launcher went", f.gone(standin.Pods, pod.Name), "the VMI went", vmiGone)
+		for _, disk := range f.disks {
+			f.assertBefore("an attachment went", f.detached(disk, pod.Spec.NodeName), "a claim was released", released)
+		}
+	}
+
+	if token := f.token(f.migration.UID); len(launchers) != 2 || token.State != cancellation.Cancelled || token.Outcome != cancellation.Lost {
+		f.t.Errorf("%d launchers, and the token: %+v", len(launchers), token)
+	}
+	kept := f.claimNamed("kept")
+	f.Until("the claim that nobody deleted to lose its hold", func() bool { return !f.has(kept, f.hold) })
+	if !f.has(kept, teardown.FinalizerClaim) {
+		f.t.Error("the claim that nobody deleted lost its protection")
+	}
+	f.gone(vmims, f.migration.Name)
+	f.assertNothingForced()
+}
+
 func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
 	f := newMigrating(t, "root", "kept")
 	launchers := f.vm.Pods()
@@ -85,7 +141,7 @@ func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
 	f.remove(f.claimNamed("root"))
 
 	// Kubernetes and KubeVirt get as far as they can without Longhorn.
-	vmiGone := f.gone(vmis, "vm1")
+	f.gone(vmis, "vm1")
 	f.Eventually("all four detaches to fail", func() error {
 		progress, err := f.step()
 		if text := fmt.Sprint(progress.Blockers); err != nil || strings.Count(text, "DetachFailing") != 4 {
@@ -104,39 +160,12 @@ func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
 	}
 
 	f.Must(f.lh.StartManagers(f.ctx))
-	vmGone := f.gone(vms, "vm1")
-	f.assertLonghornIsClear()
-	claimGone := f.gone(standin.Claims, "root")
-	before := func(what string, earlier uint64, than string, later uint64) {
-		if earlier >= later {
-			t.Errorf("%s at revision %d, but %s at %d", what, earlier, than, later)
-		}
-	}
-	ended := f.Await("the migration's end", func(e testbed.Entry) bool {
-		return e.Is(vmims, f.migration.Name) && (e.Gone || !slices.Contains(e.Object.GetFinalizers(), kubevirt.FinalizerMigration))
-	}).Revision
-	before("the migration ended", ended, "the claim went", claimGone)
-	before("the token settled", f.settled(), "the claim went", claimGone)
-	before("the VMI went", vmiGone, "the claim went", claimGone)
-	before("the claim went", claimGone, "the VM went", vmGone)
+	f.assertTornDown(launchers)
 	for _, pod := range launchers {
-		podGone := f.gone(standin.Pods, pod.Name)
-		before("a launcher went", podGone, "the VMI went", vmiGone)
 		for _, disk := range f.disks {
-			detached := f.gone(standin.VolumeAttachments, longhorn.TicketID(disk.Handle, pod.Spec.NodeName))
-			before("a launcher went", podGone, "its attachment went", detached)
-			before("an attachment went", detached, "the claim went", claimGone)
+			f.assertBefore("a launcher went", f.gone(standin.Pods, pod.Name), "its attachment went", f.detached(disk, pod.Spec.NodeName))
 		}
 	}
-
-	if token := f.token(f.migration.UID); len(launchers) != 2 || token.State != cancellation.Cancelled || token.Outcome != cancellation.Lost {
-		t.Errorf("%d launchers, and the token: %+v", len(launchers), token)
-	}
-	if kept := f.claimNamed("kept"); f.has(kept, f.hold) || !f.has(kept, teardown.FinalizerClaim) {
-		t.Error("the claim that nobody deleted should lose its hold, and nothing else")
-	}
-	f.gone(vmims, f.migration.Name)
-	f.assertNothingForced()
 	for _, w := range f.roles.Writes() {
 		if grace := w.Options.GracePeriodSeconds; grace != nil || w.Resource == standin.VolumeAttachments {
 			t.Errorf("the migration roles forced: %v", w)
@@ -153,7 +182,7 @@ func TestAVMDeletedMidMigrationWhileItsTargetIsDead(t *testing.T) {
 	f.Must(f.vm.Delete(f.ctx))
 	f.remove(f.claimNamed("root"))
 	f.run(f.teardown.Run)
-	f.gone(standin.VolumeAttachments, longhorn.TicketID(f.disks[0].Handle, f.Nodes[0]))
+	f.detached(f.disks[0], f.Nodes[0])
 	if blocker := f.untilBlocked(belay.ReasonFencingRequired, f.step); blocker.Object.Name != target || !f.has(f.claimNamed("root"), f.hold) {
 		t.Errorf("the claim is not held, or the wrong node is named: %v", blocker)
 	}

@@ -1,8 +1,9 @@
-package finalizer_test
+package volume_test
 
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,10 +31,14 @@ type vmFixture struct {
 }
 
 func newVMFixture(t *testing.T, opts teardown.Options) *vmFixture {
-	f := &vmFixture{fixture: newFixture(t, testbed.CellOptions{Nodes: 2, Heartbeat: 2 * time.Second}), events: &recorder{}}
+	return withKubeVirt(newFixture(t, twoNodes), opts)
+}
+
+func withKubeVirt(base *fixture, opts teardown.Options) *vmFixture {
+	f := &vmFixture{fixture: base, events: &recorder{}}
 	f.key = types.NamespacedName{Namespace: f.Namespace, Name: "vm1"}
 	var err error
-	f.kv, err = kubevirt.Start(f.World, kubevirt.Options{})
+	f.kv, err = kubevirt.Start(f.World, kubevirt.Options{Heartbeat: time.Minute})
 	f.Must(err)
 	f.teardown = f.controller(opts)
 	return f
@@ -42,11 +47,21 @@ func newVMFixture(t *testing.T, opts teardown.Options) *vmFixture {
 func (f *vmFixture) controller(opts teardown.Options) *teardown.Controller {
 	host := f.client.Host()
 	host.Events = f.events
-	opts.Namespace, opts.LonghornNamespace, opts.Evidence = f.Namespace, f.LonghornNamespace, f.evidence(host)
-	opts.Grace, opts.Interval = brief, 250*time.Millisecond
-	controller, err := teardown.New(host, f.tokens(), opts)
+	opts.Evidence = f.evidence(host)
+	controller, err := f.newTeardown(host, opts)
 	f.Must(err)
 	return controller
+}
+
+// newTeardown returns a controller for the cell, on short timers.
+func (f *fixture) newTeardown(host belay.Host, opts teardown.Options) (*teardown.Controller, error) {
+	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: f.TokenNamespace})
+	if err != nil {
+		return nil, err
+	}
+	opts.Namespace, opts.LonghornNamespace = f.Namespace, f.LonghornNamespace
+	opts.Grace, opts.Interval = brief, 250*time.Millisecond
+	return teardown.New(host, tokens, opts)
 }
 
 func (f *vmFixture) disks(names ...string) []string {
@@ -58,11 +73,15 @@ func (f *vmFixture) disks(names ...string) []string {
 
 // startVM returns once the VM runs and is held.
 func (f *vmFixture) startVM(opts kubevirt.VMOptions) {
+	f.createVM(opts)
+	f.untilDone("the holds", f.step)
+}
+
+func (f *vmFixture) createVM(opts kubevirt.VMOptions) {
 	var err error
 	f.vm, err = f.kv.CreateVM(f.ctx, opts)
 	f.Must(err)
 	f.hold = finalizer.Hold("vm." + string(f.find(vms, f.Namespace, "vm1").UID))
-	f.untilDone("the holds", f.step)
 }
 
 func (f *vmFixture) step() (belay.Progress, error) { return f.teardown.Step(f.ctx, f.key) }
@@ -101,7 +120,10 @@ func (f *vmFixture) token(uid types.UID) cancellation.Token {
 
 // assertNothingForced checks that teardown wrote only finalizers, Events and tokens.
 func (f *vmFixture) assertNothingForced() {
-	for _, w := range f.client.Writes() {
+	for _, w := range f.Writes() {
+		if !strings.Contains(w.Client, "teardown") {
+			continue
+		}
 		finalizers := w.Is("patch", vms) || w.Is("patch", vmims) || w.Is("patch", standin.Claims)
 		if !finalizers && !w.Is("update", standin.Leases) && w.Verb != "create" {
 			f.t.Errorf("teardown wrote: %v", w)
