@@ -85,6 +85,17 @@ func TestOverrideNeedsEveryCondition(t *testing.T) {
 	}
 }
 
+func TestAnObjectWithAnotherUIDCountsAsGone(t *testing.T) {
+	const name = "example.com/cleanup"
+	client := newCluster()
+	obj := client.add(vmis, "vm1", notEver, name)
+	obj.UID = "an-earlier-one"
+	editor := must(finalizer.NewEditor(belay.Host{Client: client}, finalizer.Options{Own: []string{name}}))
+	if progress := must(editor.Remove(context.Background(), obj, name)); !progress.Done || len(client.finalizers(obj)) != 1 {
+		t.Errorf("got %+v, and the successor's finalizers %q", progress, client.finalizers(obj))
+	}
+}
+
 func TestALongReasonStillFitsAnEvent(t *testing.T) {
 	client, guard := newCluster(), passes
 	guard.Why = strings.Repeat("€", 2000)

@@ -181,6 +181,21 @@ func TestADiskIsInUseThroughAnyOfItsPVs(t *testing.T) {
 	}
 }
 
+func TestTheDetachedGuardJudgesTheDiskThatWasAttached(t *testing.T) {
+	disk := vt.Disk{Name: "disk", Sides: []vt.Side{{Node: "a", Attachment: vt.Ending}}}
+	cluster := clusterOf(vt.Node{NotReady: true, Fenced: true}, disk)
+	host := cluster.Client().Host()
+	objects := cluster.Objects()
+	attachment := objects[slices.IndexFunc(objects, func(obj *unstructured.Unstructured) bool { return obj.GetName() == disk.AttachmentName("a") })]
+	check := func(backends ...volume.Backend) []belay.Blocker {
+		return must(must(volume.NewInspector(host, volume.InspectOptions{Backends: backends, Evidence: cluster})).DetachedGuard().Check(ctx, attachment))
+	}
+	want(t, "detached", check(backends(host)...))
+	want(t, "with no backend", check(), volume.ReasonUnverified)
+	attachment.SetName(vt.Disk{Name: "earlier"}.AttachmentName("a"))
+	want(t, "once its PersistentVolume names another disk", check(backends(host)...), volume.ReasonUnverified)
+}
+
 func TestRequestsDoNotGrowWithVolumes(t *testing.T) {
 	requests := func(volumes int) int {
 		cluster := clusterOf(vt.Node{NotReady: true, Fenced: true})

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -103,9 +105,11 @@ func TestF8TheExtraEngineGoesUnlessItsNodeMayUseIt(t *testing.T) {
 	f.untilBlocked(belaylonghorn.ReasonRepairRefused, repair)
 	f.assertWrites()
 
-	f.Attacher.SetStopped(false)
+	// Kubernetes would wait two minutes for that attach before it detached.
+	f.Await("the attach to start", func(e testbed.Entry) bool { return e.Is(standin.VolumeAttachments, f.attachmentName(f.target)) })
 	f.deletePod(f.target)
+	f.untilBlocked(belaylonghorn.ReasonEngineRemains, f.release(f.target, f.eager()))
 	f.untilDone("the repair", repair)
-	f.assertWrites("delete engines.longhorn.io")
+	f.assertWrites(deleteAttachment, "delete engines.longhorn.io")
 	f.Must(f.lh.AwaitRolledBack(f.ctx, f.handle, f.source))
 }
