@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/heartbeat"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// session is what all commands share: the global flags, and the way to the cluster.
+type session struct {
+	printer
+	kube *genericclioptions.ConfigFlags
+
+	tokenNamespace, evidenceNamespace    string
+	kubeVirtNamespace, longhornNamespace string
+	fencingFile                          string
+
+	// started is set once cobra has accepted the command line.
+	started bool
+
+	namespace  string
+	host       belay.Host
+	tokens     *cancellation.Manager
+	fencing    fencingconfig.Config
+	store      *fencing.Store
+	heartbeats *heartbeat.Reader
+	evidence   fencing.Reader
+}
+
+func newSession(streams genericiooptions.IOStreams) *session {
+	kube := genericclioptions.NewConfigFlags(true)
+	kube.CacheDir = nil // Nothing here uses discovery.
+	return &session{printer: printer{IOStreams: streams}, kube: kube}
+}
+
+func (s *session) bind(flags *pflag.FlagSet) {
+	s.kube.AddFlags(flags)
+	flags.VarP(&s.format, "output", "o", "Print the result as json or yaml")
+	flags.StringVar(&s.tokenNamespace, "token-namespace", cancellation.DefaultNamespace, "Where the tokens are")
+	flags.StringVar(&s.evidenceNamespace, "evidence-namespace", fencing.DefaultNamespace, "Where fencing evidence and the fencers' Secrets are")
+	flags.StringVar(&s.longhornNamespace, "longhorn-namespace", longhorn.DefaultNamespace, "Where Longhorn's objects are")
+	flags.StringVar(&s.kubeVirtNamespace, "kubevirt-namespace", "", "Where the KubeVirt CR is (default anywhere)")
+	flags.StringVar(&s.fencingFile, "fencing-config", "", "belay-controller's `file` of fencers and fencing policy")
+}
+
+// connected makes a command's body into its RunE.
+func (s *session) connected(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		s.started = true
+		if err := s.connect(); err != nil {
+			return err
+		}
+		var background sync.WaitGroup
+		defer background.Wait()
+		ctx, stop := context.WithCancel(command.Context())
+		defer stop()
+		if s.heartbeats != nil {
+			// A reader that fails says so in each answer.
+			background.Go(func() { _ = s.heartbeats.Run(ctx) })
+		}
+		return body(ctx, args)
+	}
+}
+
+// connect makes no request.
+func (s *session) connect() error {
+	config, err := s.kube.ToRESTConfig()
+	if err == nil {
+		s.namespace, _, err = s.kube.ToRawKubeConfigLoader().Namespace()
+	}
+	if err != nil {
+		return fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	if err := s.checkNamespaces(); err != nil {
+		return err
+	}
+	config.QPS, config.UserAgent, config.WarningHandler = -1, programName, rest.NoWarnings{}
+	s.host.Name = programName
+	if s.host.Client, err = dynamic.NewForConfig(config); err != nil {
+		return err
+	}
+	if s.tokens, err = cancellation.NewManager(s.host, cancellation.Options{Namespace: s.tokenNamespace}); err != nil {
+		return err
+	}
+	if s.fencingFile != "" {
+		if s.fencing, err = fencingconfig.Load(s.fencingFile); err != nil {
+			return fail(exitUsage, "%w", err)
+		}
+	}
+	s.store, s.heartbeats, err = s.fencing.Store(s.host, s.evidenceNamespace)
+	s.evidence = optionalEvidence{s}
+	return err
+}
+
+func (s *session) checkNamespaces() error {
+	for _, flag := range []struct{ name, value string }{
+		{"namespace", s.namespace}, {"token-namespace", s.tokenNamespace}, {"evidence-namespace", s.evidenceNamespace},
+		{"longhorn-namespace", s.longhornNamespace}, {"kubevirt-namespace", s.kubeVirtNamespace},
+	} {
+		if flag.value != "" && len(validation.IsDNS1123Label(flag.value)) > 0 {
+			return fail(exitUsage, "--%s: %q is not the name of a namespace", flag.name, flag.value)
+		}
+	}
+	if s.tokenNamespace == s.evidenceNamespace {
+		return fail(exitUsage, "--evidence-namespace must differ from --token-namespace: whoever can write there can have disks released")
+	}
+	return nil
+}
+
+// optionalEvidence lets someone work who may not read evidence. That errs on the
+// safe side: without evidence, nothing is forced.
+type optionalEvidence struct{ *session }
+
+func (o optionalEvidence) Evidence(ctx context.Context, node string) (*fencing.Evidence, error) {
+	evidence, err := o.store.Evidence(ctx, node)
+	if apierrors.IsForbidden(err) {
+		o.warn(fmt.Errorf("you may not read the evidence in namespace %s, so no node counts as fenced", o.evidenceNamespace))
+		return nil, nil
+	}
+	return evidence, err
+}
+
+// user returns the name by which the cluster knows the caller, if it will say.
+func (s *session) user(ctx context.Context) string {
+	reviews := schema.GroupVersionResource{Group: "authentication.k8s.io", Version: "v1", Resource: "selfsubjectreviews"}
+	review := &unstructured.Unstructured{}
+	review.SetGroupVersionKind(reviews.GroupVersion().WithKind("SelfSubjectReview"))
+	review, err := s.host.Client.Resource(reviews).Create(ctx, review, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err == nil {
+		if name, _, _ := unstructured.NestedString(review.Object, "status", "userInfo", "username"); name != "" {
+			return name
+		}
+	}
+	return programName
+}

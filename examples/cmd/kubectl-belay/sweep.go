@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+func sweepCommand(s *session) *cobra.Command {
+	progress := &follower{printer: &s.printer}
+	var repair bool
+	command := &cobra.Command{
+		Use:   "sweep",
+		Short: "Find the attachments that nothing will clean up",
+		Long: `Find the attachments that nothing will clean up: those of a node that is gone,
+Longhorn tickets with no VolumeAttachment, and volumes attached twice with no
+migration. It looks at the whole cluster, and the exit code is 5 if any remains.
+
+With --repair it removes those that are proven unused: the node is Ready and has
+unmounted the volume, or is fenced. It never stops a pod.`,
+		Example: "  kubectl belay sweep\n  kubectl belay sweep --repair --dry-run",
+		Args:    cobra.NoArgs,
+		RunE:    s.connected(func(ctx context.Context, _ []string) error { return s.sweep(ctx, progress, repair) }),
+	}
+	progress.bind(command.Flags())
+	command.Flags().BoolVar(&repair, "repair", false, "Remove what is proven unused")
+	return command
+}
+
+func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	backend, err := longhorn.New(s.host, longhorn.Options{Namespace: s.longhornNamespace})
+	if err != nil {
+		return err
+	}
+	releaser, err := volume.NewReleaser(s.host, volume.ReleaseOptions{
+		Backends: []volume.Backend{backend}, Evidence: s.evidence, DeleteAttachments: repair, RemoveOrphans: repair, DryRun: f.dryRun,
+	})
+	if err != nil {
+		return err
+	}
+	first, err := releaser.Sweep(ctx)
+	f.note(first)
+	if err != nil {
+		return err
+	}
+	if len(first.Actions) > 0 && !f.dryRun {
+		err = f.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
+			progress, err := releaser.Sweep(ctx)
+			progress.Done = len(progress.Actions) == 0 && !slices.ContainsFunc(progress.Blockers, detaching)
+			return progress, err
+		})
+	}
+	err = errors.Join(err, s.result(f.view(), func() {
+		if s.sayBlockers(f.Blockers); len(f.Blockers) == 0 {
+			s.say("Nothing is left over.")
+		}
+	}))
+	if err == nil && len(f.Blockers) > 0 {
+		return exitQuietly(exitBlocked)
+	}
+	return err
+}
+
+// detaching reports whether a finding is on its way out. Others wait for a person.
+func detaching(blocker belay.Blocker) bool {
+	return blocker.Reason == volume.ReasonDetaching
+}
