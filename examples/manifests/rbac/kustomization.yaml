@@ -2,11 +2,13 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - attest.yaml
   - backup-delete-vm.yaml
   - backup.yaml
   - controller.yaml
   - evacuation.yaml
   - evidence-reader.yaml
+  - example-informers.yaml
   - explain.yaml
   - failover-delete.yaml
   - failover.yaml

@@ -1,0 +1,123 @@
+package reconcilers_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sirupsen/logrus"
+	logtest "github.com/sirupsen/logrus/hooks/test"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+)
+
+func (s *site) awaitAborted(m *kubevirt.Migration, cause cancellation.CauseKind) cancellation.Token {
+	s.t.Helper()
+	token := s.AwaitOutcome(m.UID)
+	if token.Outcome != cancellation.Aborted || token.Cause.Kind != cause {
+		s.t.Fatalf("the outcome is %s, for the cause %v", token.Outcome, token.Cause)
+	}
+	s.CheckSettledOn(s.Nodes[0])
+	return token
+}
+
+func wrote(account *testbed.Client, verb, resource string) bool {
+	return slices.ContainsFunc(account.Writes(), func(w testbed.Write) bool { return w.OK() && w.Verb == verb && w.Resource.Resource == resource })
+}
+
+func TestThreeHostsShareOneToken(t *testing.T) {
+	s := newSite(t)
+	logs, events := logtest.NewGlobal(), record.NewFakeRecorder(1000)
+	owner, compute, storage := s.startWrangler(events), s.startWorkqueue(migration.Compute), s.startControllerRuntime(migration.Storage)
+
+	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforePorts)
+	// Longhorn waits, so that storage is sure to have something to report.
+	resume := s.Longhorn.HoldDeletions()
+	s.Abort(m, "wrong target")
+	s.Until("storage to report", func() bool { return wrote(storage, "update", "leases") })
+	resume()
+	token := s.awaitAborted(m, cancellation.CauseAnnotation)
+
+	leases, err := s.Kube.CoordinationV1().Leases(s.TokenNamespace).List(s.Context(), metav1.ListOptions{LabelSelector: migration.LabelUID})
+	s.Must(err)
+	if len(leases.Items) != 1 || token.Cause.By != "harvester-migration-abort" {
+		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)
+	}
+	if !wrote(owner, "create", "leases") || !wrote(compute, "update", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) || !wrote(compute, "delete", "pods") {
+		t.Errorf("a host has not done its part: %v", s.Writes())
+	}
+	s.Until("an Event with the reason", func() bool { return len(events.Events) > 0 && strings.Contains(<-events.Events, "wrong target") })
+	if !slices.ContainsFunc(logs.AllEntries(), func(e *logrus.Entry) bool { return strings.Contains(fmt.Sprint(e.Message, e.Data), m.Name) }) {
+		t.Error("logrus has heard nothing of the migration")
+	}
+
+	m.Release()
+	next := s.Migrate("next", s.Nodes[2], "")
+	if outcome := s.AwaitOutcome(next.UID).Outcome; outcome != cancellation.Migrated {
+		t.Errorf("a migration that nobody aborts ends as %s", outcome)
+	}
+	s.CheckSettledOn(s.Nodes[2])
+}
+
+// Only its target pod and the VMI still lead to a migration that was deleted before any host ran.
+func TestHostsThatStartLateFinishTheJob(t *testing.T) {
+	s := newSite(t)
+	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforePorts)
+	s.Must(m.Delete(s.Context()))
+	_, err := s.Dynamic.Resource(kubevirt.VMIMs).Namespace(s.Namespace).
+		Patch(s.Context(), m.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	s.Must(client.IgnoreNotFound(err))
+	if m.TargetPod() == nil {
+		t.Fatal("nothing is left to clean up")
+	}
+	s.startWrangler(nil)
+	s.startWorkqueue(migration.Storage)
+	s.startControllerRuntime(migration.Compute)
+	if outcome := s.AwaitOutcome(m.UID).Outcome; outcome != cancellation.Aborted {
+		t.Errorf("the outcome is %s", outcome)
+	}
+	s.CheckSettledOn(s.Nodes[0])
+}
+
+func TestControllerRuntimeAlone(t *testing.T) {
+	s := newSite(t)
+	s.startControllerRuntime(migration.Owner, migration.Compute, migration.Storage)
+	m := s.Migrate("move", s.Nodes[1], kubevirt.Transfer)
+	s.Abort(m, "")
+	s.awaitAborted(m, cancellation.CauseAnnotation)
+}
+
+func TestLentCachesServeTheStepsThatOnlyWait(t *testing.T) {
+	s := newSite(t)
+	s.startWrangler(nil)
+	compute := s.startWorkqueue(migration.Compute)
+	// Every step reads its token. A live one lists pods too.
+	var cachedSteps atomic.Int64
+	compute.Intercept(func(r *http.Request) error {
+		switch {
+		case strings.HasSuffix(r.URL.Path, "/pods"):
+			cachedSteps.Store(0)
+		case r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/leases/"):
+			cachedSteps.Add(1)
+		}
+		return nil
+	})
+	m := s.Migrate("move", s.Nodes[1], kubevirt.Transfer)
+	restore := s.KubeVirt.SilenceHandler(s.Nodes[0])
+	s.Abort(m, "")
+	s.Until("the migration's deletion", func() bool { return wrote(compute, "delete", kubevirt.VMIMs.Resource) })
+	cachedSteps.Store(0)
+	s.Until("five steps in a row that list no pods", func() bool { return cachedSteps.Load() > 5 })
+	restore()
+	s.awaitAborted(m, cancellation.CauseAnnotation)
+}

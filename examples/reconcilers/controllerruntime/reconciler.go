@@ -1,0 +1,67 @@
+// Package controllerruntime embeds any of a migration's roles in a
+// controller-runtime manager.
+package controllerruntime
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/migration"
+)
+
+// Reconciler steps VirtualMachineInstanceMigrations. Its zero value plays all
+// three roles. With no reconciler of your own to add to, hand the manager
+// migration.Controller.Run instead, which also finds the pods of migrations that
+// were deleted while no owner ran.
+type Reconciler struct {
+	Tokens     cancellation.Options
+	Migrations migration.Options
+
+	roles *migration.Controller
+}
+
+// SetupWithManager adds the reconciler, and the token manager that it needs.
+func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
+	client, err := dynamic.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	host := belay.Host{Client: client, Name: "migration-abort", Log: mgr.GetLogger()}
+	tokens, err := cancellation.NewManager(host, r.Tokens)
+	if err != nil {
+		return err
+	}
+	if r.roles, err = migration.New(host, tokens, r.Migrations); err != nil {
+		return err
+	}
+	if err := mgr.Add(manager.RunnableFunc(tokens.Run)); err != nil {
+		return err
+	}
+	vmim := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "kubevirt.io/v1", Kind: "VirtualMachineInstanceMigration"}}
+	return builder.ControllerManagedBy(mgr).Named(host.Name).For(vmim).WatchesRawSource(source.Func(r.watchTokens)).Complete(r)
+}
+
+func (r *Reconciler) watchTokens(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	context.AfterFunc(ctx, r.roles.Subscribe(func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) }))
+	return nil
+}
+
+// Reconcile does not start by getting the migration: most of an abort comes after
+// that has gone.
+func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	progress, err := r.roles.Step(ctx, request.NamespacedName)
+	if err != nil || progress.Done {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: progress.RequeueAfter}, nil
+}

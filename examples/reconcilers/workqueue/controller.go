@@ -1,0 +1,127 @@
+// Package workqueue embeds one role as KubeVirt and Longhorn would: shared
+// informers, a workqueue of string keys, and a stop channel. It lends belay the
+// informers' caches, so that a step which only waits reads from memory.
+package workqueue
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/migration"
+)
+
+// Config is what the host has already. It starts the informers itself.
+type Config struct {
+	// Name is the host's, such as "virt-controller".
+	Name string
+	// Role is migration.Compute in KubeVirt, and migration.Storage in Longhorn.
+	Role   migration.Role
+	Client dynamic.Interface
+	Log    logr.Logger
+	// The informers may be typed or dynamic, but must hold whole objects.
+	Migrations, VMIs, Pods cache.SharedIndexInformer
+
+	TokenNamespace, LonghornNamespace string
+}
+
+// Controller plays its role in every migration's abort.
+type Controller struct {
+	tokens *cancellation.Manager
+	role   *migration.Controller
+	queue  workqueue.TypedRateLimitingInterface[string]
+	synced []cache.InformerSynced
+}
+
+// New returns a Controller, which Run starts.
+func New(config Config) (*Controller, error) {
+	host := belay.Host{Client: config.Client, Name: config.Name, Log: config.Log, Caches: map[schema.GroupResource]belay.Cache{
+		{Group: "kubevirt.io", Resource: "virtualmachineinstancemigrations"}: config.Migrations.GetStore(),
+		{Group: "kubevirt.io", Resource: "virtualmachineinstances"}:          config.VMIs.GetStore(),
+		{Resource: "pods"}: config.Pods.GetStore(),
+	}}
+	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: config.TokenNamespace})
+	if err != nil {
+		return nil, err
+	}
+	role, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{config.Role}, LonghornNamespace: config.LonghornNamespace})
+	if err != nil {
+		return nil, err
+	}
+	c := &Controller{
+		tokens: tokens, role: role,
+		queue:  workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]()),
+		synced: []cache.InformerSynced{config.Migrations.HasSynced, config.VMIs.HasSynced, config.Pods.HasSynced},
+	}
+	_, err = config.Migrations.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: c.enqueue, UpdateFunc: func(_, obj any) { c.enqueue(obj) }, DeleteFunc: c.enqueue,
+	})
+	return c, err
+}
+
+func (c *Controller) enqueue(obj any) {
+	if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj); err == nil {
+		c.queue.Add(key)
+	}
+}
+
+// Run works until stopCh closes, and returns when its goroutines have ended.
+func (c *Controller) Run(workers int, stopCh <-chan struct{}) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer c.queue.ShutDown()
+
+	ctx := wait.ContextForChannel(stopCh)
+	running.Go(func() { utilruntime.HandleError(c.tokens.Run(ctx)) })
+	defer c.role.Subscribe(func(key types.NamespacedName) { c.queue.Add(key.String()) })()
+	// To belay, an unsynced cache would look like a cluster with no pods.
+	if !cache.WaitForCacheSync(stopCh, c.synced...) {
+		return
+	}
+	for range workers {
+		running.Go(func() {
+			for c.processNextItem(ctx) {
+			}
+		})
+	}
+	<-stopCh
+}
+
+func (c *Controller) processNextItem(ctx context.Context) bool {
+	key, quit := c.queue.Get()
+	if quit {
+		return false
+	}
+	defer c.queue.Done(key)
+	if err := c.sync(ctx, key); err != nil && ctx.Err() == nil {
+		utilruntime.HandleError(fmt.Errorf("sync migration %s: %w", key, err))
+		c.queue.AddRateLimited(key)
+	} else {
+		c.queue.Forget(key)
+	}
+	return true
+}
+
+// sync goes on after the migration has left the cache: most of an abort comes then.
+func (c *Controller) sync(ctx context.Context, key string) error {
+	name, err := cache.ParseObjectName(key)
+	if err != nil {
+		return err
+	}
+	progress, err := c.role.Step(ctx, name.AsNamespacedName())
+	if !progress.Done {
+		c.queue.AddAfter(key, progress.RequeueAfter)
+	}
+	return err
+}
