@@ -2,6 +2,8 @@
 
 MODULES := . internal/testbed examples
 RUN ?= .
+MIGRATIONS ?= 1000
+SEED ?= 1
 
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2
@@ -14,7 +16,7 @@ LINT := $(shell golangci-lint version 2>/dev/null | grep -q 'version v*2\.' && c
 # each runs a command in every module, and fails at the end if any run failed.
 each = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
 
-.PHONY: build demo test test-long lint vet bench control-plane clean
+.PHONY: build demo test test-long soak lint vet bench control-plane clean
 
 build:
 	go build -C examples -o ../bin/ ./cmd/...
@@ -52,6 +54,9 @@ long-oldest:
 
 mutants: control-plane
 	BELAY_MUTANTS=1 go test -C internal/testbed -timeout 60m -parallel 2 -v ./mutants
+
+soak: control-plane
+	BELAY_SOAK=$(MIGRATIONS) BELAY_SEED=$(SEED) go test -C internal/testbed -count 1 -v -timeout 3h ./e2e/soak
 
 bench: control-plane
 	$(call each,go test -p 1 -timeout 90m -run '^$$' -bench '$(RUN)' ./...)

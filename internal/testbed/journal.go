@@ -60,6 +60,13 @@ func (j *Journal) Notef(format string, args ...any) {
 	j.notes = append(j.notes, note{time.Now(), fmt.Sprintf(format, args...)})
 }
 
+// Clear forgets what has happened so far, which keeps a long test's journal small.
+func (j *Journal) Clear() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.entries, j.notes = nil, nil
+}
+
 // Entries returns the changes in the order in which etcd made them.
 func (j *Journal) Entries() []Entry {
 	j.mu.Lock()
