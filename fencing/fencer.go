@@ -151,6 +151,7 @@ func (s State) String() string {
 type Heartbeat interface {
 	// Pulse answers at once, from what has been seen so far. An error means
 	// that the heartbeat cannot be read; [ErrNotManaged], that the node has none.
+	// Of a Node that was deleted, only the name is set.
 	Pulse(ctx context.Context, node *corev1.Node) (Pulse, error)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
@@ -81,21 +82,26 @@ func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
 		return nil, nil
 	}
 	now, renewed, err := s.look(ctx, node)
-	if err != nil || !r.holds(lifeOf(now, renewed)) || s.vetoed(ctx, now, r.Strength) {
+	if err != nil || !r.holds(lifeOf(now, renewed)) || s.vetoed(ctx, node, now, r.Strength) {
 		return nil, err
 	}
 	return r.evidence(stored.CreationTimestamp.Time), nil
 }
 
-func (s *Store) vetoed(ctx context.Context, node *corev1.Node, strength Strength) bool {
-	if s.opts.Heartbeat == nil || node == nil {
-		return false
-	}
-	pulse, err := s.opts.Heartbeat.Pulse(ctx, node)
+func (s *Store) vetoed(ctx context.Context, name string, node *corev1.Node, strength Strength) bool {
+	pulse, err := s.pulse(ctx, name, node)
 	if err != nil {
 		return strength == Assumed && !errors.Is(err, ErrNotManaged)
 	}
 	return pulse != PulseSilent
+}
+
+// pulse asks about a deleted Node too: its machine may well run.
+func (s *Store) pulse(ctx context.Context, name string, node *corev1.Node) (Pulse, error) {
+	if s.opts.Heartbeat == nil {
+		return PulseUnknown, ErrNotManaged
+	}
+	return s.opts.Heartbeat.Pulse(ctx, cmp.Or(node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 }
 
 // Target reads the node for a call to a Fencer. It returns nil if there is no
@@ -137,7 +143,7 @@ type Attestation struct {
 
 // Attest stores an operator's word that the node is off. Controllers act on it
 // at once: if the node still runs, its disks get a second writer. It is refused
-// with [ErrAlive] while the Node is Ready.
+// with [ErrAlive] while the Node is Ready or its second heartbeat is alive.
 func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evidence, error) {
 	if strings.TrimSpace(word.Reason) == "" {
 		return nil, errors.New("an attestation needs a reason: say how you know that the node is off")
@@ -178,7 +184,10 @@ func (s *Store) put(ctx context.Context, r record) (*Evidence, error) {
 	}
 	for attempt := 1; ; attempt++ {
 		evidence, err := s.replace(ctx, r, fresh)
-		if lostRace := apierrors.IsAlreadyExists(err) || kube.IsStale(err); !lostRace || attempt == 3 {
+		switch taken := apierrors.IsAlreadyExists(err); {
+		case taken && attempt == 3:
+			return nil, kube.Invalid(configMaps.RefTo(fresh), errors.New("it has the node's name, and is not evidence"))
+		case !taken && !kube.IsStale(err) || attempt == 3:
 			return evidence, err
 		}
 	}
@@ -195,6 +204,9 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 	}
 	if !r.holds(lifeOf(node, renewed)) {
 		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
+	}
+	if pulse, err := s.pulse(ctx, r.Node, node); err == nil && pulse == PulseAlive {
+		return nil, fmt.Errorf("%w: node %s still writes its second heartbeat", ErrAlive, r.Node)
 	}
 	if stored != nil {
 		earlier, err := decodeRecord(stored)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,12 +16,8 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-const (
-	// powerTimeout bounds one call to switch power. A fence agent waits 20 s.
-	powerTimeout = 25 * time.Second
-	// podWriters is how many pods are written at once.
-	podWriters = 16
-)
+// podWriters is how many pods are written at once.
+const podWriters = 16
 
 // errChanged says that what a plan rested on no longer holds.
 var errChanged = errors.New("the node has changed since it was observed")
@@ -88,15 +83,18 @@ func (a *acting) runBatch(ctx context.Context, batch []write) error {
 
 // recheck is the live read just before a write that harms a living node.
 func (a *acting) recheck(ctx context.Context, v verb) error {
-	switch v {
-	case forceDeletePod, markPodUnready, markUnknown, deleteNode:
+	switch {
+	case v.needsEvidence():
 		evidence, err := a.store.Evidence(ctx, a.name)
 		if err == nil && evidence == nil {
 			return errChanged
 		}
 		return err
-	case powerOff:
-		_, err := a.sameOutage(ctx)
+	case v == commitToken || v == powerOff:
+		node, err := a.sameOutage(ctx)
+		if err == nil && (excluded(node) != "" || v == commitToken && abortAsked(node)) {
+			return errChanged
+		}
 		return err
 	}
 	return nil
@@ -127,7 +125,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		_, err = a.store.Record(ctx, *a.target, a.policy.Fencers[w.fencer].Fencer.Name(), a.readings[w.fencer].Reading)
 		return true, err
 	case revokeEvidence:
-		return true, a.store.Revoke(ctx, a.name)
+		return a.evidence != nil, a.store.Revoke(ctx, a.name)
 	case markUnknown, addTaint, backdateHeartbeat:
 		return true, a.editFencedNode(ctx, w.verb)
 	case removeTaint:
@@ -161,37 +159,6 @@ func (a *acting) addBlockers(blockers ...belay.Blocker) {
 			a.progress.Blockers = append(a.progress.Blockers, blocker)
 		}
 	}
-}
-
-// switchPower turns a fencer's failure into a blocker, so that it holds up no
-// other fencer.
-func (a *acting) switchPower(w write) (bool, error) {
-	fencer := a.policy.Fencers[w.fencer].Fencer
-	call := fencer.PowerOff
-	if w.verb == powerOn {
-		call = fencer.PowerOn
-	}
-	ctx, cancel := context.WithTimeout(a.step, min(powerTimeout, max(a.policy.Fencers[w.fencer].Timeout, lookTimeout)))
-	defer cancel()
-	if err := call(ctx, *a.target); err != nil {
-		reason := ReasonFencerFailed
-		if errors.Is(err, fencing.ErrWrongMachine) {
-			reason = ReasonWrongMachine
-		}
-		a.addBlockers(belay.Blocker{
-			Reason: reason, Object: a.ref(), Message: fmt.Sprintf("Fencer %s cannot %s the machine: %v.", fencer.Name(), w.verb, err),
-			Remedy: "Check the power source, the path to it, and the fencer's configuration.",
-		})
-		return false, nil
-	}
-	if w.verb == powerOff {
-		return true, nil
-	}
-	ctx, cancel = kube.Fresh(a.step)
-	defer cancel()
-	j := a.journal
-	j.Asked = slices.DeleteFunc(slices.Clone(j.Asked), func(name string) bool { return name == fencer.Name() })
-	return true, a.note(ctx, j)
 }
 
 func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error) {

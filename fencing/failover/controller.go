@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -19,11 +20,10 @@ import (
 // late by seeing it unchanged, and trusts no node's clock. Any number may run at
 // once, and any may finish what another began.
 type Controller struct {
-	client   *kube.Client
-	policy   policy
-	selector labels.Selector
-	memory   *memory
-	tokens   *cancellation.Manager
+	client *kube.Client
+	policy policy
+	memory *memory
+	tokens *cancellation.Manager
 	// unvetoed is the store without its heartbeat, so that a veto can be explained.
 	store, unvetoed *fencing.Store
 	longhorn        *longhorn.Backend
@@ -43,12 +43,12 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	c := &Controller{
 		client: client, tokens: tokens, store: store,
 		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
-		memory: &memory{clock: client.Clock, nodes: map[string]recollection{}},
+		memory: newMemory(client.Clock),
 	}
 	if err := c.policy.check(c.policy.store); err != nil {
 		return nil, fmt.Errorf("failover.Options: %w", err)
 	}
-	if c.selector, err = labels.Parse(opts.NodeSelector); err != nil {
+	if c.policy.selector, err = labels.Parse(opts.NodeSelector); err != nil {
 		return nil, fmt.Errorf("failover.Options: NodeSelector: %w", err)
 	}
 	plain := store.Options()
@@ -74,7 +74,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 //
 // A node dies without any event, so call again after RequeueAfter whenever that
 // is positive, even if done. Do not step one node twice at once. A step waits for
-// no state to change, but a slow power source can hold it for half a minute.
+// no state to change, but a slow power source can hold it for most of a minute.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
 	a := &acting{Controller: c, snapshot: snapshot{name: node}, step: ctx}
 	err := a.observeAndAct(ctx)
@@ -94,17 +94,21 @@ func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, err
 }
 
 func (a *acting) observeAndAct(ctx context.Context) (err error) {
-	if selected, err := a.begin(ctx); err != nil || !selected {
-		a.progress.Done = true
+	if selected, err := a.begin(ctx); err != nil {
+		a.memory.blind(a.name)
 		return err
+	} else if !selected {
+		a.progress.Done = true
+		return nil
 	}
-	if a.phase(a.policy) == phaseFence && !a.journal.Cleared {
+	if a.phase(a.policy) == phaseFence {
 		a.readings = a.look(ctx, *a.target)
 	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
 	started := a.client.Clock.Now()
 	if err := a.observePhase(ctx, &a.snapshot); err != nil {
+		a.memory.blind(a.name)
 		return err
 	}
 	decided := decide(a.policy, a.snapshot)
@@ -131,7 +135,7 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 	if a.target, err = a.store.Target(ctx, a.name); err != nil {
 		return false, err
 	}
-	if a.target != nil && !a.selector.Matches(labels.Set(a.target.Node.Labels)) {
+	if a.target != nil && !a.policy.selector.Matches(labels.Set(a.target.Node.Labels)) {
 		return false, nil
 	}
 	a.snapshot, err = a.observeNode(ctx, a.name, a.target)
@@ -140,7 +144,8 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 
 // explain turns the failures that are a kind of waiting into progress.
 func explain(progress belay.Progress, err error) (belay.Progress, error) {
-	progress.Done = false
+	// The plan's own blockers took its writes for made.
+	progress.Done, progress.Blockers = false, withoutPending(progress.Blockers)
 	var refused blocked
 	switch {
 	case lostRace(err):
@@ -151,18 +156,11 @@ func explain(progress belay.Progress, err error) (belay.Progress, error) {
 		progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
 		return kube.Blocked(progress, err)
 	}
-	// The plan's own blockers took its writes for made.
-	progress.Blockers = append([]belay.Blocker{refused.Blocker}, withoutPending(progress.Blockers)...)
+	progress.Blockers = append([]belay.Blocker{refused.Blocker}, progress.Blockers...)
 	progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
 	return progress, nil
 }
 
 func withoutPending(blockers []belay.Blocker) []belay.Blocker {
-	var kept []belay.Blocker
-	for _, blocker := range blockers {
-		if blocker.Reason != ReasonPowerOffPending {
-			kept = append(kept, blocker)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(blockers, func(b belay.Blocker) bool { return b.Reason == ReasonPowerOffPending })
 }

@@ -25,12 +25,12 @@ const (
 func (p policy) guards(s snapshot) []belay.Blocker {
 	out := plan{node: s.ref()}
 	if s.name == p.Self {
-		out.block(ReasonOwnNode, "Run a replica of the controller on another node.", "The controller does not power off the node that it runs on.")
+		out.ownNode()
 	}
 	if why := excluded(s.node); why != "" {
 		out.block(ReasonExcluded, "Remove that mark, or power the node off yourself and attest that.", "The node is not powered off, as it %s.", why)
 	}
-	if healthy, all := count(s.peers, func(n peer) bool { return n.selected }); !p.enough(healthy, all) {
+	if healthy, all := count(s.peers, isSelected); !p.enough(healthy, all) {
 		out.block(ReasonTooFewHealthy, "Look for a fault in the network or the API server. Attest any node that you know to be off.",
 			"Only %d of %d nodes are healthy, and a power-off takes %d%%.", healthy, all, p.MinHealthyPercent)
 	} else if min(s.unreadyFor, s.calmFor) < p.UnreadyGrace || s.silentFor < p.LookAfter {
@@ -46,7 +46,14 @@ func (p policy) guards(s snapshot) []belay.Blocker {
 	return out.blockers
 }
 
+func (p *plan) ownNode() {
+	p.block(ReasonOwnNode, "Run a replica of the controller on another node. If a fencer or an attestation says that this one is off, correct it.",
+		"The controller runs on the node, so it neither powers it off nor releases it.")
+}
+
 func (p policy) enough(healthy, all int) bool { return healthy*100 >= all*p.MinHealthyPercent }
+
+func isSelected(n peer) bool { return n.selected }
 
 func count(peers []peer, counts func(peer) bool) (healthy, all int) {
 	for _, n := range peers {

@@ -38,7 +38,10 @@ type journal struct {
 	// Token is the subject UID of a token that may be unsettled.
 	Token     types.UID `json:"token,omitempty"`
 	CalledOff string    `json:"calledOff,omitempty"`
+	// Attempts has each fencer's latest turn, the oldest first. Exhausted means
+	// that each has had one.
 	Attempts  []attempt `json:"attempts,omitempty"`
+	Exhausted bool      `json:"exhausted,omitempty"`
 	// Workloads are those whose pods were force-deleted.
 	Workloads []workload `json:"workloads,omitempty"`
 	// Cleared means that nothing was left on the node; Verified, that the
@@ -53,8 +56,9 @@ type attempt struct {
 	Since  time.Time `json:"since"`
 }
 
-func (j journal) tried(fencer string) bool {
-	return slices.ContainsFunc(j.Attempts, func(a attempt) bool { return a.Fencer == fencer })
+// lastTurn returns the fencer's place in Attempts, or -1.
+func (j journal) lastTurn(fencer string) int {
+	return slices.IndexFunc(j.Attempts, func(a attempt) bool { return a.Fencer == fencer })
 }
 
 // journalName cannot be a node's, as evidence is named, unless that is chosen

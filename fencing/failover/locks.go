@@ -57,7 +57,7 @@ func (c *Controller) lock(ctx context.Context, node *corev1.Node) error {
 	} else if err != nil {
 		return lockError(err)
 	}
-	c.memory.edit(node.Name, func(r *recollection) { r.locked = c.client.Clock.Now() })
+	c.memory.setLocked(node.Name, true)
 	return nil
 }
 
@@ -67,7 +67,7 @@ func (c *Controller) unlock(ctx context.Context, name string) error {
 		err = errors.Join(controlPlane.Release(ctx), own.Release(ctx))
 	}
 	if err == nil {
-		c.memory.edit(name, func(r *recollection) { r.locked = time.Time{} })
+		c.memory.setLocked(name, false)
 	}
 	return err
 }

@@ -1,12 +1,17 @@
 package failover
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // recollection is what this process has seen of one node, on its own clock, so
@@ -19,6 +24,8 @@ type recollection struct {
 
 	// Since when each has held without a break, or zero.
 	unready, calm, fenced, back time.Time
+	// counted is when the other nodes were last counted.
+	counted time.Time
 	// locked is when the node's locks were last renewed, or zero.
 	locked time.Time
 
@@ -28,10 +35,18 @@ type recollection struct {
 	reported []belay.Reason
 }
 
+// blindLimit is the longest gap between two counts of the healthy nodes that is
+// no break. It outlasts a step in which a fencer hangs.
+const blindLimit = 90 * time.Second
+
 type memory struct {
 	clock clock.PassiveClock
 	mu    sync.Mutex
 	nodes map[string]recollection
+}
+
+func newMemory(clock clock.PassiveClock) *memory {
+	return &memory{clock: clock, nodes: map[string]recollection{}}
 }
 
 // edit changes what is remembered of a node, and returns the result.
@@ -62,6 +77,59 @@ func (m *memory) sawLease(node string, renewTime time.Time) recollection {
 		if r.changed.IsZero() || !r.renewTime.Equal(renewTime) {
 			r.proven = !r.changed.IsZero()
 			r.renewTime, r.changed = renewTime, m.clock.Now()
+		}
+	})
+}
+
+// place puts the node, which is nil if it was deleted, in a snapshot that has its
+// journal and evidence, with how long each state has been seen to hold.
+func (m *memory) place(p policy, s *snapshot, target *fencing.Target) {
+	s.outage = cmp.Or(s.journal.Outage, outageDeleted)
+	if target != nil {
+		s.node, s.outage = target.Node, target.Outage()
+		seen := m.sawLease(s.name, target.Renewed)
+		s.silentFor, s.renewing = m.clock.Since(seen.changed), seen.proven
+	}
+	m.edit(s.name, func(r *recollection) {
+		s.holdsLock, s.lockDue = !r.locked.IsZero(), r.locked.IsZero() || m.clock.Since(r.locked) >= lockRenewal
+		at := s.phase(p)
+		s.unreadyFor = m.held(&r.unready, at == phaseFence && !kube.NodeReady(s.node))
+		s.fencedFor = m.held(&r.fenced, at == phaseRelease)
+		s.backFor = m.held(&r.back, at == phaseReturn)
+	})
+}
+
+// countPeers puts the cluster's nodes in the snapshot. One is healthy only if it
+// was seen to renew its Lease just now: Ready lags a partition by most of a minute.
+func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
+	s.peers = make([]peer, len(nodes))
+	for i, node := range nodes {
+		seen := m.recall(node.Name)
+		renews := seen.proven && m.clock.Since(seen.changed) < p.LookAfter
+		s.peers[i] = peerOf(node)
+		s.peers[i].selected = p.selector.Matches(labels.Set(node.Labels))
+		s.peers[i].healthy = renews && kube.NodeReady(node) && node.Name != s.name
+	}
+	m.edit(s.name, func(r *recollection) {
+		if m.clock.Since(r.counted) > blindLimit {
+			r.calm = time.Time{}
+		}
+		r.counted = m.clock.Now()
+		s.calmFor = m.held(&r.calm, p.enough(count(s.peers, isSelected)))
+	})
+}
+
+// blind notes a failed observation. It may be the API server that is down, and
+// then every node needs time to renew its Lease.
+func (m *memory) blind(node string) {
+	m.edit(node, func(r *recollection) { r.calm = time.Time{} })
+}
+
+// setLocked notes that the node's locks were just taken, or released.
+func (m *memory) setLocked(node string, locked bool) {
+	m.edit(node, func(r *recollection) {
+		if r.locked = (time.Time{}); locked {
+			r.locked = m.clock.Now()
 		}
 	})
 }

@@ -21,7 +21,7 @@ const OutsideCluster = "(none)"
 type Stage struct {
 	Fencer fencing.Fencer
 	// Timeout is how long the fencer has to confirm a power-off before the next
-	// is asked. The default is a minute.
+	// is asked. After the last, the first has another turn. The default is a minute.
 	Timeout time.Duration
 }
 
@@ -40,10 +40,12 @@ type Options struct {
 	// PowerOff allows powering off a node that is silent and unready. It needs
 	// a fencer, and Self.
 	PowerOff bool
-	// Self is the node that this process runs on, or [OutsideCluster].
+	// Self is the node that this process runs on, or [OutsideCluster]. It is
+	// neither powered off nor released.
 	Self string
 	// UnreadyGrace is how long a node must be unready, with enough others
-	// healthy, before it is powered off. The default is 30 s.
+	// healthy, before it is powered off. The default is 30 s. It is at least
+	// LookAfter, which is what it takes to see that others are silent too.
 	UnreadyGrace time.Duration
 	// MinHealthyPercent of the nodes must be Ready and renewing their Leases for
 	// any to be powered off. The default is 51.
@@ -59,8 +61,8 @@ type Options struct {
 	// exist; the default is "medik8s-leases".
 	LockNamespace string
 	// LockHolder must differ between processes that run at once. One that
-	// outlasts a restart spares the wait for its own old locks. The default is
-	// unique.
+	// outlasts a restart spares the minute's wait for its own old locks. The
+	// default is unique.
 	LockHolder string
 
 	// DeleteGoneNodes deletes the Node of an instance that is [fencing.Gone], once
@@ -83,6 +85,9 @@ func (o Options) withDefaults(hostName string) Options {
 	}
 	o.LookAfter = cmp.Or(o.LookAfter, 12*time.Second)
 	o.UnreadyGrace = cmp.Or(o.UnreadyGrace, 30*time.Second)
+	if o.UnreadyGrace > 0 {
+		o.UnreadyGrace = max(o.UnreadyGrace, o.LookAfter)
+	}
 	o.MinHealthyPercent = cmp.Or(o.MinHealthyPercent, 51)
 	o.LockNamespace = cmp.Or(o.LockNamespace, "medik8s-leases")
 	o.LockHolder = cmp.Or(o.LockHolder, hostName+"-"+rand.String(10))

@@ -46,6 +46,15 @@ const (
 	releaseVolumes  verb = "release volumes of"
 )
 
+// needsEvidence reports whether the write would harm a node that runs.
+func (v verb) needsEvidence() bool {
+	switch v {
+	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, markPodUnready:
+		return true
+	}
+	return false
+}
+
 // write is one action, and whichever of the other fields its verb needs.
 type write struct {
 	verb   verb

@@ -29,7 +29,11 @@ const (
 // release decides for a node that has evidence.
 func (p *plan) release(pol policy, s snapshot) {
 	p.wait = pace(detachPoll, s.fencedFor)
-	p.holdLocks(s)
+	p.holdLocks(pol, s)
+	if s.name == pol.Self {
+		p.ownNode()
+		return
+	}
 	if p.vetoed(pol, s, s.evidence.Strength) {
 		if s.pulseErr == nil && s.pulse == fencing.PulseAlive {
 			// Other controllers may not see the heartbeat.
@@ -62,13 +66,15 @@ func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
 		pods[pol.fateOf(pod)] = append(pods[pol.fateOf(pod)], pod)
 	}
 	j.Workloads = withWorkloads(j.Workloads, pods[deleteNow])
+	// The scheduler may have placed one just before it saw the taint.
+	j.Verified = j.Verified && len(j.Workloads) == len(s.journal.Workloads)
 	p.note(*j, s.evidence.String())
-
-	before := len(p.writes)
-	p.markNode(s)
 	for _, m := range s.migrations {
 		p.add(write{verb: cancelMigration, object: m.ref, token: m.uid, detail: "node " + s.name + " is fenced"})
 	}
+
+	before := len(p.writes)
+	p.markNode(s)
 	p.forceDelete(s, pods[deleteNow])
 	for _, pod := range slices.Concat(pods[stay], pods[tolerate], pods[deleteLast]) {
 		if podReady(pod) {
@@ -170,7 +176,7 @@ func (p *plan) finish(pol policy, s snapshot, j journal) {
 		}
 	case pol.PowerOn && len(j.Asked) > 0:
 		p.add(write{verb: takeLocks})
-		p.undoPowerOff(pol, j.Asked)
+		p.undoPowerOff(pol)
 		p.done, p.wait = false, pace(attachPoll, s.fencedFor)
 	}
 }

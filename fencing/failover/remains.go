@@ -37,7 +37,7 @@ const (
 	// the dead node while that has a ticket; with it, a volume whose new ticket
 	// came first stays mid-migration.
 	deleteLast
-	// stay: it belongs to the node, or has finished.
+	// stay: it belongs to the node, has finished, or can run nowhere else.
 	stay
 	// tolerate: its owner asked for it to stay on a node that is out of service.
 	tolerate
@@ -53,10 +53,18 @@ func (p policy) fateOf(pod *corev1.Pod) fate {
 		return deleteNow
 	case mirror || kube.PodStopped(pod) || owner != nil && owner.Kind == "DaemonSet":
 		return stay
+	case pinned(pod):
+		return stay
 	case slices.ContainsFunc(pod.Spec.Tolerations, staysOutOfService):
 		return tolerate
 	}
 	return deleteNow
+}
+
+// pinned reports whether a controller made the pod for this node, past the
+// scheduler, and no kubelet has seen it. Deleted, it would be back at once.
+func pinned(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodPending && len(pod.Status.Conditions) == 0 && metav1.GetControllerOfNoCopy(pod) != nil
 }
 
 // holdsUp reports whether the pod must go before the node's volumes can. One that
@@ -130,6 +138,17 @@ func (r remains) stale() (attachments []volume.Attachment, tickets []ticket) {
 
 func (r remains) orphaned(t ticket) bool {
 	return !slices.ContainsFunc(r.attachments, func(a volume.Attachment) bool { return a.Object.Name == t.id })
+}
+
+// leftovers says what keeps a node that is back from being clean.
+func (r remains) leftovers(node string) []belay.Blocker {
+	blockers := r.staleBlockers(node)
+	for _, pod := range r.pods {
+		if pod.DeletionTimestamp != nil {
+			blockers = append(blockers, podRemains(pod))
+		}
+	}
+	return blockers
 }
 
 // staleBlockers says what keeps each stale attachment and ticket.

@@ -31,35 +31,32 @@ func (p *plan) welcome(pol policy, s snapshot) {
 		p.abandon(s)
 		return
 	}
-	p.holdLocks(s)
-	if !kube.NodeReady(s.node) {
+	p.holdLocks(pol, s)
+	healthy := kube.NodeReady(s.node)
+	switch {
+	case !healthy:
+		p.disarm(pol, s)
 		p.block(ReasonNodeNotReady, "Check the node's kubelet.", "The node gives signs of life, but is not Ready.")
-		return
-	}
-	// The node runs, so a power source that stays out of reach must not keep the
-	// failover open.
-	asked := slices.DeleteFunc(slices.Clone(s.journal.Asked), func(name string) bool {
-		i := pol.fencer(name)
-		return i < 0 || s.backFor > pol.Fencers[i].Timeout
-	})
-	p.undoPowerOff(pol, asked)
-	if hasOurTaint(s.node) {
-		p.blockers = s.remains.staleBlockers(s.name)
-		for _, pod := range s.remains.pods {
-			if pod.DeletionTimestamp != nil {
-				p.blockers = append(p.blockers, podRemains(pod))
-			}
+	case hasOurTaint(s.node):
+		p.blockers = s.remains.leftovers(s.name)
+		if healthy = len(p.blockers) == 0; healthy {
+			p.add(write{verb: removeTaint, detail: ourTaint.ToString()})
 		}
-		if len(p.blockers) > 0 {
-			return
-		}
-		p.add(write{verb: removeTaint, detail: ourTaint.ToString()})
 	}
-	if len(asked) == 0 {
+	if healthy {
 		p.add(write{verb: revokeEvidence, detail: "the node is back"})
+	}
+	if healthy && len(s.journal.Asked) == 0 {
 		p.close(s)
 		p.done, p.wait = true, pol.LookAfter-s.silentFor
+		return
 	}
+	if healthy {
+		p.add(write{verb: releaseLocks})
+	}
+	// A request that is still queued would stop a node that lives. This comes last,
+	// since a fencer may hang.
+	p.undoPowerOff(pol)
 }
 
 // abandon ends the failover of a deleted Node, unless it left volumes behind.
@@ -83,14 +80,12 @@ func (p *plan) close(s snapshot) {
 
 // undoPowerOff calls PowerOn on each fencer. One that succeeds leaves the
 // journal's Asked; one that is no longer configured is dropped from it.
-func (p *plan) undoPowerOff(pol policy, asked []string) {
+func (p *plan) undoPowerOff(pol policy) {
 	j := p.saved
 	j.Asked = slices.DeleteFunc(slices.Clone(j.Asked), func(name string) bool { return pol.fencer(name) < 0 })
 	p.note(j, "a fencer is no longer configured")
-	for _, name := range asked {
-		if i := pol.fencer(name); i >= 0 {
-			p.add(write{verb: powerOn, fencer: i, detail: "through " + name})
-		}
+	for _, name := range j.Asked {
+		p.add(write{verb: powerOn, fencer: pol.fencer(name), detail: "through " + name})
 	}
 }
 

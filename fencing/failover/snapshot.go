@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
@@ -18,7 +19,8 @@ import (
 // policy is the part of a Controller that decisions depend on.
 type policy struct {
 	Options
-	store fencing.StoreOptions
+	store    fencing.StoreOptions
+	selector labels.Selector
 }
 
 // phase is the part of a failover that a node is in.
@@ -63,7 +65,7 @@ type snapshot struct {
 	now        time.Time
 	forceReset *harvester.ForceResetPolicy
 
-	// For phaseRelease and phaseReturn.
+	// For phaseRelease, and for a node that has our taint or was deleted.
 	remains remains
 	// For phaseRelease. The placement is read once the node is cleared.
 	migrations []migration
@@ -115,7 +117,7 @@ func (s snapshot) late(p policy) bool {
 
 // hasHeartbeat reports whether the node has a second heartbeat, readable or not.
 func (s snapshot) hasHeartbeat(p policy) bool {
-	return p.store.Heartbeat != nil && s.node != nil && !errors.Is(s.pulseErr, fencing.ErrNotManaged)
+	return p.store.Heartbeat != nil && !errors.Is(s.pulseErr, fencing.ErrNotManaged)
 }
 
 // ourTaint's value records who owns it. Its effect is not NoExecute, as the

@@ -1,0 +1,157 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+func (c *Controller) readPlacement(ctx context.Context, node string, workloads []workload) (*placement, error) {
+	p := &placement{
+		restarts: map[types.NamespacedName]bool{}, users: map[types.NamespacedName][]*corev1.Pod{},
+		volumes: map[types.NamespacedName]volume.Volume{}, attached: map[string]bool{},
+	}
+	if len(workloads) == 0 {
+		return p, nil
+	}
+	byNamespace := map[string][]workload{}
+	for _, w := range workloads {
+		byNamespace[w.Namespace] = append(byNamespace[w.Namespace], w)
+	}
+	for namespace, local := range byNamespace {
+		if err := errors.Join(c.readUsers(ctx, p, node, namespace), c.readOwners(ctx, p, node, namespace, local)); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(p.stranded, func(a, b belay.Ref) int { return strings.Compare(a.String(), b.String()) })
+	return p, c.readVolumes(ctx, p, workloads)
+}
+
+func (c *Controller) readUsers(ctx context.Context, p *placement, node, namespace string) error {
+	pods, err := kube.Pods.List(ctx, c.client, namespace, nil)
+	for _, pod := range pods {
+		if at := pod.Spec.NodeName; at != "" && at != node && !kube.PodStopped(pod) {
+			for _, name := range kube.PodClaims(pod) {
+				claim := types.NamespacedName{Namespace: namespace, Name: name}
+				p.users[claim] = append(p.users[claim], pod)
+			}
+		}
+	}
+	return err
+}
+
+func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespace string, workloads []workload) error {
+	restartingVMs := map[string]bool{}
+	if slices.ContainsFunc(workloads, workload.isVM) {
+		vms, err := kubevirt.VMs.List(ctx, c.client, namespace, nil)
+		if err != nil {
+			return unlessAbsent(err)
+		}
+		for _, vm := range vms {
+			restartingVMs[vm.Name] = vm.DeletionTimestamp == nil &&
+				(vm.Spec.Running != nil && *vm.Spec.Running || vm.Spec.RunStrategy == "Always" || vm.Spec.RunStrategy == "RerunOnFailure")
+		}
+		vmis, err := kubevirt.VMIs.List(ctx, c.client, namespace, nil)
+		if err != nil {
+			return err
+		}
+		for _, vmi := range vmis {
+			if vmi.Status.NodeName == node && !vmi.Final() {
+				p.stranded = append(p.stranded, kubevirt.VMIs.RefTo(vmi))
+			}
+		}
+	}
+	for _, w := range workloads {
+		scaled, err := c.stillScaled(ctx, w)
+		if err != nil {
+			return err
+		}
+		p.restarts[types.NamespacedName{Namespace: namespace, Name: w.Pod}] = scaled || w.isVM() && restartingVMs[w.Owner]
+	}
+	return nil
+}
+
+// scalable is a StatefulSet or a ReplicaSet.
+type scalable struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Replicas int `json:"replicas"`
+		Ordinals struct {
+			Start int `json:"start"`
+		} `json:"ordinals"`
+	} `json:"spec"`
+}
+
+var scalables = map[string]kube.Resource[scalable]{
+	"StatefulSet": {GVR: appsv1.SchemeGroupVersion.WithResource("statefulsets"), Kind: "StatefulSet"},
+	"ReplicaSet":  {GVR: appsv1.SchemeGroupVersion.WithResource("replicasets"), Kind: "ReplicaSet"},
+}
+
+// stillScaled reports whether a StatefulSet or ReplicaSet will replace the pod.
+func (c *Controller) stillScaled(ctx context.Context, w workload) (bool, error) {
+	resource, ok := scalables[w.Kind]
+	if !ok {
+		return false, nil
+	}
+	set, err := resource.Get(ctx, c.client, w.Namespace, w.Owner)
+	if set == nil || set.DeletionTimestamp != nil {
+		return false, err
+	}
+	ordinal, err := strconv.Atoi(strings.TrimPrefix(w.Pod, w.Owner+"-"))
+	if w.Kind != "StatefulSet" || err != nil {
+		return set.Spec.Replicas > 0, nil
+	}
+	return ordinal >= set.Spec.Ordinals.Start && ordinal < set.Spec.Ordinals.Start+set.Spec.Replicas, nil
+}
+
+func (c *Controller) readVolumes(ctx context.Context, p *placement, workloads []workload) error {
+	pvs, err := kube.Volumes.List(ctx, c.client, "", nil)
+	if err != nil {
+		return err
+	}
+	for _, pv := range pvs {
+		if v, isCSI := volume.FromPV(pv); isCSI && pv.Status.Phase != corev1.VolumeReleased {
+			p.volumes[v.Claim] = v
+		}
+	}
+	attachments, err := kube.Attachments.List(ctx, c.client, "", nil)
+	if err != nil {
+		return err
+	}
+	for _, a := range attachments {
+		p.attached[a.Name] = a.Status.Attached && a.DeletionTimestamp == nil
+	}
+	var handles []string
+	for _, w := range workloads {
+		for _, name := range w.Claims {
+			if v := p.volumes[types.NamespacedName{Namespace: w.Namespace, Name: name}]; v.Driver == longhorn.Driver {
+				handles = append(handles, v.Handle)
+			}
+		}
+	}
+	if len(handles) > 0 {
+		p.longhorn, err = c.longhorn.ReadAll(ctx, handles...)
+	}
+	return err
+}
+
+// unlessAbsent drops the error of a project that is not installed.
+func unlessAbsent(err error) error {
+	if errors.Is(err, kube.ErrNotServed) {
+		return nil
+	}
+	return err
+}

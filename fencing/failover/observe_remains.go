@@ -1,0 +1,116 @@
+package failover
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+func (c *Controller) readPods(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	return kube.Pods.Select(ctx, c.client, "", metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+}
+
+// readRemains reads pods, attachments and tickets in the order in which they let
+// go. A fenced node's volumes are not read while pods that must go remain.
+func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, err error) {
+	if r.pods, err = c.readPods(ctx, s.name); err != nil {
+		return r, err
+	}
+	if s.phase(c.policy) == phaseRelease && slices.ContainsFunc(r.pods, c.policy.holdsUp) {
+		return r, nil
+	}
+	if r.attachments, err = c.readAttachments(ctx, s, r.pods); err != nil {
+		return r, err
+	}
+	volumes, err := lh.Attachments.List(ctx, c.client, c.policy.LonghornNamespace, nil)
+	for _, v := range volumes {
+		for id, t := range v.Spec.Tickets {
+			if t.Type == longhorn.TicketCSI && t.NodeID == s.name {
+				r.tickets = append(r.tickets, ticket{id: id, object: lh.Attachments.RefTo(v)})
+			}
+		}
+	}
+	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
+	return r, unlessAbsent(err)
+}
+
+func (c *Controller) readAttachments(ctx context.Context, s snapshot, pods []*corev1.Pod) ([]volume.Attachment, error) {
+	objects, err := kube.Attachments.List(ctx, c.client, "", nil)
+	if err != nil {
+		return nil, err
+	}
+	var attachments []volume.Attachment
+	for _, object := range objects {
+		if object.Spec.NodeName == s.name {
+			a := volume.Attachment{
+				Node: s.name, Object: object, NodeReady: kube.NodeReady(s.node), NodeGone: s.node == nil,
+				OutOfService: s.node != nil && outOfService(s.node), Fenced: s.evidence != nil,
+			}
+			if pv := object.Spec.Source.PersistentVolumeName; pv != nil {
+				a.Volume.PV = *pv
+			}
+			attachments = append(attachments, a)
+		}
+	}
+	users := map[types.NamespacedName][]*corev1.Pod{}
+	for _, pod := range pods {
+		for _, name := range kube.PodClaims(pod) {
+			if claim := (types.NamespacedName{Namespace: pod.Namespace, Name: name}); !kube.PodStopped(pod) {
+				users[claim] = append(users[claim], pod)
+			}
+		}
+	}
+	// The PersistentVolumes only tell which attachments are wanted or mounted.
+	if len(attachments) == 0 || len(users) == 0 && s.evidence != nil && s.node != nil {
+		return attachments, nil
+	}
+	pvs, err := kube.Volumes.List(ctx, c.client, "", nil)
+	volumes := map[string]volume.Volume{}
+	for _, pv := range pvs {
+		volumes[pv.Name], _ = volume.FromPV(pv)
+	}
+	for i := range attachments {
+		a := &attachments[i]
+		if v, ok := volumes[a.Volume.PV]; ok {
+			a.Volume, a.InUse = v, v.InUseOn(s.node)
+		}
+		for _, pod := range users[a.Volume.Claim] {
+			a.Pods = append(a.Pods, kube.Pods.RefTo(pod))
+		}
+	}
+	return attachments, err
+}
+
+// readMigrations finds the migrations through the launchers that are about to be
+// deleted, so that a token's content aims nothing.
+func (c *Controller) readMigrations(ctx context.Context, pods []*corev1.Pod) ([]migration, error) {
+	vmis := map[types.NamespacedName]bool{}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner != nil && owner.Kind == kubevirt.VMIs.Kind && !kube.PodStopped(pod) && c.policy.holdsUp(pod) {
+			vmis[types.NamespacedName{Namespace: pod.Namespace, Name: owner.Name}] = true
+		}
+	}
+	if len(vmis) == 0 {
+		return nil, nil
+	}
+	all, err := kubevirt.Migrations.List(ctx, c.client, "", nil)
+	var found []migration
+	for _, m := range all {
+		if !m.Final() && vmis[types.NamespacedName{Namespace: m.Namespace, Name: m.Spec.VMIName}] {
+			found = append(found, migration{ref: kubevirt.Migrations.RefTo(m), uid: m.UID})
+		}
+	}
+	return found, unlessAbsent(err)
+}
