@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -56,6 +55,8 @@ type rig struct {
 	lh    *longhorn.Longhorn
 	vm    *kubevirt.VM
 	disks []longhorn.Disk
+	// data is the StatefulSet's claim.
+	data testbed.Claim
 }
 
 func newRig(t *testing.T) *rig {
@@ -76,7 +77,6 @@ func rigOn(t testing.TB, opts testbed.CellOptions) *rig {
 	// Every BMC has the same account and certificate.
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bmc"}, Data: r.bmcs[r.victim].SecretData()}
 	must(r.Kube.CoreV1().Secrets(r.EvidenceNamespace).Create(r.ctx, secret, metav1.CreateOptions{}))(r)
-	r.mustExist(r.Kube.CoreV1().Namespaces().Create(r.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: lockNamespace}}, metav1.CreateOptions{}))
 	return r
 }
 
@@ -85,14 +85,6 @@ func must[T any](value T, err error) func(*rig) T {
 		r.t.Helper()
 		r.Must(err)
 		return value
-	}
-}
-
-// mustExist takes the result of creating what all cells share.
-func (r *rig) mustExist(_ any, err error) {
-	r.t.Helper()
-	if !apierrors.IsAlreadyExists(err) {
-		r.Must(err)
 	}
 }
 
@@ -221,21 +213,4 @@ func (p *process) awaitEvent(name string, reason belay.Reason) (message string) 
 func (p *process) awaitBlocker(reason belay.Reason) string {
 	p.rig.t.Helper()
 	return p.awaitEvent(p.rig.victim, reason)
-}
-
-// stepUntil steps the victim without a loop, as often as the steps ask.
-func (p *process) stepUntil(what string, holds func(belay.Progress) bool) (progress belay.Progress) {
-	p.rig.t.Helper()
-	var next time.Time
-	var err error
-	p.rig.Eventually(what, func() error {
-		if time.Now().After(next) {
-			if progress, err = p.Step(p.rig.ctx, p.rig.victim); err == nil && holds(progress) {
-				return nil
-			}
-			next = time.Now().Add(min(progress.RequeueAfter, heartbeat))
-		}
-		return fmt.Errorf("got %+v, %w", progress, err)
-	})
-	return progress
 }

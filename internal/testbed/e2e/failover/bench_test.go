@@ -1,0 +1,130 @@
+package failover_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
+)
+
+// defaultTimers overrides the rig's shortened ones.
+var defaultTimers = failover.Options{LookAfter: 12 * time.Second, UnreadyGrace: 30 * time.Second}
+
+const kubeletHeartbeat = 10 * time.Second
+
+// until polls more finely than a test does, and returns how long it waited.
+func (r *rig) until(limit time.Duration, start time.Time, holds func() bool) (time.Duration, error) {
+	err := wait.PollUntilContextTimeout(r.ctx, 5*time.Millisecond, limit, true, func(context.Context) (bool, error) { return holds(), nil })
+	return time.Since(start), err
+}
+
+// BenchmarkFailover reports x-floor: from storing the evidence to the last volume
+// being attached elsewhere, over the same from a bare taint and force-delete. The
+// VMs go back and forth between two nodes. Each has a ReadWriteOnce disk, whose
+// attacher answers at once.
+func BenchmarkFailover(b *testing.B) {
+	for _, size := range []struct{ vms, pairs int }{{1, 5}, {100, 1}} {
+		b.Run(fmt.Sprint("vms=", size.vms), func(b *testing.B) {
+			r := rigOn(b, testbed.CellOptions{Nodes: 2, Heartbeat: kubeletHeartbeat})
+			handles := r.startVMs(size.vms)
+			r.run(config{Options: defaultTimers})
+			var bare, belayed time.Duration
+			for b.Loop() {
+				for range size.pairs {
+					bare += r.timeRelease(handles, r.releaseBare)
+					belayed += r.timeRelease(handles, func(target fencing.Target) {
+						must(r.store.Record(r.ctx, target, "benchmark", fencing.Reading{State: fencing.Off, Strength: fencing.Observed}))(r)
+					})
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(bare.Seconds()/float64(size.pairs*b.N), "floor-s")
+			b.ReportMetric(belayed.Seconds()/float64(size.pairs*b.N), "belay-s")
+			b.ReportMetric(belayed.Seconds()/bare.Seconds(), "x-floor")
+		})
+	}
+}
+
+func (r *rig) startVMs(n int) (handles []string) {
+	r.kv = must(kubevirt.Start(r.World, kubevirt.Options{Heartbeat: time.Minute}))(r)
+	var starting errgroup.Group
+	starting.SetLimit(16)
+	for i := range n {
+		name := fmt.Sprint("vm-", i)
+		handles = append(handles, r.CreateClaim(testbed.Claim{Name: name}).Handle)
+		starting.Go(func() error {
+			_, err := r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Name: name, Claims: []string{name}})
+			return err
+		})
+	}
+	r.Must(starting.Wait())
+	return handles
+}
+
+// timeRelease kills the victim, and afterwards makes the other node the next one.
+func (r *rig) timeRelease(handles []string, release func(fencing.Target)) time.Duration {
+	other := r.Nodes[1-slices.Index(r.Nodes, r.victim)]
+	r.Machine(r.victim).PowerOff()
+	target := must(r.store.Target(r.ctx, r.victim))(r)
+	start := time.Now()
+	release(*target)
+	took := must(r.until(testbed.Patience, start, func() bool {
+		return !slices.ContainsFunc(handles, func(handle string) bool { return !slices.Equal(r.Truth.Served(handle), []string{other}) })
+	}))(r)
+
+	for i := range handles {
+		r.Must(r.kv.VM(fmt.Sprint("vm-", i)).AwaitRunning(r.ctx, other))
+	}
+	r.Must(r.revive())
+	r.Must(r.patchNode(r.victim, `{"spec":{"taints":null}}`))
+	r.AwaitGone(configMaps, r.EvidenceNamespace, "failover."+r.victim)
+	r.Until("the node to be open", func() bool { return len(r.node().Spec.Taints) == 0 })
+	r.victim = other
+	return took
+}
+
+// releaseBare is the fastest sequence that is known to work, with no check at all.
+func (r *rig) releaseBare(fencing.Target) {
+	r.Must(r.patchNode(r.victim, fmt.Sprintf(`{"spec":{"taints":[{"key":%q,"effect":"NoSchedule"}]}}`, corev1.TaintNodeOutOfService)))
+	pods := r.Kube.CoreV1().Pods(r.Namespace)
+	var deleting errgroup.Group
+	deleting.SetLimit(16)
+	for _, pod := range must(pods.List(r.ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + r.victim}))(r).Items {
+		deleting.Go(func() error { return pods.Delete(r.ctx, pod.Name, *metav1.NewDeleteOptions(0)) })
+	}
+	r.Must(deleting.Wait())
+}
+
+// BenchmarkPowerLoss reports x-faster: from a power loss just after a heartbeat to
+// the VM running elsewhere, under Harvester's default policy over under belay.
+// Every timer is real, so it takes about five minutes.
+func BenchmarkPowerLoss(b *testing.B) {
+	outage := func(protect func(*rig)) time.Duration {
+		r := rigOn(b, testbed.CellOptions{Scale: 1, Heartbeat: kubeletHeartbeat}).withVM(kubevirt.V1_7)
+		protect(r)
+		r.awaitHeartbeats(r.victim, 1)
+		r.Machine(r.victim).PowerOff()
+		return must(r.until(10*time.Minute, time.Now(), func() bool { return r.moved() == nil }))(r)
+	}
+	var harvester, belayed time.Duration
+	for b.Loop() {
+		belayed += outage(func(r *rig) { r.run(config{Options: defaultTimers}) })
+		harvester += outage(func(r *rig) { r.Must(nodedown.Start(r.World, nodedown.Options{})) })
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(harvester.Seconds()/float64(b.N), "harvester-s")
+	b.ReportMetric(belayed.Seconds()/float64(b.N), "belay-s")
+	b.ReportMetric(harvester.Seconds()/belayed.Seconds(), "x-faster")
+}

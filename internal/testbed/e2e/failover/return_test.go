@@ -1,0 +1,129 @@
+package failover_test
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
+	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+)
+
+// The node comes back between one write of a step and the next, so only a live
+// read can stop the rest of the plan.
+func TestTheNodeComesBack(t *testing.T) {
+	t.Parallel()
+	notes := func(text string) func(testbed.Write) bool {
+		return func(w testbed.Write) bool { return w.Resource == configMaps && says(w, text) }
+	}
+	for _, tc := range []struct {
+		after string
+		match func(testbed.Write) bool
+		// powered means that no power-off may have been sent yet.
+		powered, vm, long bool
+	}{
+		{after: "the token is opened", match: func(w testbed.Write) bool { return w.Is("create", standin.Leases) }, powered: true, long: true},
+		{after: "the lock is taken", match: func(w testbed.Write) bool { return w.Namespace == lockNamespace }, powered: true, long: true},
+		{after: "the token is committed", match: func(w testbed.Write) bool { return says(w, `"Committed"`) }, powered: true, long: true},
+		{after: "the fencer's turn is noted", match: notes("attempts"), powered: true},
+		{after: "the evidence is stored", match: notes("readyHeartbeatTime"), long: true},
+		{after: "the workloads are noted", match: notes("workloads")},
+		{after: "the taint", match: isTaint},
+		{after: "the taint, under a VM", match: isTaint, vm: true, long: true},
+		{after: "the launcher is deleted", match: func(w testbed.Write) bool { return w.Is("delete", standin.Pods) }, vm: true},
+		{after: "the pod is deleted", match: func(w testbed.Write) bool { return w.Is("delete", standin.Pods) }, long: true},
+		{after: "the node is cleared", match: notes("cleared"), vm: true, long: true},
+	} {
+		t.Run("after "+tc.after, func(t *testing.T) {
+			if tc.long {
+				testbed.Long(t)
+			}
+			r := newRig(t)
+			if tc.vm {
+				r.withVM(kubevirt.V1_7)
+			} else {
+				r.withStatefulSet()
+			}
+			p := r.process(powerOff)
+			var back atomic.Bool
+			p.client.After(func(w testbed.Write) error {
+				if back.Load() && isForce(w) {
+					t.Errorf("after the node came back: %v", w)
+				}
+				if !w.OK() || !tc.match(w) || back.Swap(true) {
+					return nil
+				}
+				return r.revive()
+			})
+			p.start()
+			r.cutOff(r.victim)
+			r.Until("the node to come back", back.Load)
+			r.awaitBackInService()
+			r.AwaitGone(standin.Leases, lockNamespace, "node-"+r.victim)
+			if tc.powered {
+				r.expectNoReset()
+			}
+		})
+	}
+}
+
+// The node boots between the BMC's answer and the storing of it.
+func TestAReadingOlderThanASignOfLifeIsNoEvidence(t *testing.T) {
+	r := newRig(t).withStatefulSet()
+	slow := &overtaken{switchboard: r.fencer("slow")}
+	p := r.process(config{Options: failover.Options{Fencers: stages(slow)}})
+	r.Machine(r.victim).PowerOff()
+	r.MarkUnknown(r.victim)
+	progress := must(p.Step(r.ctx, r.victim))(r)
+	if !slow.read || progress.Done || len(progress.Actions) > 0 {
+		t.Errorf("the step gave %+v; it read the fencer: %t", progress, slow.read)
+	}
+	r.expectNothingReleased()
+}
+
+type overtaken struct {
+	*switchboard
+	read bool
+}
+
+func (o *overtaken) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+	reading, _ := o.switchboard.Status(ctx, target)
+	o.read = reading.State == fencing.Off
+	return reading, o.rig.revive()
+}
+
+func TestF16OnlyOurTaintIsLiftedOnceTheNodeIsClean(t *testing.T) {
+	r := newRig(t).withStatefulSet()
+	stale := r.NewPod("stale", r.victim)
+	stale.Finalizers = []string{"example.com/slow"}
+	r.RunPod(stale)
+	theirs := corev1.Taint{Key: "example.com/repair", Effect: corev1.TaintEffectNoSchedule}
+	r.Must(r.taint(theirs))
+	p := r.run(readOnly)
+	r.Machine(r.victim).PowerOff()
+	r.awaitMoved()
+	p.stop()
+
+	// The taint itself says whose it is, so even the notes may be lost.
+	r.Must(r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).Delete(r.ctx, "failover."+r.victim, metav1.DeleteOptions{}))
+	r.Must(r.revive())
+	p = r.run(readOnly)
+	expectText(r, p.awaitBlocker(failover.ReasonPodRemains), "example.com/slow")
+	if !r.outOfService() {
+		t.Error("the taint was lifted from a node that is not clean")
+	}
+
+	must(r.Kube.CoreV1().Pods(r.Namespace).Patch(r.ctx, stale.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}))(r)
+	r.awaitBackInService()
+	if taints := r.node().Spec.Taints; !slices.Contains(taints, theirs) {
+		t.Errorf("the taints are %v", taints)
+	}
+}
