@@ -103,7 +103,7 @@ func (r *rig) migrating() *kubevirt.Migration {
 
 func (r *rig) migrationToken(m *kubevirt.Migration, what string, holds func(cancellation.Token) bool) (token cancellation.Token) {
 	r.t.Helper()
-	r.Within(testbed.Patience+30*time.Second, "a migration's token that "+what, func() (err error) {
+	r.Eventually("a migration's token that "+what, func() (err error) {
 		if token, err = r.tokens.Get(r.ctx, m.UID); err == nil && !holds(token) {
 			err = fmt.Errorf("it is %s, with the blockers %v", token.State, token.Blockers)
 		}
@@ -141,16 +141,16 @@ func TestAMigrationThatTouchesADeadNodeIsCancelled(t *testing.T) {
 			r.victim = r.Nodes[side]
 			r.run(readOnly)
 			r.Machine(r.victim).PowerOff()
+			r.awaitVerified()
+			// A source learns that its target has lost power only from its progress timeout.
+			r.kv.Skip(151 * time.Second)
 
 			token := r.migrationToken(m, "is settled", cancellation.Token.Settled)
 			if want := []cancellation.Outcome{cancellation.Lost, cancellation.Aborted}[side]; token.State != cancellation.Cancelled || token.Outcome != want {
 				t.Errorf("the token is %s and %s, want %s", token.State, token.Outcome, want)
 			}
-			if name == "source" {
-				expectText(r, token.Cause.Reason, r.victim+" is fenced")
-			}
+			expectText(r, token.Cause.Reason, r.victim+" is fenced")
 			r.awaitMoved()
-			r.awaitVerified()
 		})
 	}
 }

@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
@@ -161,7 +163,17 @@ func TestWhatStaysOnADeadNode(t *testing.T) {
 		}
 		return nodes
 	}
-	r.Until("every node to serve", func() bool { return len(serving()) == len(r.Nodes) })
+	r.Until("every node to serve", func() bool {
+		// The kubelets give no addresses, and an endpoint needs one.
+		pods := r.Kube.CoreV1().Pods(r.Namespace)
+		for i, pod := range must(pods.List(r.ctx, metav1.ListOptions{LabelSelector: "app=agent"}))(r).Items {
+			if pod.Status.PodIP == "" {
+				address := fmt.Appendf(nil, `{"status":{"podIP":"192.0.2.%d"}}`, i+1)
+				must(pods.Patch(r.ctx, pod.Name, types.MergePatchType, address, metav1.PatchOptions{}, "status"))(r)
+			}
+		}
+		return len(serving()) == len(r.Nodes)
+	})
 	p := r.run(readOnly)
 
 	r.Machine(r.victim).PowerOff()

@@ -100,6 +100,21 @@ func (o *overtaken) Status(ctx context.Context, target fencing.Target) (fencing.
 	return reading, o.rig.revive()
 }
 
+// NoExecute on a node that lives evicts its CSI plugin, and then nothing can unmount.
+func TestF13ANodeIsNeverTaintedWhileReadyNorWithNoExecute(t *testing.T) {
+	r := newRig(t).withStatefulSet()
+	p := r.run(readOnly)
+	r.Machine(r.victim).PowerOff()
+	tainted := r.change(standin.Nodes, r.victim, corev1.TaintNodeOutOfService)
+	r.awaitVerified()
+	r.expectOrder(r.change(standin.Nodes, r.victim, "Ready.status=Unknown"), tainted)
+	for _, taint := range r.node().Spec.Taints {
+		if taint.Key == corev1.TaintNodeOutOfService && taint.Effect != corev1.TaintEffectNoSchedule {
+			t.Errorf("%s wrote the taint %v", p.client.Name, taint)
+		}
+	}
+}
+
 func TestF16OnlyOurTaintIsLiftedOnceTheNodeIsClean(t *testing.T) {
 	r := newRig(t).withStatefulSet()
 	stale := r.NewPod("stale", r.victim)

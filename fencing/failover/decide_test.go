@@ -1,0 +1,347 @@
+package failover
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+type (
+	verbs   = []verb
+	reasons = []belay.Reason
+)
+
+// decisionCase changes one thing in a snapshot, and says what must follow.
+type decisionCase struct {
+	change  func(*policy, *snapshot)
+	writes  verbs
+	blocked reasons
+	done    bool
+}
+
+func testDecisions(t *testing.T, base func() (policy, snapshot), cases map[string]decisionCase) {
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			p, s := base()
+			if tc.change != nil {
+				tc.change(&p, &s)
+			}
+			got := decide(p, s)
+			if !slices.Equal(got.verbs(), tc.writes) || !slices.Equal(got.reasons(), tc.blocked) || got.done != tc.done {
+				t.Errorf("got %q, blocked by %v, done %t\nwant %q, blocked by %v, done %t", got.verbs(), got.reasons(), got.done, tc.writes, tc.blocked, tc.done)
+			}
+			if err := got.malformed(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+var (
+	running = reading{Reading: fencing.Reading{State: fencing.Running}}
+	off     = reading{Reading: fencing.Reading{State: fencing.Off, Strength: fencing.Observed}}
+	assumed = reading{Reading: fencing.Reading{State: fencing.Rebooted, Strength: fencing.Assumed}}
+	unknown = reading{}
+)
+
+// beating is a Heartbeat that is configured. The snapshot has its pulse.
+type beating struct{ fencing.Heartbeat }
+
+// dueForPowerOff is a node that runs on, cut off, with every guard content.
+func dueForPowerOff() (policy, snapshot) {
+	return policyOf(Options{Fencers: stagesNamed("bmc", "pdu"), PowerOff: true, Self: "c"}), snapshot{
+		name: "a", node: newNode("a", corev1.ConditionUnknown), outage: "o1", now: epoch,
+		journal: journal{Node: "a", Outage: "o1", Token: "t1"}, stored: &corev1.ConfigMap{},
+		silentFor: time.Minute, unreadyFor: time.Minute, calmFor: time.Minute,
+		readings: []reading{running, unknown}, token: &cancellation.Token{State: cancellation.Active},
+		peers: []peer{{name: "a", selected: true}, {name: "b", selected: true, healthy: true}, {name: "c", selected: true, healthy: true}},
+	}
+}
+
+func TestGuards(t *testing.T) {
+	held := func(reason belay.Reason, change func(*policy, *snapshot)) decisionCase {
+		return decisionCase{change: change, blocked: reasons{reason}}
+	}
+	allowed := func(change func(*policy, *snapshot)) decisionCase {
+		return decisionCase{change: change, writes: verbs{takeLocks, commitToken, saveJournal, powerOff}, blocked: reasons{ReasonPowerOffPending}}
+	}
+	// role gives the node a role, and the cluster that many others with it.
+	role := func(label string, healthy, unhealthy int) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) {
+			s.node.Labels[label] = "true"
+			member := peerOf(s.node)
+			for i := range 1 + healthy + unhealthy {
+				member.healthy = i < healthy
+				s.peers = append(s.peers, member)
+			}
+		}
+	}
+	heartbeat := func(pulse fencing.Pulse, err error) func(*policy, *snapshot) {
+		return func(p *policy, s *snapshot) {
+			p.LeaveIsolatedRunning, p.store.Heartbeat, s.pulse, s.pulseErr = true, beating{}, pulse, err
+		}
+	}
+	testDecisions(t, dueForPowerOff, map[string]decisionCase{
+		"all content":         allowed(nil),
+		"not configured":      held(belay.ReasonFencingRequired, func(p *policy, _ *snapshot) { p.PowerOff = false }),
+		"still Ready":         held(ReasonNodeSilent, func(_ *policy, s *snapshot) { s.node = newNode("a", corev1.ConditionTrue) }),
+		"within the grace":    held(ReasonNodeSilent, func(_ *policy, s *snapshot) { s.unreadyFor = 29 * time.Second }),
+		"just after a storm":  held(ReasonNodeSilent, func(_ *policy, s *snapshot) { s.calmFor = 29 * time.Second }),
+		"own node":            held(ReasonOwnNode, func(p *policy, _ *snapshot) { p.Self = "a" }),
+		"excluded":            held(ReasonExcluded, func(_ *policy, s *snapshot) { s.node.Labels[labelExcluded] = "true" }),
+		"in maintenance":      held(ReasonExcluded, func(_ *policy, s *snapshot) { s.node.Annotations[annotationMaintenance] = "completed" }),
+		"about to be drained": held(ReasonExcluded, func(_ *policy, s *snapshot) { s.node.Annotations[annotationDrainRequested] = "true" }),
+		"drained by medik8s":  held(ReasonExcluded, func(_ *policy, s *snapshot) { s.node.Spec.Taints = []corev1.Taint{{Key: taintMaintenance}} }),
+		"cordoned":            held(ReasonExcluded, func(_ *policy, s *snapshot) { s.node.Spec.Unschedulable = true }),
+		"half are silent":     held(ReasonTooFewHealthy, func(_ *policy, s *snapshot) { s.peers = append(s.peers, peer{selected: true}) }),
+		"others are silent":   allowed(func(_ *policy, s *snapshot) { s.peers = append(s.peers, peer{}, peer{}) }),
+
+		"one of three in the control plane": allowed(role(labelControlPlane, 2, 0)),
+		"the second of three":               held(ReasonQuorum, role(labelControlPlane, 1, 1)),
+		"the second of four":                held(ReasonQuorum, role(labelMaster, 2, 1)),
+		"the only one":                      held(ReasonQuorum, role(labelControlPlane, 0, 0)),
+		"the second of three etcd members":  held(ReasonQuorum, role(labelEtcd, 1, 1)),
+		"the last API server, apart from etcd": held(ReasonQuorum, func(p *policy, s *snapshot) {
+			role(labelControlPlane, 0, 0)(p, s)
+			s.peers = append(s.peers, peer{etcd: true, healthy: true})
+		}),
+
+		"heartbeat alive":      held(ReasonHeartbeatAlive, heartbeat(fencing.PulseAlive, nil)),
+		"heartbeat unwatched":  held(ReasonHeartbeatUnknown, heartbeat(fencing.PulseUnknown, nil)),
+		"heartbeat unreadable": held(ReasonHeartbeatUnknown, heartbeat(fencing.PulseSilent, errors.New("stale handle"))),
+		"heartbeat silent":     allowed(heartbeat(fencing.PulseSilent, nil)),
+		"no heartbeat here":    allowed(heartbeat(fencing.PulseUnknown, fencing.ErrNotManaged)),
+
+		"no token yet": {change: func(_ *policy, s *snapshot) { s.token = nil }, writes: verbs{saveJournal, openToken}},
+		"annotated":    {change: func(_ *policy, s *snapshot) { s.node.Annotations[cancellation.AnnotationAbort] = "" }, writes: verbs{cancelToken}},
+		"cancelled": {
+			change: func(_ *policy, s *snapshot) {
+				s.token.State, s.token.Cause.Kind = cancellation.Cancelled, cancellation.CauseBackdated
+			},
+			writes: verbs{saveJournal, settleToken, saveJournal}, blocked: reasons{ReasonCalledOff},
+		},
+		"called off, and the token collected": held(ReasonCalledOff, func(_ *policy, s *snapshot) {
+			s.token, s.journal.Token, s.journal.CalledOff = nil, "", "no"
+		}),
+		"failed over already": held(ReasonNodeNotReady, func(_ *policy, s *snapshot) { s.journal.Cleared = true }),
+		"Harvester's timer runs": {
+			change: func(p *policy, s *snapshot) {
+				p.PowerOff, s.forceReset = false, &harvester.ForceResetPolicy{Enabled: true}
+			},
+			blocked: reasons{belay.ReasonFencingRequired, ReasonUnfencedRelease},
+		},
+	})
+}
+
+func TestReadings(t *testing.T) {
+	readOnly := func() (policy, snapshot) {
+		p, s := dueForPowerOff()
+		p.PowerOff = false
+		return p, s
+	}
+	read := func(readings ...reading) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) { s.readings = readings }
+	}
+	failed := func(err error) reading { return reading{Reading: off.Reading, err: err} }
+	unfenced := func(reason belay.Reason) reasons { return reasons{reason, belay.ReasonFencingRequired} }
+	testDecisions(t, readOnly, map[string]decisionCase{
+		"off":                  {change: read(off, unknown), writes: verbs{recordEvidence}},
+		"off, by the second":   {change: read(failed(errors.New("no route")), off), writes: verbs{recordEvidence}},
+		"stopping":             {change: read(reading{Reading: fencing.Reading{State: fencing.Stopping, Strength: fencing.Observed}}, unknown), blocked: reasons{belay.ReasonFencingRequired}},
+		"an error":             {change: read(failed(errors.New("no route")), unknown), blocked: unfenced(ReasonFencerFailed)},
+		"another machine":      {change: read(failed(fencing.ErrWrongMachine), unknown), blocked: unfenced(ReasonWrongMachine)},
+		"not managed":          {change: read(failed(fencing.ErrNotManaged), unknown), blocked: reasons{belay.ReasonFencingRequired}},
+		"contradicted":         {change: read(off, running), blocked: unfenced(ReasonReadingsConflict)},
+		"without a strength":   {change: read(reading{Reading: fencing.Reading{State: fencing.Off}}, unknown), blocked: unfenced(ReasonFencerFailed)},
+		"assumed":              {change: read(assumed, unknown), blocked: unfenced(ReasonAssumedNotAllowed)},
+		"assumed, and allowed": {change: func(p *policy, s *snapshot) { p.store.AllowAssumed, s.readings[1] = true, assumed }, writes: verbs{recordEvidence}},
+		"off, says our own":    {change: func(p *policy, s *snapshot) { p.Self, s.readings[0] = "a", off }, blocked: reasons{ReasonOwnNode}},
+		"off, but beating": {
+			change: func(p *policy, s *snapshot) {
+				p.store.Heartbeat, s.pulse, s.readings[0] = beating{}, fencing.PulseAlive, off
+			},
+			blocked: reasons{ReasonHeartbeatAlive},
+		},
+		"our taint, without evidence": {
+			change: func(_ *policy, s *snapshot) {
+				s.node.Spec.Taints, s.remains.pods = []corev1.Taint{ourTaint}, []*corev1.Pod{newPod("db", "StatefulSet")}
+			},
+			writes: verbs{removeTaint},
+		},
+	})
+}
+
+func TestFencersTakeTurns(t *testing.T) {
+	p, s := dueForPowerOff()
+	s.token.State = cancellation.Committed
+	stopping := reading{Reading: fencing.Reading{State: fencing.Stopping}}
+	for i, want := range []struct {
+		after     time.Duration
+		bmc       reading
+		asked     string
+		exhausted bool
+	}{
+		{0, stopping, "bmc", false}, // A shutdown that hangs is forced too.
+		{time.Second, stopping, "", false},
+		{58 * time.Second, running, "bmc", false},
+		{time.Second, running, "pdu", false},
+		{time.Minute, stopping, "bmc", true},
+		{time.Second, reading{err: fencing.ErrWrongMachine}, "pdu", true},
+		{time.Minute, reading{err: errors.New("no route")}, "bmc", true},
+	} {
+		s.now, s.readings[0] = s.now.Add(want.after), want.bmc
+		got, asked := decide(p, s), ""
+		for _, w := range got.writes {
+			if w.verb == powerOff {
+				asked += p.Fencers[w.fencer].Fencer.Name()
+			}
+		}
+		if asked != want.asked || slices.Contains(got.reasons(), ReasonFencersExhausted) != want.exhausted {
+			t.Errorf("step %d asked %q, blocked by %v; want %+v", i, asked, got.reasons(), want)
+		}
+		s.journal = got.saved
+	}
+}
+
+// fenced is a node with evidence, marked and tainted, and nothing on it.
+func fenced() (policy, snapshot) {
+	p, s := dueForPowerOff()
+	s.evidence = &fencing.Evidence{Node: "a", State: fencing.Off, Strength: fencing.Observed, Time: epoch}
+	s.node.Spec.Taints, s.placement = []corev1.Taint{ourTaint}, &placement{}
+	return p, s
+}
+
+func TestRelease(t *testing.T) {
+	withPod := func(edit func(*corev1.Pod)) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) {
+			s.remains.pods = []*corev1.Pod{newPod("db", "StatefulSet")}
+			edit(s.remains.pods[0])
+		}
+	}
+	withManager := func(tickets []ticket, attachments ...volume.Attachment) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) {
+			s.remains = remains{pods: []*corev1.Pod{newInstanceManager()}, tickets: tickets, attachments: attachments}
+		}
+	}
+	tickets, leaving := []ticket{{id: "va", object: belay.Ref{Name: "v"}}}, newAttachment("va")
+	leaving.Object.DeletionTimestamp, leaving.Fenced, leaving.Node = &metav1.Time{}, true, "a"
+	cleared := func(change func(*policy, *snapshot)) func(*policy, *snapshot) {
+		return func(p *policy, s *snapshot) { s.journal.Cleared = true; change(p, s) }
+	}
+	verified := verbs{saveJournal, settleToken, saveJournal}
+	testDecisions(t, fenced, map[string]decisionCase{
+		"from the start": {
+			change: func(_ *policy, s *snapshot) {
+				s.node, s.migrations = newNode("a", corev1.ConditionTrue), []migration{{uid: "m"}}
+				s.remains.pods = []*corev1.Pod{newPod("agent", "DaemonSet"), newInstanceManager(), newPod("vm", kubevirt.VMIs.Kind)}
+			},
+			writes: verbs{saveJournal, cancelMigration, markUnknown, addTaint, forceDeletePod, markPodUnready},
+		},
+		"attested, but renewing": {
+			change: func(_ *policy, s *snapshot) {
+				*s = snapshot{name: "a", node: newNode("a", corev1.ConditionFalse), outage: "o1", renewing: true, evidence: &fencing.Evidence{Strength: fencing.Attested}}
+			},
+			done: true,
+		},
+		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
+		"beating": {
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse = beating{}, fencing.PulseAlive },
+			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
+		},
+		"beating, though deleted": {
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse, s.node = beating{}, fencing.PulseAlive, nil },
+			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
+		},
+		"a pod that tolerates": {change: withPod(func(pod *corev1.Pod) { pod.Spec.Tolerations = []corev1.Toleration{{Operator: "Exists"}} }), writes: verbs{markPodUnready}},
+		"a pinned pod":         {change: withPod(func(pod *corev1.Pod) { pod.Status = corev1.PodStatus{Phase: corev1.PodPending} }), writes: verbs{saveJournal}},
+		"a pod held by a finalizer": {
+			change: withPod(func(pod *corev1.Pod) {
+				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, ptr.To[int64](0), []string{"x"}
+			}),
+			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
+		},
+		"a pod about to be evicted": {
+			change: func(p *policy, s *snapshot) {
+				withPod(func(*corev1.Pod) {})(p, s)
+				s.node.Spec.Taints = append(s.node.Spec.Taints, corev1.Taint{Key: "x", Effect: corev1.TaintEffectNoExecute})
+			},
+			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
+		},
+		"a ticket keeps the instance manager": {change: withManager(tickets, leaving), blocked: reasons{volume.ReasonDetaching}},
+		"without it, the manager goes":        {change: withManager(nil, leaving), writes: verbs{forceDeletePod}, blocked: reasons{volume.ReasonDetaching}},
+		"an orphaned ticket":                  {change: withManager(tickets), writes: verbs{releaseVolumes}, blocked: reasons{longhorn.ReasonTicketRemains}},
+		"KubeVirt's heartbeat": {
+			change: func(_ *policy, s *snapshot) {
+				s.node.Annotations[kubevirt.AnnotationHeartbeat], s.journal.Workloads = "now", []workload{{Kind: kubevirt.VMIs.Kind}}
+			},
+			writes: verbs{backdateHeartbeat, saveJournal},
+		},
+		"verified, and left off": {change: cleared(func(_ *policy, s *snapshot) { s.journal.Asked = []string{"bmc"} }), writes: verified, done: true},
+		"started, with a VMI left": {
+			change: cleared(func(p *policy, s *snapshot) {
+				p.PowerOn, s.journal.Asked, s.placement.stranded = true, []string{"bmc"}, []belay.Ref{{Name: "vm"}}
+			}),
+			writes: verbs{takeLocks, powerOn}, blocked: reasons{ReasonVMIRemains},
+		},
+		"not ours to start": {change: cleared(func(p *policy, _ *snapshot) { p.PowerOn = true }), writes: verified, done: true},
+		"gone, and kept":    {change: cleared(func(_ *policy, s *snapshot) { s.evidence.State = fencing.Gone }), writes: verified, done: true},
+		"only off":          {change: cleared(func(p *policy, _ *snapshot) { p.DeleteGoneNodes = true }), writes: verified, done: true},
+		"gone, and deleted": {
+			change: cleared(func(p *policy, s *snapshot) { p.DeleteGoneNodes, s.evidence.State = true, fencing.Gone }),
+			writes: append(slices.Clone(verified), deleteNode),
+		},
+	})
+}
+
+func TestReturn(t *testing.T) {
+	back := func() (policy, snapshot) {
+		p, _ := dueForPowerOff()
+		s := snapshot{name: "a", node: newNode("a", corev1.ConditionTrue), outage: "o2", renewing: true, journal: journal{Node: "a"}, stored: &corev1.ConfigMap{}}
+		s.node.Spec.Taints = []corev1.Taint{ourTaint}
+		return p, s
+	}
+	unready := func(_ *policy, s *snapshot) { s.node.Status.Conditions[0].Status = corev1.ConditionFalse }
+	testDecisions(t, back, map[string]decisionCase{
+		"the outage ends": {change: func(_ *policy, s *snapshot) { s.journal.Outage, s.journal.Token = "o1", "t1" }, writes: verbs{settleToken, saveJournal}},
+		"clean":           {writes: verbs{removeTaint, revokeEvidence, releaseLocks, deleteJournal}, done: true},
+		"another's taint": {
+			change: func(_ *policy, s *snapshot) { s.node.Spec.Taints[0].Value = "nodeshutdown" },
+			writes: verbs{revokeEvidence, releaseLocks, deleteJournal}, done: true,
+		},
+		"a stale ticket": {
+			change:  func(_ *policy, s *snapshot) { s.remains.tickets = []ticket{{id: "va", object: belay.Ref{Name: "v"}}} },
+			blocked: reasons{longhorn.ReasonTicketRemains},
+		},
+		"not Ready": {change: unready, blocked: reasons{ReasonNodeNotReady}},
+		"not Ready, with a pod and a power-off pending": {
+			change: func(p *policy, s *snapshot) {
+				unready(p, s)
+				s.journal.Asked, s.remains.pods = []string{"bmc"}, []*corev1.Pod{newPod("db", "StatefulSet")}
+			},
+			writes: verbs{removeTaint, powerOn}, blocked: reasons{ReasonNodeNotReady},
+		},
+		"a power-off that cannot be withdrawn is never forgotten": {
+			change: func(_ *policy, s *snapshot) { s.journal.Asked, s.backFor = []string{"bmc"}, time.Hour },
+			writes: verbs{removeTaint, revokeEvidence, releaseLocks, powerOn},
+		},
+		"deleted, with a volume": {
+			change: func(_ *policy, s *snapshot) {
+				s.node, s.remains.attachments = nil, []volume.Attachment{newAttachment("va")}
+			},
+			blocked: reasons{belay.ReasonFencingRequired},
+		},
+	})
+}

@@ -1,0 +1,108 @@
+package fencing
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/belay-k8s/belay"
+)
+
+var (
+	ctx      = context.Background()
+	observed = Reading{State: Off, Strength: Observed}
+	assumed  = Reading{State: Rebooted, Strength: Assumed}
+	word     = Attestation{Reason: "unplugged"}
+)
+
+type fixedPulse struct {
+	pulse Pulse
+	err   error
+}
+
+func (f fixedPulse) Pulse(context.Context, *corev1.Node) (Pulse, error) { return f.pulse, f.err }
+
+func storeWith(t *testing.T, objects ...runtime.Object) *Store {
+	store, err := NewStore(belay.Host{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objects...)}, StoreOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return store
+}
+
+func TestWhatCountsAsEvidence(t *testing.T) {
+	unreadable := fixedPulse{err: errors.New("stale handle")}
+	for name, tc := range map[string]struct {
+		reading Reading
+		opts    StoreOptions
+		counts  bool
+	}{
+		"observed":                       {observed, StoreOptions{}, true},
+		"assumed":                        {assumed, StoreOptions{}, false},
+		"assumed, and allowed":           {assumed, StoreOptions{AllowAssumed: true}, true},
+		"heartbeat alive":                {observed, StoreOptions{Heartbeat: fixedPulse{pulse: PulseAlive}}, false},
+		"heartbeat unwatched":            {observed, StoreOptions{Heartbeat: fixedPulse{}}, false},
+		"heartbeat silent":               {observed, StoreOptions{Heartbeat: fixedPulse{pulse: PulseSilent}}, true},
+		"heartbeat unreadable":           {observed, StoreOptions{Heartbeat: unreadable}, true},
+		"assumed, heartbeat unreadable":  {assumed, StoreOptions{AllowAssumed: true, Heartbeat: unreadable}, false},
+		"assumed, node has no heartbeat": {assumed, StoreOptions{AllowAssumed: true, Heartbeat: fixedPulse{err: ErrNotManaged}}, true},
+	} {
+		store := storeWith(t, silentNode())
+		if _, err := store.Record(ctx, Target{Node: silentNode()}, "test", tc.reading); err != nil {
+			t.Fatal(err)
+		}
+		store.opts.AllowAssumed, store.opts.Heartbeat = tc.opts.AllowAssumed, tc.opts.Heartbeat
+		if evidence, err := store.Evidence(ctx, "node-1"); err != nil || (evidence != nil) != tc.counts {
+			t.Errorf("%s: got %v, %v", name, evidence, err)
+		}
+	}
+}
+
+func TestAHeartbeatOutlivesItsNode(t *testing.T) {
+	store, deleted := storeWith(t), Attestation{Reason: "scrapped", NodeDeleted: true}
+	if _, err := store.Attest(ctx, "node-1", deleted); err != nil {
+		t.Fatal(err)
+	}
+	store.opts.Heartbeat = fixedPulse{pulse: PulseAlive}
+	if evidence, err := store.Evidence(ctx, "node-1"); evidence != nil || err != nil {
+		t.Errorf("got %v, %v", evidence, err)
+	}
+	if _, err := store.Attest(ctx, "node-1", deleted); !errors.Is(err, ErrAlive) {
+		t.Errorf("got %v, want ErrAlive", err)
+	}
+}
+
+func TestRefusedEvidence(t *testing.T) {
+	ready, rebooted := silentNode(), silentNode()
+	ready.Status.Conditions[0].Status, rebooted.Status.NodeInfo.BootID = corev1.ConditionTrue, "boot-2"
+	squatter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: DefaultNamespace, Name: "node-1"}}
+	attest := func(word Attestation, objects ...runtime.Object) error {
+		_, err := storeWith(t, objects...).Attest(ctx, "node-1", word)
+		return err
+	}
+	record := func(reading Reading, now *corev1.Node) error {
+		_, err := storeWith(t, now).Record(ctx, Target{Node: silentNode()}, "test", reading)
+		return err
+	}
+	for want, err := range map[string]error{
+		"is Ready":            attest(word, ready),
+		"needs a reason":      attest(Attestation{Reason: " "}, silentNode()),
+		"check the name":      attest(word),
+		"but its Node exists": attest(Attestation{Reason: "scrapped", NodeDeleted: true}, silentNode()),
+		"is not evidence":     attest(word, silentNode(), squatter),
+		"has changed since":   record(observed, rebooted),
+		"not one that has":    record(Reading{State: Stopping, Strength: Observed}, silentNode()),
+		"another machine":     record(Reading{State: Off, Strength: Observed, SystemUUID: "1234"}, silentNode()),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
