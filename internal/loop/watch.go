@@ -99,6 +99,8 @@ func watchFrom(ctx context.Context, client dynamic.ResourceInterface, selector, 
 		return "", err
 	}
 	defer events.Stop()
+	// The watches of client-go's fakes ignore their context.
+	defer context.AfterFunc(ctx, events.Stop)()
 	var last string
 	for event := range events.ResultChan() {
 		obj, ok := event.Object.(*unstructured.Unstructured)

@@ -24,6 +24,7 @@ type mutant struct {
 
 var mutants = slices.Concat(
 	migrationGuards,
+	fencingGuards,
 )
 
 func (m mutant) apply(t *testing.T) (path, mutated string) {

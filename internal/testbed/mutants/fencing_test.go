@@ -1,0 +1,147 @@
+package mutants_test
+
+const (
+	failoverUnit = "fencing/failover"
+	failoverE2E  = "internal/testbed/e2e/failover"
+)
+
+var fencingGuards = []mutant{
+	{
+		guard: "fencing: a release takes evidence",
+		file:  "fencing/failover/observe.go",
+		old:   "\tc.memory.place(c.policy, &s, target)", new: "\ts.evidence = cmp.Or(s.evidence, &fencing.Evidence{Strength: fencing.Attested})\n\tc.memory.place(c.policy, &s, target)",
+		pkg: failoverUnit, run: "ExampleController_Step",
+	},
+	{
+		guard: "fencing: only a stopped state is evidence",
+		file:  "fencing/failover/fence.go",
+		old:   "case !r.State.Stopped():", new: "case r.State == fencing.Running || r.State == fencing.Unknown:",
+		pkg: failoverUnit, run: "TestReadings",
+	},
+	{
+		guard: "fencing: a failed reading is unknown",
+		file:  "fencing/failover/fence.go",
+		old:   "case r.err != nil:", new: "case false:",
+		pkg: failoverUnit, run: "TestReadings",
+	},
+	{
+		guard: "fencing: another machine's reading is refused",
+		file:  "fencing/store.go",
+		old:   "if err := target.CheckUUID(reading.SystemUUID); err != nil {", new: "if err := target.CheckUUID(\"\"); err != nil {",
+		pkg: "fencing", run: "TestRefusedEvidence",
+	},
+	{
+		guard: "fencing: assumed evidence counts only on request",
+		file:  "fencing/store.go",
+		old:   "if r.Strength == Assumed && !s.opts.AllowAssumed {", new: "if false {",
+		pkg: "fencing", run: "TestWhatCountsAsEvidence",
+	},
+	{
+		guard: "fencing: a second heartbeat vetoes evidence",
+		file:  "fencing/store.go",
+		old:   "return pulse != PulseSilent", new: "return pulse != PulseSilent && false",
+		pkg: "fencing", run: "TestWhatCountsAsEvidence",
+	},
+	{
+		guard: "fencing: a sign of life voids evidence",
+		file:  "fencing/record.go",
+		old:   "return now == r.life", new: "return now.NodeUID == r.NodeUID",
+		pkg: "fencing", run: "TestSignsOfLife",
+	},
+	{
+		guard: "fencing: a reading older than a sign of life is not stored",
+		file:  "fencing/store.go",
+		old:   "if !r.holds(lifeOf(node, renewed)) {", new: "if !r.holds(lifeOf(node, renewed)) && false {",
+		pkg: "fencing", run: "TestRefusedEvidence",
+	},
+	{
+		guard: "fencing: a Ready node cannot be attested",
+		file:  "fencing/store.go",
+		old:   "case kube.NodeReady(found):", new: "case false:",
+		pkg: "fencing", run: "TestRefusedEvidence",
+	},
+	{
+		guard: "fencing: the evidence is read again before force",
+		file:  "fencing/failover/act.go",
+		old:   "if err == nil && evidence == nil {", new: "if evidence == nil && false {",
+		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_taint$",
+	},
+	{
+		guard: "fencing: the node is read again before a power-off",
+		file:  "fencing/failover/act.go",
+		old:   "case v == commitToken || v == powerOff:", new: "case v == commitToken:",
+		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_fencer",
+	},
+	{
+		guard: "fencing: the taint goes with its evidence",
+		file:  "fencing/failover/fence.go",
+		old:   "if p.disarm(pol, s) {", new: "if false {",
+		pkg: failoverUnit, run: "TestReadings",
+	},
+	{
+		guard: "fencing: the instance manager outlasts the tickets",
+		file:  "fencing/failover/release.go",
+		old:   "if len(tickets) == 0 && !slices", new: "if !slices",
+		pkg: failoverUnit, run: "TestRelease",
+	},
+	{
+		guard: "fencing: no power-off unless configured",
+		file:  "fencing/failover/escalate.go",
+		old:   "if !pol.PowerOff || len(usable) == 0 {", new: "if len(usable) == 0 {",
+		pkg: failoverUnit, run: "TestGuards",
+	},
+	{
+		guard: "fencing: no power-off in a storm",
+		file:  "fencing/failover/guards.go",
+		old:   "return healthy*100 >= all*p.MinHealthyPercent", new: "return true",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: a silent peer is not healthy",
+		file:  "fencing/failover/memory.go",
+		old:   "= renews && kube.NodeReady(node)", new: "= (renews || true) && kube.NodeReady(node)",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: no power-off within the grace period",
+		file:  "fencing/failover/guards.go",
+		old:   "min(s.unreadyFor, s.calmFor) < p.UnreadyGrace || ", new: "",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: no power-off below quorum",
+		file:  "fencing/failover/guards.go",
+		old:   "\tout.guardQuorum(s)\n", new: "",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: no power-off of our own node",
+		file:  "fencing/failover/guards.go",
+		old:   "if s.name == p.Self {", new: "if false {",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: no power-off in maintenance",
+		file:  "fencing/failover/guards.go",
+		old:   "why := excluded(s.node); why != \"\"", new: "why := excluded(s.node); false",
+		pkg: failoverUnit, run: "TestGuards",
+	},
+	{
+		guard: "fencing: no power-off without the lock",
+		file:  "fencing/failover/escalate.go",
+		old:   "\tp.add(write{verb: takeLocks})\n", new: "",
+		pkg: failoverUnit, run: "TestSimulation",
+	},
+	{
+		guard: "fencing: no power-off once called off",
+		file:  "fencing/failover/escalate.go",
+		old:   "s.token.State == cancellation.Cancelled {", new: "false {",
+		pkg: failoverUnit, run: "TestGuards",
+	},
+	{
+		guard: "fencing: only our own taint is lifted",
+		file:  "fencing/failover/snapshot.go",
+		old:   " && t.Value == ourTaint.Value }", new: " }",
+		pkg: failoverUnit, run: "TestReturn",
+	},
+}
