@@ -52,8 +52,8 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 		}
 		change.propose(ctx, before, r, current == nil)
 		if current != nil {
-			// One empty entry turns the server's field tracking off. It doubles a token's
-			// size and slows every write, to tell what the token records itself.
+			// One empty entry turns the server's field tracking off. It swells a token and
+			// slows every write, to tell what the token records itself.
 			r.lease.ManagedFields = make([]metav1.ManagedFieldsEntry, 1)
 		}
 		return r.lease, nil

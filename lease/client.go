@@ -7,11 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-
-	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // Client reaches the Leases of one namespace. client-go's
@@ -74,25 +71,6 @@ func (c dynamicClient) Update(ctx context.Context, lease *coordinationv1.Lease, 
 
 func (c dynamicClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
 	return c.leases.Delete(ctx, name, opts)
-}
-
-func typed(obj *unstructured.Unstructured, err error) (*coordinationv1.Lease, error) {
-	if err != nil {
-		return nil, err
-	}
-	// They are most of the cost of converting, and an update without them keeps them.
-	unstructured.RemoveNestedField(obj.Object, "metadata", "managedFields")
-	return kube.Leases.Decode(obj)
-}
-
-func untyped(lease *coordinationv1.Lease) (*unstructured.Unstructured, error) {
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(lease)
-	if err != nil {
-		return nil, err
-	}
-	obj := &unstructured.Unstructured{Object: content}
-	obj.SetGroupVersionKind(coordinationv1.SchemeGroupVersion.WithKind("Lease"))
-	return obj, nil
 }
 
 func eventLease(event watch.Event) (*coordinationv1.Lease, error) {

@@ -106,10 +106,10 @@ func BenchmarkCancelLatency(b *testing.B) {
 	})
 }
 
-// Each iteration times 1,000 cancels until all are seen, three times over, and the
+// Each iteration times 1,000 cancels until all are seen, five times over, and the
 // same for bare updates. The figures are medians.
 func BenchmarkCancelMany(b *testing.B) {
-	const many, rounds = 1000, 3
+	const many, rounds = 1000, 5
 	withEachClient(b, func(x bench) {
 		r := newRace(x)
 		var token, bare samples
@@ -134,6 +134,7 @@ func BenchmarkCancelMany(b *testing.B) {
 			}
 		}
 		x.ReportMetric(0, "ns/op")
+		x.Logf("cancels took %v, and bare updates %v", token, bare)
 		x.ReportMetric(token.ms(0.5), "ms")
 		x.ReportMetric(token.ms(0.5)/bare.ms(0.5), "x-floor")
 	})

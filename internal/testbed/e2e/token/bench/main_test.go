@@ -130,13 +130,18 @@ func newSpec() cancellation.Spec {
 	}
 }
 
-// each calls do for 0 to n-1, concurrently.
+// each calls do for 0 to n-1 from a pool of workers, as a controller would.
 func (x bench) each(n int, do func(i int) error) {
 	x.Helper()
 	var group errgroup.Group
-	group.SetLimit(concurrency)
-	for i := range n {
-		group.Go(func() error { return do(i) })
+	var taken atomic.Int64
+	for range concurrency {
+		group.Go(func() (err error) {
+			for i := int(taken.Add(1)); i <= n && err == nil; i = int(taken.Add(1)) {
+				err = do(i - 1)
+			}
+			return err
+		})
 	}
 	x.must(group.Wait())
 }
