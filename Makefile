@@ -34,9 +34,9 @@ test: control-plane
 		echo "Skipping the tests that need $$peer: install fence-agents, openipmi and ipmitool."; done
 	$(call each,$(TEST) -timeout 20m ./...)
 
-test-long: long-tests long-etcd-3.6 long-oldest
+test-long: long-tests long-etcd-3.6 long-oldest-client long-oldest
 
-.PHONY: long-tests long-etcd-3.6 long-oldest
+.PHONY: long-tests long-etcd-3.6 long-oldest-client long-oldest
 
 long-tests: control-plane
 	$(call each,BELAY_LONG=1 $(TEST) -timeout 90m ./...)
@@ -44,6 +44,10 @@ long-tests: control-plane
 # Only with etcd 3.6 does the API server stream lists.
 long-etcd-3.6:
 	BELAY_TESTBED_BIN= BELAY_TESTBED_SOURCE=build $(MAKE) test MODULES=internal/testbed
+
+# The fault tests with the library's own client-go, which is the oldest.
+long-oldest-client: control-plane
+	internal/testbed/e2e/token/faults/oldest-client.sh -race
 
 # Kubernetes 1.29 comes from conda-forge, so this needs micromamba.
 long-oldest:
