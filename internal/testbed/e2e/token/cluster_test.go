@@ -63,6 +63,29 @@ func TestKubectlIsAParticipant(t *testing.T) {
 	if out := kubectl("get", "leases", "-l", "cancellation.harvesterhci.io/token"); strings.Count(out, " job-") != 3 {
 		t.Errorf("kubectl lists:\n%s", out)
 	}
+	if out := kubectl("get", "lease", leaseName("b"), "-o", `jsonpath={.metadata.annotations.cancellation\.harvesterhci\.io/state}`); out != "Cancelled" {
+		t.Errorf("kubectl reads the state %q", out)
+	}
+
+	for _, lease := range strings.Fields(kubectl("get", "leases", "-l", "cancellation.harvesterhci.io/token", "-o", "name")) {
+		kubectl("patch", lease, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	}
+	kubectl("delete", "leases", "-l", "cancellation.harvesterhci.io/token", "--ignore-not-found")
+	if left, err := m.List(c.Context()); len(left) > 0 || err != nil {
+		t.Errorf("after the uninstall there are %v: %v", left, err)
+	}
+}
+
+func TestFieldsAreNotTracked(t *testing.T) {
+	t.Parallel()
+	c := newCell(t)
+	m := c.manager(c.Host("tokens"), cancellation.Options{})
+	c.ok(m.Open(c.Context(), cancellation.Spec{Subject: subject("a")}))
+	c.ok(m.Renew(c.Context(), "a"))
+	stored, err := c.Kube.CoordinationV1().Leases(c.TokenNamespace).Get(c.Context(), leaseName("a"), metav1.GetOptions{})
+	if err != nil || len(stored.ManagedFields) > 0 {
+		t.Errorf("the Lease is %v: %v", stored, err)
+	}
 }
 
 func TestMissingRBACIsNamedAndOutlasted(t *testing.T) {
