@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -130,41 +129,6 @@ func (s *Store) Record(ctx context.Context, target Target, method string, readin
 	})
 }
 
-// Attestation is an operator's word that a machine is off.
-type Attestation struct {
-	// By names the operator; the default is the host's name.
-	By string
-	// Reason says how they know. It is required.
-	Reason string
-	// NodeDeleted must be set for a Node that no longer exists, so that a
-	// mistyped name is an error.
-	NodeDeleted bool
-}
-
-// Attest stores an operator's word that the node is off. Controllers act on it
-// at once: if the node still runs, its disks get a second writer. It is refused
-// with [ErrAlive] while the Node is Ready or its second heartbeat is alive.
-func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evidence, error) {
-	if strings.TrimSpace(word.Reason) == "" {
-		return nil, errors.New("an attestation needs a reason: say how you know that the node is off")
-	}
-	found, renewed, err := s.look(ctx, node)
-	switch {
-	case err != nil:
-		return nil, err
-	case found == nil && !word.NodeDeleted:
-		return nil, fmt.Errorf("there is no Node %q: check the name, or attest it as deleted", node)
-	case found != nil && word.NodeDeleted:
-		return nil, fmt.Errorf("node %s is attested as deleted, but its Node exists", node)
-	case kube.NodeReady(found):
-		return nil, fmt.Errorf("%w: node %s is Ready", ErrAlive, node)
-	}
-	return s.put(ctx, record{
-		Node: node, life: lifeOf(found, renewed),
-		State: Off, Strength: Attested, Method: MethodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason,
-	})
-}
-
 // Revoke deletes whatever is stored for the node, even if it cannot be read.
 func (s *Store) Revoke(ctx context.Context, node string) error {
 	stored, err := s.stored(ctx, node)
@@ -172,6 +136,29 @@ func (s *Store) Revoke(ctx context.Context, node string) error {
 		return err
 	}
 	return configMaps.Delete(ctx, s.client, stored)
+}
+
+// RemoveVoid deletes the node's record if the Node exists and has outlived it,
+// and returns what the record said, or nil. A record that survived its Node's
+// deletion must not outlast the next Node of that name: once that is deleted
+// too, the record would hold again. Package failover sees to this.
+func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) {
+	stored, err := s.stored(ctx, node)
+	if stored == nil || err != nil {
+		return nil, err
+	}
+	r, err := decodeRecord(stored)
+	if err != nil {
+		return nil, err
+	}
+	now, renewed, err := s.look(ctx, node)
+	if now == nil || r.holds(lifeOf(now, renewed)) {
+		return nil, err
+	}
+	if err := configMaps.Delete(ctx, s.client, stored); err != nil {
+		return nil, err
+	}
+	return r.evidence(stored.CreationTimestamp.Time), nil
 }
 
 func (s *Store) put(ctx context.Context, r record) (*Evidence, error) {

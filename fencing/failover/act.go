@@ -112,10 +112,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	case takeLocks:
 		return !a.holdsLock, a.lock(ctx, a.node)
 	case keepLocks:
-		// Losing the lock forbids only power actions, and those take it again.
-		if err := a.lock(ctx, a.node); err != nil {
-			a.client.Logger(ctx).V(1).Info("Cannot keep the node's lock", "node", a.name, "error", err.Error())
-		}
+		a.keepLocks(ctx)
 		return false, nil
 	case releaseLocks:
 		return a.holdsLock, a.unlock(ctx, a.name)
@@ -125,7 +122,11 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		_, err = a.store.Record(ctx, *a.target, a.policy.Fencers[w.fencer].Fencer.Name(), a.readings[w.fencer].Reading)
 		return true, err
 	case revokeEvidence:
-		return a.evidence != nil, a.store.Revoke(ctx, a.name)
+		return true, a.store.Revoke(ctx, a.name)
+	case removeVoid:
+		void, err := a.store.RemoveVoid(ctx, a.name)
+		a.warnIfWrong(ctx, a.node, void)
+		return void != nil, err
 	case markUnknown, addTaint, backdateHeartbeat:
 		return true, a.editFencedNode(ctx, w.verb)
 	case removeTaint:

@@ -102,6 +102,10 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 		return nil
 	}
 	if a.phase(a.policy) == phaseFence {
+		if a.holdsLock && a.lockDue {
+			// The look may take a good part of the locks' duration.
+			a.keepLocks(ctx)
+		}
 		a.readings = a.look(ctx, *a.target)
 	}
 	ctx, cancel := kube.Fresh(ctx)

@@ -61,6 +61,17 @@ func (c *Controller) lock(ctx context.Context, node *corev1.Node) error {
 	return nil
 }
 
+// keepLocks may fail: losing a lock forbids only power actions, and those take it again.
+func (a *acting) keepLocks(ctx context.Context) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	if err := a.lock(ctx, a.node); err != nil {
+		a.client.Logger(ctx).V(1).Info("Cannot keep the node's lock", "node", a.name, "error", err.Error())
+		return
+	}
+	a.lockDue = false
+}
+
 func (c *Controller) unlock(ctx context.Context, name string) error {
 	own, controlPlane, err := c.locks(name, nil)
 	if err == nil && c.policy.PowerOff {

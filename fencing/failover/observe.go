@@ -45,6 +45,13 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 	if heartbeat := c.policy.store.Heartbeat; heartbeat != nil && (at == phaseFence || at == phaseRelease) {
 		s.pulse, s.pulseErr = heartbeat.Pulse(ctx, cmp.Or(s.node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.name}}))
 	}
+	if (at == phaseHealthy || at == phaseReturn) && s.node != nil && s.evidence == nil {
+		record, err := configMaps.Get(ctx, c.client, c.policy.store.Namespace, s.name)
+		if err != nil {
+			return err
+		}
+		s.voidRecord = record != nil && record.Labels[fencing.LabelEvidence] != ""
+	}
 	switch at {
 	case phaseFence:
 		if hasOurTaint(s.node) {

@@ -33,6 +33,7 @@ const (
 	powerOn        verb = "power on"
 	recordEvidence verb = "record evidence for"
 	revokeEvidence verb = "revoke evidence for"
+	removeVoid     verb = "remove void evidence for"
 
 	markUnknown       verb = "set Ready=Unknown on"
 	addTaint          verb = "taint"
@@ -116,6 +117,7 @@ func decide(p policy, s snapshot) plan {
 	switch s.phase(p) {
 	case phaseHealthy:
 		out.done = true
+		out.tidy(s)
 		if s.node != nil {
 			out.wait = p.LookAfter - s.silentFor
 		}

@@ -40,7 +40,7 @@ func (c *Controller) look(ctx context.Context, target fencing.Target) []reading 
 			if r.Reading, r.err = stage.Fencer.Status(ctx, target); r.err == nil {
 				r.err = target.CheckUUID(r.SystemUUID)
 			}
-			if r.err == nil && r.State.Stopped() && r.Strength == fencing.Observed {
+			if r.err == nil && r.State.Stopped() && (r.Strength == fencing.Observed || c.policy.store.AllowAssumed) {
 				time.AfterFunc(dissentWait, cancel)
 			}
 		}()
@@ -59,7 +59,8 @@ func (a *acting) switchPower(w write) (bool, error) {
 	}
 	ctx, cancel := context.WithTimeout(a.step, a.policy.Fencers[w.fencer].callTimeout())
 	defer cancel()
-	if err := call(ctx, *a.target); err != nil {
+	// A fencer that no longer manages the node has nothing to undo.
+	if err := call(ctx, *a.target); err != nil && (w.verb == powerOff || !errors.Is(err, fencing.ErrNotManaged)) {
 		reason := ReasonFencerFailed
 		if errors.Is(err, fencing.ErrWrongMachine) {
 			reason = ReasonWrongMachine

@@ -2,12 +2,14 @@ package failover
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -31,6 +33,18 @@ func (c *Controller) announce(ctx context.Context, node *corev1.Node, w write) {
 		c.client.Events.Event(kube.Pods.Reference(w.pod), corev1.EventTypeWarning, reason, w.action().String())
 	case node != nil:
 		c.client.Events.Event(kube.Nodes.Reference(node), corev1.EventTypeNormal, reason, w.action().String())
+	}
+}
+
+// warnIfWrong tells of evidence that a node has outlived without a reboot.
+func (c *Controller) warnIfWrong(ctx context.Context, node *corev1.Node, void *fencing.Evidence) {
+	if void == nil || void.BootID == "" || void.BootID != node.Status.NodeInfo.BootID {
+		return
+	}
+	message := fmt.Sprintf("The evidence that %s was wrong: it is back with the same boot ID. Correct that source, and check any disk that was released.", void)
+	c.client.Logger(ctx).Error(nil, message)
+	if c.client.Events != nil {
+		c.client.Events.Event(kube.Nodes.Reference(node), corev1.EventTypeWarning, "EvidenceWasWrong", message)
 	}
 }
 

@@ -44,7 +44,7 @@ func (p *plan) welcome(pol policy, s snapshot) {
 		}
 	}
 	if healthy {
-		p.add(write{verb: revokeEvidence, detail: "the node is back"})
+		p.tidy(s)
 	}
 	if healthy && len(s.journal.Asked) == 0 {
 		p.close(s)
@@ -57,6 +57,13 @@ func (p *plan) welcome(pol policy, s snapshot) {
 	// A request that is still queued would stop a node that lives. This comes last,
 	// since a fencer may hang.
 	p.undoPowerOff(pol)
+}
+
+// tidy removes what a living node has proved to be out of date.
+func (p *plan) tidy(s snapshot) {
+	if s.voidRecord {
+		p.add(write{verb: removeVoid, detail: "the node lives"})
+	}
 }
 
 // abandon ends the failover of a deleted Node, unless it left volumes behind.

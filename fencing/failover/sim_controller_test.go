@@ -9,7 +9,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -70,6 +69,7 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	if m.journal != nil {
 		s.journal, s.stored = *m.journal, &corev1.ConfigMap{}
 	}
+	s.voidRecord = m.node != nil && m.evidence != nil && s.evidence == nil
 	c.memory.place(c.policy, &s, m.target())
 	at := s.phase(c.policy)
 	if at == phaseHealthy {
@@ -182,6 +182,8 @@ func (w *world) make(c *simController, m *machine, s snapshot, write write) erro
 		w.record(m, s.readings[write.fencer].Strength)
 	case revokeEvidence:
 		m.evidence = nil
+	case removeVoid:
+		m.evidence = m.validEvidence()
 	case markUnknown:
 		m.node.Status.Conditions[0].Status = corev1.ConditionUnknown
 	case addTaint:
@@ -249,78 +251,4 @@ func (w *world) switchPower(c *simController, m *machine, write write) {
 			m.stopsAt = w.clock.Now().Add(30 * time.Second)
 		}
 	}
-}
-
-// check holds a write to the ground truth. It shares no list with the code.
-func (w *world) check(c *simController, m *machine, write write) {
-	switch write.verb {
-	case markUnknown, addTaint, backdateHeartbeat, markPodUnready, forceDeletePod, releaseVolumes, deleteNode:
-		if evidence := m.validEvidence(); evidence == nil || evidence.Strength == fencing.Assumed || len(m.guests) > 0 {
-			w.fail("%s %s, with the evidence %v and the guests %v", write.verb, m.name, evidence, m.guests)
-		}
-		if write.verb == forceDeletePod && write.pod.Name == "instance-manager" && len(m.tickets) > 0 {
-			w.fail("the instance manager of %s goes before the tickets %v", m.name, m.tickets)
-		}
-		if write.verb == forceDeletePod && m.node != nil && (kube.NodeReady(m.node) || !outOfService(m.node)) {
-			w.fail("a pod is deleted before %s is marked and tainted", m.name)
-		}
-	case recordEvidence:
-		if !m.off {
-			w.fail("evidence for %s, which has power", m.name)
-		}
-	case powerOn:
-		if m.validEvidence() != nil && (!c.PowerOn || slices.ContainsFunc(m.pods, isLauncher) || len(m.attachments) > 0) && w.clock.Since(m.heard) > unknownAfter {
-			w.fail("%s is started unasked, or before it is clean", m.name)
-		}
-	case powerOff:
-		if why := w.forbidsPowerOff(c, m, write.fencer); why != "" {
-			w.fail("%s is powered off, though %s", m.name, why)
-		}
-	}
-}
-
-// majority reports whether most of the machines that count were heard within the time.
-func (w *world) majority(within time.Duration, counts func(*machine) bool) bool {
-	lead := 0
-	for _, m := range w.machines {
-		switch {
-		case m.node == nil || !counts(m):
-		case w.clock.Since(m.heard) <= within:
-			lead++
-		default:
-			lead--
-		}
-	}
-	return lead > 0
-}
-
-func anyMachine(*machine) bool       { return true }
-func inControlPlane(m *machine) bool { return m.controlPlane }
-
-func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string {
-	// A host that only calls Step sees a renewal up to one wait late.
-	lately := c.LookAfter + lockRenewal + tick
-	switch {
-	case !c.PowerOff:
-		return "that is not configured"
-	case m.name == c.Self:
-		return "the controller runs there"
-	case m.node.Spec.Unschedulable:
-		return "it is cordoned"
-	case kube.NodeReady(m.node) || w.clock.Since(m.heard) < c.LookAfter+c.UnreadyGrace:
-		return "it is within its grace"
-	case m.faults[fencer] == miswired:
-		return "the fencer is another machine's"
-	case !w.majority(lately, anyMachine):
-		return "too few nodes are healthy"
-	case m.controlPlane && (!w.majority(lately, inControlPlane) || w.planeLock.holder != m.name):
-		return "the control plane cannot spare it"
-	case m.lock.holder != c.LockHolder || !w.clock.Now().Before(m.lock.until):
-		return "its lock is not held"
-	case m.journal == nil || m.journal.Outage != m.outage() || !slices.Contains(m.journal.Asked, c.Fencers[fencer].Fencer.Name()):
-		return "no successor would know"
-	case w.tokens[m.journal.Token] == nil || w.tokens[m.journal.Token].State != cancellation.Committed:
-		return "its token is not committed"
-	}
-	return ""
 }

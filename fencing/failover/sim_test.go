@@ -201,7 +201,7 @@ func (w *world) untidy(m *machine) string {
 	m.cutOff = false
 	// Only evidence lets belay remove a ticket, so an operator sweeps the orphans.
 	m.tickets = slices.DeleteFunc(m.tickets, func(name string) bool { return !slices.Contains(m.attachments, name) })
-	if !kube.NodeReady(m.node) || hasOurTaint(m.node) || m.journal != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
+	if !kube.NodeReady(m.node) || hasOurTaint(m.node) || m.journal != nil || m.evidence != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
 		return fmt.Sprintf("something is left: the journal %+v, the lock %v", m.journal, m.lock)
 	}
 	return ""

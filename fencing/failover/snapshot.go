@@ -41,7 +41,9 @@ type snapshot struct {
 	node     *corev1.Node
 	outage   string
 	evidence *fencing.Evidence
-	journal  journal
+	// voidRecord means that something is stored for the node, and is no evidence.
+	voidRecord bool
+	journal    journal
 	// stored holds the journal, and is nil if there is none.
 	stored *corev1.ConfigMap
 

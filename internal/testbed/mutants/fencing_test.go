@@ -56,7 +56,7 @@ var fencingGuards = []mutant{
 	},
 	{
 		guard: "fencing: a Ready node cannot be attested",
-		file:  "fencing/store.go",
+		file:  "fencing/attest.go",
 		old:   "case kube.NodeReady(found):", new: "case false:",
 		pkg: "fencing", run: "TestRefusedEvidence",
 	},

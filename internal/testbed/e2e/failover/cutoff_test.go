@@ -201,3 +201,11 @@ func TestTheTaintGoesWithRevokedEvidence(t *testing.T) {
 		t.Error("the taint is still there")
 	}
 }
+
+func TestEvidenceThatProvesWrongIsReported(t *testing.T) {
+	r := newRig(t)
+	r.cutOff(r.victim)
+	r.attest()
+	r.Must(r.revive())
+	expectText(r, r.run(readOnly).awaitEvent(r.victim, "EvidenceWasWrong"), "attestation")
+}

@@ -100,6 +100,21 @@ func (o *overtaken) Status(ctx context.Context, target fencing.Target) (fencing.
 	return reading, o.rig.revive()
 }
 
+// Left in place, the record would hold again once the successor was deleted too.
+func TestADeletedNodesEvidenceDoesNotOutlastItsSuccessor(t *testing.T) {
+	r := newRig(t)
+	r.Machine(r.victim).PowerOff()
+	r.Must(r.Kube.CoreV1().Nodes().Delete(r.ctx, r.victim, metav1.DeleteOptions{}))
+	must(r.store.Attest(r.ctx, r.victim, fencing.Attestation{Reason: "it is in the skip", NodeDeleted: true}))(r)
+	r.run(readOnly)
+	r.awaitHeartbeats(r.Nodes[1], 2)
+	if r.evidence() == nil {
+		t.Fatal("the evidence went while other controllers may need it")
+	}
+	r.Machine(r.victim).PowerOn()
+	r.AwaitGone(configMaps, r.EvidenceNamespace, r.victim)
+}
+
 // NoExecute on a node that lives evicts its CSI plugin, and then nothing can unmount.
 func TestF13ANodeIsNeverTaintedWhileReadyNorWithNoExecute(t *testing.T) {
 	r := newRig(t).withStatefulSet()

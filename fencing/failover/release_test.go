@@ -1,0 +1,151 @@
+package failover
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// fenced is a node with evidence, marked and tainted, and nothing on it.
+func fenced() (policy, snapshot) {
+	p, s := dueForPowerOff()
+	s.evidence = &fencing.Evidence{Node: "a", State: fencing.Off, Strength: fencing.Observed, Time: epoch}
+	s.node.Spec.Taints, s.placement = []corev1.Taint{ourTaint}, &placement{}
+	return p, s
+}
+
+func TestRelease(t *testing.T) {
+	withPod := func(edit func(*corev1.Pod)) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) {
+			s.remains.pods = []*corev1.Pod{newPod("db", "StatefulSet")}
+			edit(s.remains.pods[0])
+		}
+	}
+	withManager := func(tickets []ticket, attachments ...volume.Attachment) func(*policy, *snapshot) {
+		return func(_ *policy, s *snapshot) {
+			s.remains = remains{pods: []*corev1.Pod{newInstanceManager()}, tickets: tickets, attachments: attachments}
+		}
+	}
+	tickets, leaving := []ticket{{id: "va", object: belay.Ref{Name: "v"}}}, newAttachment("va")
+	leaving.Object.DeletionTimestamp, leaving.Fenced, leaving.Node = &metav1.Time{}, true, "a"
+	cleared := func(change func(*policy, *snapshot)) func(*policy, *snapshot) {
+		return func(p *policy, s *snapshot) { s.journal.Cleared = true; change(p, s) }
+	}
+	verified := verbs{saveJournal, settleToken, saveJournal}
+	testDecisions(t, fenced, map[string]decisionCase{
+		"from the start": {
+			change: func(_ *policy, s *snapshot) {
+				s.node, s.migrations = newNode("a", corev1.ConditionTrue), []migration{{uid: "m"}}
+				s.remains.pods = []*corev1.Pod{newPod("agent", "DaemonSet"), newInstanceManager(), newPod("vm", kubevirt.VMIs.Kind)}
+			},
+			writes: verbs{saveJournal, cancelMigration, markUnknown, addTaint, forceDeletePod, markPodUnready},
+		},
+		"attested, but renewing": {
+			change: func(_ *policy, s *snapshot) {
+				*s = snapshot{name: "a", node: newNode("a", corev1.ConditionFalse), outage: "o1", renewing: true, evidence: &fencing.Evidence{Strength: fencing.Attested}}
+			},
+			done: true,
+		},
+		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
+		"beating": {
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse = beating{}, fencing.PulseAlive },
+			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
+		},
+		"beating, though deleted": {
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse, s.node = beating{}, fencing.PulseAlive, nil },
+			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
+		},
+		"a pod that tolerates": {change: withPod(func(pod *corev1.Pod) { pod.Spec.Tolerations = []corev1.Toleration{{Operator: "Exists"}} }), writes: verbs{markPodUnready}},
+		"a pinned pod":         {change: withPod(func(pod *corev1.Pod) { pod.Status = corev1.PodStatus{Phase: corev1.PodPending} }), writes: verbs{saveJournal}},
+		"a pod held by a finalizer": {
+			change: withPod(func(pod *corev1.Pod) {
+				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, ptr.To[int64](0), []string{"x"}
+			}),
+			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
+		},
+		"a pod about to be evicted": {
+			change: func(p *policy, s *snapshot) {
+				withPod(func(*corev1.Pod) {})(p, s)
+				s.node.Spec.Taints = append(s.node.Spec.Taints, corev1.Taint{Key: "x", Effect: corev1.TaintEffectNoExecute})
+			},
+			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
+		},
+		"a ticket keeps the instance manager": {change: withManager(tickets, leaving), blocked: reasons{volume.ReasonDetaching}},
+		"without it, the manager goes":        {change: withManager(nil, leaving), writes: verbs{forceDeletePod}, blocked: reasons{volume.ReasonDetaching}},
+		"an orphaned ticket":                  {change: withManager(tickets), writes: verbs{releaseVolumes}, blocked: reasons{longhorn.ReasonTicketRemains}},
+		"KubeVirt's heartbeat": {
+			change: func(_ *policy, s *snapshot) {
+				s.node.Annotations[kubevirt.AnnotationHeartbeat], s.journal.Workloads = "now", []workload{{Kind: kubevirt.VMIs.Kind}}
+			},
+			writes: verbs{backdateHeartbeat, saveJournal},
+		},
+		"verified, and left off": {change: cleared(func(_ *policy, s *snapshot) { s.journal.Asked = []string{"bmc"} }), writes: verified, done: true},
+		"started, with a VMI left": {
+			change: cleared(func(p *policy, s *snapshot) {
+				p.PowerOn, s.journal.Asked, s.placement.stranded = true, []string{"bmc"}, []belay.Ref{{Name: "vm"}}
+			}),
+			writes: verbs{takeLocks, powerOn}, blocked: reasons{ReasonVMIRemains},
+		},
+		"not ours to start": {change: cleared(func(p *policy, _ *snapshot) { p.PowerOn = true }), writes: verified, done: true},
+		"gone, and kept":    {change: cleared(func(_ *policy, s *snapshot) { s.evidence.State = fencing.Gone }), writes: verified, done: true},
+		"only off":          {change: cleared(func(p *policy, _ *snapshot) { p.DeleteGoneNodes = true }), writes: verified, done: true},
+		"gone, and deleted": {
+			change: cleared(func(p *policy, s *snapshot) { p.DeleteGoneNodes, s.evidence.State = true, fencing.Gone }),
+			writes: append(slices.Clone(verified), deleteNode),
+		},
+	})
+}
+
+func TestReturn(t *testing.T) {
+	back := func() (policy, snapshot) {
+		p, _ := dueForPowerOff()
+		s := snapshot{name: "a", node: newNode("a", corev1.ConditionTrue), outage: "o2", renewing: true, voidRecord: true, journal: journal{Node: "a"}, stored: &corev1.ConfigMap{}}
+		s.node.Spec.Taints = []corev1.Taint{ourTaint}
+		return p, s
+	}
+	unready := func(_ *policy, s *snapshot) { s.node.Status.Conditions[0].Status = corev1.ConditionFalse }
+	testDecisions(t, back, map[string]decisionCase{
+		"the outage ends": {change: func(_ *policy, s *snapshot) { s.journal.Outage, s.journal.Token = "o1", "t1" }, writes: verbs{settleToken, saveJournal}},
+		"clean":           {writes: verbs{removeTaint, removeVoid, releaseLocks, deleteJournal}, done: true},
+		"only a void record is left": {
+			change: func(_ *policy, s *snapshot) { s.node.Spec.Taints, s.stored = nil, nil },
+			writes: verbs{removeVoid}, done: true,
+		},
+		"another's taint": {
+			change: func(_ *policy, s *snapshot) { s.node.Spec.Taints[0].Value = "nodeshutdown" },
+			writes: verbs{removeVoid, releaseLocks, deleteJournal}, done: true,
+		},
+		"a stale ticket": {
+			change:  func(_ *policy, s *snapshot) { s.remains.tickets = []ticket{{id: "va", object: belay.Ref{Name: "v"}}} },
+			blocked: reasons{longhorn.ReasonTicketRemains},
+		},
+		"not Ready": {change: unready, blocked: reasons{ReasonNodeNotReady}},
+		"not Ready, with a pod and a power-off pending": {
+			change: func(p *policy, s *snapshot) {
+				unready(p, s)
+				s.journal.Asked, s.remains.pods = []string{"bmc"}, []*corev1.Pod{newPod("db", "StatefulSet")}
+			},
+			writes: verbs{removeTaint, powerOn}, blocked: reasons{ReasonNodeNotReady},
+		},
+		"a power-off that cannot be withdrawn is never forgotten": {
+			change: func(_ *policy, s *snapshot) { s.journal.Asked, s.backFor = []string{"bmc"}, time.Hour },
+			writes: verbs{removeTaint, removeVoid, releaseLocks, powerOn},
+		},
+		"deleted, with a volume": {
+			change: func(_ *policy, s *snapshot) {
+				s.node, s.remains.attachments = nil, []volume.Attachment{newAttachment("va")}
+			},
+			blocked: reasons{belay.ReasonFencingRequired},
+		},
+	})
+}
