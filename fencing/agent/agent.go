@@ -4,7 +4,8 @@
 // An agent does not say which machine it switched, so the match to the node
 // rests on the configuration alone. Use power agents only: to a fabric agent,
 // such as fence_scsi, "off" means cut off from one disk. [New] refuses those that
-// ship with fence-agents, and cannot know yours.
+// ship with fence-agents, and cannot know yours. Some hypervisors' agents report
+// a suspended VM as off, although it can resume: never suspend such a node.
 //
 // An agent is started with no shell and no arguments, gets its parameters on
 // standard input, and is killed with its children when the context ends. What

@@ -23,6 +23,7 @@ type mutant struct {
 }
 
 var mutants = slices.Concat(
+	driverGuards,
 	migrationGuards,
 	fencingGuards,
 )
