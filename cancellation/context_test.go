@@ -14,7 +14,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 )
 
-func causeOf(t *testing.T, ctx context.Context) (cause cancellation.Cause) {
+func causeOf(ctx context.Context, t *testing.T) (cause cancellation.Cause) {
 	t.Helper()
 	select {
 	case <-ctx.Done():
@@ -66,7 +66,7 @@ func TestCutOffContextEndsLocally(t *testing.T) {
 			joined := must(fake.Manager.Join(ctx, migration.UID, compute))
 			fake.Disconnect()
 			fake.Advance(time.Minute + time.Second)
-			if cause := causeOf(t, joined); cause.Kind != test.want || !cause.Local || cause.At.Before(fake.Clock.Now()) {
+			if cause := causeOf(joined, t); cause.Kind != test.want || !cause.Local || cause.At.Before(fake.Clock.Now()) {
 				t.Errorf("the cause is %+v", cause)
 			}
 			fake.Reconnect()

@@ -72,7 +72,7 @@ func Example() {
 		Participants: []cancellation.Participant{{Name: "uploader", Stage: 1}},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	stopped := make(chan error)
 	go func() {
@@ -87,10 +87,10 @@ func Example() {
 	}()
 
 	if _, err := tokens.Cancel(ctx, job.UID, cancellation.CauseRequested, "maintenance"); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	if err := <-stopped; err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	token, err := tokens.Settle(ctx, job.UID, cancellation.Aborted, "")
 	fmt.Println(token.State, token.Outcome, token.Stopped("uploader"), err)

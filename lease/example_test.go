@@ -3,7 +3,6 @@ package lease_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +25,7 @@ func ExampleLock_Run() {
 
 	lock, err := lease.NewLock(host, "exports", "compactor", lease.LockOptions{Leases: leases})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	err = lock.Run(ctx, func(ctx context.Context, grant lease.Grant) error {
 		return compact(ctx, grant.Epoch) // ctx ends if the lock is lost.
@@ -45,7 +44,7 @@ func ExampleLock_TryAcquire() {
 	for _, holder := range []string{"first", "second"} {
 		lock, err := lease.NewLock(belay.Host{Clock: cluster.Clock}, "exports", "compactor", lease.LockOptions{Holder: holder, Leases: cluster.Leases})
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		_, err = lock.TryAcquire(context.Background())
 		fmt.Println(holder, err)
@@ -60,7 +59,7 @@ func ExampleStore_Edit() {
 	defer t.End()
 	store, err := lease.NewStore(belay.Host{}, "exports", lease.StoreOptions{Leases: cancellationtest.New(&t).Leases})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	for _, node := range []string{"node-1", "node-2"} {
@@ -71,7 +70,7 @@ func ExampleStore_Edit() {
 			return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"node": node}}}, nil
 		})
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		fmt.Println(stored.Labels["node"])
 	}

@@ -64,7 +64,7 @@ var collectionCases = map[string]func(*scene){
 		s.await("the garbled Lease to go", s.gone("garbled"))
 		s.inTime("the token to go", s.gone("a"))
 		s.inTime("the newer token to go", s.gone("newer"))
-		s.ended(joined, cancellation.CauseLeaseDeleted)
+		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
 	},
 
 	"an uninstall drops every finalizer and cancels nothing": func(s *scene) {

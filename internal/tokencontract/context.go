@@ -93,7 +93,7 @@ var contextCases = map[string]func(*scene){
 		s.open(owner, "a")
 		joined := s.join(other, "a", "worker", 0)
 		s.delete("a")
-		s.ended(joined, cancellation.CauseLeaseDeleted)
+		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
 		s.ok(owner.Settle(s.ctx, "a", cancellation.Aborted, ""))
 		s.want(s.lease(leaseName("a")) == nil, "the Lease stayed")
 		s.await("the other process to see it go", func() bool { return other.Check("a") == cancellation.Absent })
@@ -110,7 +110,7 @@ var contextCases = map[string]func(*scene){
 		s.want(s.ended(old, cancellation.CauseVerdictUnknown).Local && fresh.Err() == nil, "the new context has %v", context.Cause(fresh))
 		s.want(errors.Is(old.ReportStopped(s.ctx), cancellation.ErrNotFound), "the old context reported on the new token")
 		s.want(!s.cancel(m, "a").Stopped("worker"), "the new token's worker counts as stopped")
-		s.ended(fresh, cancellation.CauseRequested)
+		s.wantEnd(fresh, cancellation.CauseRequested)
 	},
 
 	"stages clean up in order, across a crash": func(s *scene) {

@@ -215,6 +215,11 @@ func (s *scene) ended(ctx context.Context, kind cancellation.CauseKind) cancella
 	return cause
 }
 
+func (s *scene) wantEnd(ctx context.Context, kind cancellation.CauseKind) {
+	s.Helper()
+	_ = s.ended(ctx, kind)
+}
+
 func leaseName(uid types.UID) string { return "contract-" + string(uid) }
 
 // lease returns nil if there is none.

@@ -18,7 +18,7 @@ var familyCases = map[string]func(*scene){
 		s.ok(cli.Commit(s.ctx, "committed", "post-copy"))
 		joined := s.join(m, "grandchild", "worker", 0)
 		s.cancel(cli, "drain")
-		s.ended(joined, cancellation.CauseParent)
+		s.wantEnd(joined, cancellation.CauseParent)
 		s.wantCause(s.ok(cli.Get(s.ctx, "child")), cancellation.CauseParent)
 		s.wantState(s.ok(cli.Resolve(s.ctx, "committed")), cancellation.Committed)
 	},

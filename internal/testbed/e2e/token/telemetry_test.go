@@ -51,7 +51,7 @@ func TestTelemetryFollowsACancel(t *testing.T) {
 
 	traced, root := tracers.Tracer("test").Start(ctx, "abort")
 	c.ok(cli.Cancel(traced, "drain", cancellation.CauseRequested, "maintenance"))
-	c.awaitEnd(joined)
+	c.Until("the child's context to end", func() bool { return joined.Err() != nil })
 	cleanup, done := joined.Cleanup(testbed.Patience)
 	for wait := range 2 {
 		blocker := belay.Blocker{Reason: belay.ReasonPodRunning, Object: belay.Ref{Kind: "Pod", Name: "secret-name"}, Message: fmt.Sprint(time.Duration(wait))}

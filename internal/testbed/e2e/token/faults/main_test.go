@@ -146,12 +146,12 @@ func (r *rig) await(what string, holds func() bool) {
 	}
 }
 
-func (r *rig) wantEnd(ctx context.Context, kind cancellation.CauseKind) cancellation.Cause {
+func (r *rig) wantEnd(ctx context.Context, kind cancellation.CauseKind) {
 	r.Helper()
 	r.await("the context to end", func() bool { return ctx.Err() != nil })
 	var cause cancellation.Cause
-	if !errors.As(context.Cause(ctx), &cause) || cause.Kind != kind {
+	local := kind == cancellation.CauseOutOfTouch || kind == cancellation.CauseVerdictUnknown
+	if !errors.As(context.Cause(ctx), &cause) || cause.Kind != kind || cause.Local != local {
 		r.Fatalf("the context ended with %v, want %s", context.Cause(ctx), kind)
 	}
-	return cause
 }
