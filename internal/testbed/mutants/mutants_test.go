@@ -26,6 +26,8 @@ var mutants = slices.Concat(
 	driverGuards,
 	migrationGuards,
 	fencingGuards,
+	volumeGuards,
+	finalizerGuards,
 )
 
 func (m mutant) apply(t *testing.T) (path, mutated string) {
