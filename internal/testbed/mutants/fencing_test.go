@@ -57,7 +57,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: a Ready node cannot be attested",
 		file:  "fencing/attest.go",
-		old:   "case kube.NodeReady(found):", new: "case false:",
+		old:   "case kube.NodeReady(found):", new: "case kube.NodeReady(nil):",
 		pkg: "fencing", run: "TestRefusedEvidence",
 	},
 	{
