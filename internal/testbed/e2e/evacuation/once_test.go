@@ -13,6 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/belay-k8s/belay"
@@ -37,26 +40,38 @@ func drainWithEveryTrigger(t *testing.T, count int) {
 	r := newRig(t, kubevirt.Options{Migrations: kubevirt.Configuration{ParallelPerNode: 5}})
 	all := make([]kubevirt.VMOptions, count)
 	for i := range all {
-		if all[i] = r.withDisk(fmt.Sprint("root", i)); i%3 == 0 {
+		// Disks are what a VM costs the control plane, and a drain never looks at them.
+		if i < 5 {
+			all[i] = r.withDisk(fmt.Sprint("root", i))
+		}
+		if i%3 == 0 {
 			all[i].EvictionStrategy = "External"
 		}
 	}
 	vms := r.vms(all...)
 	deaths := r.runDying(evacuation.Options{MoveExternal: true})
 
+	// A drain evicts the pods that it found at first, whether or not their VMs have left.
+	var evictions []*policyv1.Eviction
+	for _, vm := range vms {
+		evictions = append(evictions, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Launcher().Name}})
+	}
 	r.taint(true)
 	r.maintain()
-	for _, vm := range vms {
-		r.Must(vm.Evict(r.ctx))
+	for _, eviction := range evictions {
+		if err := r.Kube.CoreV1().Pods(r.Namespace).EvictV1(r.ctx, eviction); !apierrors.IsTooManyRequests(err) {
+			r.Must(err)
+		}
 	}
 	// One more caller asks for the same.
 	for _, vm := range vms[count-2:] {
 		must(r.user.Move(r.ctx, keyOf(vm), r.node, evacuation.MoveOptions{}))(r)
 	}
-	for _, vm := range vms {
-		r.Within(time.Duration(count)*testbed.Patience/5, vm.Name+" to move", func() error {
-			if vm.RunsOn() != r.refuge {
-				return errors.New(vm.String())
+	for staying := slices.Clone(vms); len(staying) > 0; {
+		before := len(staying)
+		r.Eventually("one more VM to move", func() error {
+			if staying = slices.DeleteFunc(staying, func(vm *kubevirt.VM) bool { return vm.RunsOn() == r.refuge }); len(staying) == before {
+				return fmt.Errorf("these remain: %v", staying)
 			}
 			return nil
 		})
