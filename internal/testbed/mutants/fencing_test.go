@@ -106,7 +106,7 @@ var fencingGuards = []mutant{
 		guard: "fencing: no power-off within the grace period",
 		file:  "fencing/failover/guards.go",
 		old:   "min(s.unreadyFor, s.calmFor) < p.UnreadyGrace || ", new: "",
-		pkg: failoverUnit, run: "TestSimulation",
+		pkg: failoverUnit, run: "TestGuards",
 	},
 	{
 		guard: "fencing: no power-off below quorum",
