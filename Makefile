@@ -1,6 +1,6 @@
 # Needs Go, make and a C compiler; sets up the rest itself. See docs/testing.md.
 
-MODULES := . internal/testbed examples
+MODULES := . internal/testbed internal/apicheck examples
 RUN ?= .
 MIGRATIONS ?= 1000
 SEED ?= 1
@@ -61,6 +61,18 @@ mutants: control-plane
 
 soak: control-plane
 	BELAY_SOAK=$(MIGRATIONS) BELAY_SEED=$(SEED) go test -C internal/testbed -count 1 -v -timeout 3h ./e2e/soak
+
+.PHONY: compat api-check api-baseline
+
+# What users do with the library: vendor it, pin its dependencies, rely on its API.
+compat: control-plane api-check
+	BELAY_COMPAT=1 go test -C internal/testbed -count 1 -timeout 45m -v ./compat
+
+api-check:
+	go run -C internal/apicheck .
+
+api-baseline:
+	go run -C internal/apicheck . -write
 
 bench: control-plane
 	$(call each,go test -p 1 -timeout 90m -run '^$$' -bench '$(RUN)' ./...)

@@ -59,8 +59,6 @@ func (s *stubber) declare(object types.Object) {
 		}
 	case *types.TypeName:
 		s.declareType(object)
-	case *types.Func:
-		s.printf("%s {}", types.ObjectString(object, s.qualify))
 	default:
 		s.printf("%s", types.ObjectString(object, s.qualify))
 	}
@@ -94,7 +92,7 @@ func (s *stubber) declareType(name *types.TypeName) {
 		if len(parameters) > 0 {
 			receiver += "[" + strings.Join(parameters, ", ") + "]"
 		}
-		s.printf("func (%s) %s%s {}", receiver, method.Name(), strings.TrimPrefix(s.typeOf(method.Type()), "func"))
+		s.printf("func (%s) %s%s", receiver, method.Name(), strings.TrimPrefix(s.typeOf(method.Type()), "func"))
 	}
 	s.printf("")
 }
