@@ -23,8 +23,8 @@ type Loop[K comparable] struct {
 // New starts a loop's queue. Call it inside a Run method, and then call Run.
 func New[K comparable](client *kube.Client) *Loop[K] {
 	retries := workqueue.NewItemExponentialFailureRateLimiter(50*time.Millisecond, 10*time.Second) //nolint:staticcheck // As above.
-	//nolint:staticcheck // As above.
-	queue := workqueue.NewRateLimitingQueueWithConfig(retries, workqueue.RateLimitingQueueConfig{Clock: client.Clock})
+	//nolint:staticcheck // The constructors that take a config need client-go v0.27.
+	queue := workqueue.NewRateLimitingQueueWithDelayingInterface(workqueue.NewDelayingQueueWithCustomClock(client.Clock, ""), retries)
 	return &Loop[K]{client: client, queue: queue}
 }
 
