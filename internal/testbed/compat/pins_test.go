@@ -49,7 +49,9 @@ func (h host) create(t *testing.T) folder {
 			f.run("go", "mod", "edit", "-require", module+"@"+version)
 		}
 	}
-	f.importing("host.go", "k8s.io/client-go/dynamic", "k8s.io/client-go/tools/cache", "go.opentelemetry.io/otel")
+	// This package is never compiled: it only gives the host its dependencies.
+	f.importing("app/app.go", "k8s.io/client-go/informers", "k8s.io/client-go/kubernetes/fake", "k8s.io/client-go/tools/clientcmd",
+		"k8s.io/client-go/tools/record", "go.opentelemetry.io/otel")
 	return f
 }
 
@@ -59,16 +61,16 @@ func (f folder) importing(file string, packages ...string) {
 		text += fmt.Sprintf("import _ %q\n", path)
 	}
 	f.write(file, text)
-	f.run("go", "list", "-mod=mod", "-deps", ".")
 }
 
-// versions returns what is selected for every module in the graph, and for Go.
+// versions returns those of Go, and of every module that the host would vendor.
 func (f folder) versions() map[string]string {
-	versions := map[string]string{"go": f.run("go", "list", "-mod=mod", "-m", "-f", "{{.GoVersion}}")}
-	for line := range strings.Lines(f.run("go", "list", "-mod=mod", "-m", "-e", "-f", "{{.Path}} {{.Version}}", "all")) {
+	versions := map[string]string{}
+	for line := range strings.Lines(f.run("go", "list", "-mod=mod", "-deps", "-f", "{{with .Module}}{{.Path}} {{.Version}}{{end}}", "./...")) {
 		module, version, _ := strings.Cut(strings.TrimSpace(line), " ")
 		versions[module] = version
 	}
+	versions["go"] = f.run("go", "list", "-m", "-f", "{{.GoVersion}}")
 	return versions
 }
 
