@@ -32,13 +32,15 @@ func decideCompute(p *plan, s *snapshot, at place) {
 			st.stopPod(s, at, pod)
 		}
 	}
-	p.leftovers = len(losing) > 0 || at == inFlight || at == switching
+	p.leftovers = len(losing) > 0 || at == inFlight || at == switching || at == unlocated
 	st.done = len(st.blockers) == 0
 }
 
 // endMigration reports whether it plans to delete the migration.
 func (st *stage) endMigration(s *snapshot, at place) bool {
-	requested := s.token.State == cancellation.Cancelled && s.token.Cause.Kind != cancellation.CauseFailed
+	// Any participant may cancel as having failed, so KubeVirt's own failure must show.
+	failed := s.token.Cause.Kind == cancellation.CauseFailed && s.ending()
+	requested := s.token.State == cancellation.Cancelled && !failed
 	undoable := requested && (at == onSource || at == inFlight)
 	if undoable && len(s.vmi.Status.MigratedVolumes) > 0 && len(s.others) == 0 {
 		st.block(ReasonStorageMigration, kubevirt.VMs.Ref(s.subject.Namespace, s.facts.vmi),
@@ -126,10 +128,12 @@ func fencingRequired(node string) belay.Blocker {
 func (st *stage) stopPod(s *snapshot, at place, pod *corev1.Pod) {
 	action := belay.Action{Object: kube.Pods.RefTo(pod)}
 	switch fenced := s.nodes[pod.Spec.NodeName].fenced; {
-	case fenced && (at != ended || s.ours(pod) || s.disksRead && s.targetReleased()):
+	case fenced && (at != ended || s.ours(pod) || s.targetReleased()):
 		action.Verb, action.Detail = "force-delete", "its node is fenced"
 		st.writes = append(st.writes, write{Action: action, pod: pod, force: true})
 	case at != onSource, pod.DeletionTimestamp != nil:
+	case !s.nodes[pod.Spec.NodeName].ready && s.state() != nil && !s.state().Failed:
+		// With only its kubelet down, the pod could still get the guest, and be stopped afterwards.
 	case s.token.Cause.Kind == cancellation.CauseFailed && s.sinceVerdict() < exitGrace:
 	default:
 		action.Verb, action.Detail = "delete", "the target never got the guest"

@@ -18,6 +18,7 @@ import (
 
 func TestWhatACancelMayTouch(t *testing.T) {
 	const object, target, source = "delete move", "delete launcher-b", "force-delete launcher-a"
+	failedElsewhere := func(s *snapshot) { s.token = cancelled(cancellation.CauseFailed, "test").applied(s.token, s.now) }
 	unlinked := func(s *snapshot) { s.linked = false }
 	for name, tc := range map[string]struct {
 		edits   []edit
@@ -41,13 +42,16 @@ func TestWhatACancelMayTouch(t *testing.T) {
 		"the VMI has ended":            {[]edit{copying, vmiFailed, objectGone}, nil, belay.ReasonPodRunning},
 		"only the token names the VMI": {[]edit{scheduled, objectGone, unlinked}, nil, belay.ReasonPodRunning},
 
-		"a dead target":             {[]edit{copying, reportsFail, nodeIs("b", node{})}, []string{target}, belay.ReasonFencingRequired},
-		"a fenced target":           {[]edit{copying, reportsFail, nodeIs("b", node{fenced: true})}, []string{"force-" + target}, belay.ReasonPodRunning},
-		"a dead source that lost":   {[]edit{copying, arrived, objectGone, nodeIs("a", node{})}, nil, belay.ReasonFencingRequired},
-		"a fenced source that lost": {[]edit{copying, arrived, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
+		"a participant failed":                    {[]edit{copying, failedElsewhere}, []string{object}, ReasonAwaitingSource},
+		"a target whose kubelet is down":          {[]edit{handedOff, nodeIs("b", node{})}, []string{object}, belay.ReasonFencingRequired},
+		"ended, with a fenced source and no disk": {[]edit{copying, vmiFailed, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
+		"a dead target":                           {[]edit{copying, reportsFail, nodeIs("b", node{})}, []string{target}, belay.ReasonFencingRequired},
+		"a fenced target":                         {[]edit{copying, reportsFail, nodeIs("b", node{fenced: true})}, []string{"force-" + target}, belay.ReasonPodRunning},
+		"a dead source that lost":                 {[]edit{copying, arrived, objectGone, nodeIs("a", node{})}, nil, belay.ReasonFencingRequired},
+		"a fenced source that lost":               {[]edit{copying, arrived, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := decide(queued(append(tc.edits, calledOff)...))
+			p := decide(queued(append([]edit{calledOff}, tc.edits...)...))
 			var writes []string
 			for _, w := range slices.Concat(p.compute.writes, p.storage.writes) {
 				writes = append(writes, w.Verb+" "+w.Object.Name)
@@ -77,6 +81,23 @@ func TestTheOutcomeIsWhereTheGuestIs(t *testing.T) {
 		if got := decide(queued(append(edits, objectGone, calledOff)...)).outcome; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestOnlyALaterMigrationIsASuccessor(t *testing.T) {
+	for age, want := range map[time.Duration]bool{0: true, time.Hour: false} {
+		s, other := queued(objectGone, calledOff), launcherOn("c", "another")
+		other.CreationTimestamp = metav1.NewTime(noon.Add(-age))
+		s.pods = append(s.pods, other)
+		if next, _ := s.successor(onSource); (next != belay.Ref{}) != want {
+			t.Errorf("with a pod %s older than the token, the successor is %q", age, next)
+		}
+	}
+}
+
+func TestAGuestInDoubtIsALeftover(t *testing.T) {
+	if !decide(queued(copying, domainReady, reportsFail, objectGone, calledOff)).leftovers {
+		t.Error("it would get no token")
 	}
 }
 

@@ -2,6 +2,7 @@ package migration
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -81,6 +82,11 @@ func (s *snapshot) switched() bool {
 		s.facts.target != "" && later.SourceNode == s.facts.target && s.host() != s.facts.source
 }
 
+func (s *snapshot) hasSucceeded() bool {
+	state := s.lastState()
+	return state != nil && succeeded(state) || s.migration != nil && s.migration.Status.Phase == kubevirt.PhaseSucceeded
+}
+
 func succeeded(state *kubevirt.MigrationState) bool { return state.Completed && !state.Failed }
 
 // survivor is the node where this migration left the guest, if it left it anywhere.
@@ -136,7 +142,14 @@ func (s *snapshot) successor(at place) (next belay.Ref, moved bool) {
 	}
 	moved = s.host() != s.survivor(at)
 	losing := s.losingPods(at)
-	for _, pod := range s.running(func(pod *corev1.Pod) bool { return migrationOf(pod) != "" && !s.ours(pod) }) {
+	began := s.token.Opened.Truncate(time.Second)
+	if s.migration != nil {
+		began = s.migration.CreationTimestamp.Time
+	}
+	later := func(pod *corev1.Pod) bool {
+		return migrationOf(pod) != "" && !s.ours(pod) && !pod.CreationTimestamp.Time.Before(began)
+	}
+	for _, pod := range s.running(later) {
 		if (moved || pod.Spec.NodeName != s.host()) && !slices.Contains(losing, pod) {
 			return kubevirt.Migrations.Ref(pod.Namespace, pod.Annotations[kubevirt.AnnotationMigrationName]), moved
 		}

@@ -35,9 +35,12 @@ type pass struct {
 }
 
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
+	fresh, cancel := kube.Fresh(ctx)
 	defer cancel()
-	err := p.advance(ctx)
+	err := p.advance(fresh)
+	if ctx.Err() == nil && timedOut(err) {
+		p.reportTimeout(ctx, err)
+	}
 	raced := errors.Is(err, errMoved) || errors.Is(err, cancellation.ErrNotFound) || kube.IsStale(err)
 	if raced {
 		err = nil
@@ -120,14 +123,17 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 
 // leftAnything looks, on a copy, at a finished migration that has no token.
 func (p *pass) leftAnything(ctx context.Context) (bool, error) {
-	trial := *p
-	trial.token = judge(&p.snapshot, cancellation.Request{}).applied(p.token, p.now)
-	plan, err := trial.plan(ctx)
-	if err == nil && !plan.leftovers {
-		p.finished.Add(p.subject.UID, nil)
-		p.progress.Done = true
+	// What a VM leaves when it ends after a successful migration is not the migration's.
+	if p.locate() != ended || !p.hasSucceeded() {
+		trial := *p
+		trial.token = judge(&p.snapshot, cancellation.Request{}).applied(p.token, p.now)
+		if plan, err := trial.plan(ctx); err != nil || plan.leftovers {
+			return plan.leftovers, err
+		}
 	}
-	return plan.leftovers, err
+	p.finished.Add(p.subject.UID, nil)
+	p.progress.Done = true
+	return false, nil
 }
 
 // onlyWaits reports whether the host's caches show that there is nothing to write.

@@ -76,6 +76,8 @@ func decide(s *snapshot) plan {
 	p.outcome = map[place]cancellation.Outcome{onSource: cancellation.Aborted, onTarget: cancellation.Migrated, ended: cancellation.Lost}[at]
 	if next, _ := s.successor(at); next != (belay.Ref{}) && !s.facts.crossCluster {
 		p.note = fmt.Sprintf("%s has taken over the volumes, so their state is its to verify", next)
+	} else if at == ended && s.facts.switched {
+		p.note = "the guest had switched to the target before its VMI ended"
 	}
 	return p
 }

@@ -23,4 +23,6 @@ const (
 	// ReasonStorageMigration: the migration copies disks, and KubeVirt starts it
 	// again until the VM's volumes are put back.
 	ReasonStorageMigration belay.Reason = "StorageMigration"
+	// ReasonStepTimedOut: a step's requests took over ten seconds together.
+	ReasonStepTimedOut belay.Reason = "StepTimedOut"
 )

@@ -2,7 +2,10 @@ package migration
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -107,14 +110,33 @@ func (p *pass) fail(ctx context.Context, cause error) error {
 	if !ok {
 		return cause
 	}
+	p.reportOnly(ctx, blocker)
+	return cause
+}
+
+// timedOut also knows client-go's refusal to wait past a deadline for its rate limit.
+func timedOut(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || err != nil && strings.Contains(err.Error(), "would exceed context deadline")
+}
+
+func (p *pass) reportTimeout(ctx context.Context, cause error) {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	p.reportOnly(ctx, belay.Blocker{
+		Reason: ReasonStepTimedOut, Object: p.subject.Ref(),
+		Message: fmt.Sprintf("A step took too long for its reads to justify a write: %v.", cause),
+		Remedy:  "Raise the QPS and Burst of the controller's client, and check the API server's latency.",
+	})
+}
+
+func (p *pass) reportOnly(ctx context.Context, blocker belay.Blocker) {
 	p.progress.Blockers = []belay.Blocker{blocker}
 	for _, role := range []Role{Owner, Storage, Compute} {
 		if p.plays(role) && p.token.State != "" && !p.opts.DryRun {
 			p.notice(p.update(ctx, cancellation.Change{Report: &cancellation.Report{Participant: participant(role), Blockers: p.progress.Blockers}}))
-			break
+			return
 		}
 	}
-	return cause
 }
 
 // distinct joins the lists, keeping one blocker for each reason and object.

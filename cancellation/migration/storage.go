@@ -55,7 +55,8 @@ func (s *snapshot) storageMayStart(at place) bool {
 }
 
 // releaseLoser frees the disk from the losing side, and verifies that the
-// survivor has it alone unless another migration has followed. It reports whether the losing side is clean.
+// survivor has it alone unless another migration has followed. It reports whether
+// the losing side is clean.
 func (st *stage) releaseLoser(s *snapshot, at place, d disk, followed bool) bool {
 	clean, shared := true, false
 	for _, node := range d.nodes() {
@@ -107,7 +108,10 @@ func (st *stage) releaseBoth(s *snapshot, d disk) bool {
 
 // targetReleased reports whether the source of a VMI that has ended may go.
 func (s *snapshot) targetReleased() bool {
-	return !slices.ContainsFunc(s.disks, func(d disk) bool {
+	if s.newVMI != nil || len(s.facts.claims) == 0 {
+		return true // No disk is this migration's to put in order.
+	}
+	return s.disksRead && !slices.ContainsFunc(s.disks, func(d disk) bool {
 		return d.longhorn != nil && (d.longhorn.HasTicket(s.facts.target) || len(d.longhorn.NoMigration()) > 0)
 	})
 }

@@ -1,6 +1,7 @@
 package migration_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -104,6 +105,22 @@ func TestMissingRBACIsNamed(t *testing.T) {
 	}
 	r.start(r.process(migration.Options{}, migration.Compute))
 	r.awaitAborted(m, cancellation.CauseRequested)
+}
+
+func TestAStepThatTimesOutIsNamed(t *testing.T) {
+	r := newRig(t)
+	m := r.migrate(kubevirt.Queued)
+	p := r.process(migration.Options{}, migration.Owner)
+	must(p.Step(r.ctx, keyOf(m)))(r)
+	p.client.Intercept(func(request *http.Request) error {
+		if strings.Contains(request.URL.Path, "/nodes/") {
+			return context.DeadlineExceeded
+		}
+		return nil
+	})
+	_, err := p.Step(r.ctx, keyOf(m))
+	expectError(t, err, r.source, "deadline exceeded")
+	r.awaitBlocker(m, migration.ReasonStepTimedOut)
 }
 
 func TestAMissingNamespaceIsNamed(t *testing.T) {

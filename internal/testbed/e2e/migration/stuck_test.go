@@ -235,6 +235,21 @@ func TestAMigrationDeletedBeforeItWasSeen(t *testing.T) {
 	})
 }
 
+func TestAnOldSuccessGetsNoTokenWhenItsVMEnds(t *testing.T) {
+	t.Parallel()
+	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
+	r.withVM(kubevirt.VMOptions{Claims: r.claims("root"), RunStrategy: kubevirt.Once})
+	m := r.migrate("")
+	r.Must(m.AwaitPhase(r.ctx, kubevirt.Succeeded))
+	r.Attacher.SetStopped(true)
+	r.vm.Crash()
+	r.Until("the VMI to end", func() bool { return r.vm.VMI().Final() })
+	if progress := must(r.process(migration.Options{}, allRoles...).Step(r.ctx, keyOf(m)))(r); !progress.Done {
+		t.Errorf("got %+v", progress)
+	}
+	r.expectNoToken(m)
+}
+
 func TestAVanishedTokenLosesNoAbort(t *testing.T) {
 	r := newRig(t)
 	r.run(migration.Options{})
