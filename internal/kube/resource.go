@@ -115,6 +115,9 @@ func (r Resource[T]) Decode(item any) (*T, error) {
 	if !ok {
 		return nil, fmt.Errorf("decode %s: %T is not a Kubernetes object", r.Kind, item)
 	}
+	if typed, ok := item.(*T); ok {
+		return clone(typed), nil
+	}
 	view := new(T)
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(item)
 	if err == nil {
@@ -124,6 +127,16 @@ func (r Resource[T]) Decode(item any) (*T, error) {
 		return nil, Invalid(r.RefTo(obj), err)
 	}
 	return view, nil
+}
+
+// clone spares an object from a typed cache two conversions. Only tests cache views,
+// which have no DeepCopy.
+func clone[T any](item *T) *T {
+	if deep, ok := any(item).(interface{ DeepCopy() *T }); ok {
+		return deep.DeepCopy()
+	}
+	shallow := *item
+	return &shallow
 }
 
 func (r Resource[T]) in(c *Client, namespace string) dynamic.ResourceInterface {
