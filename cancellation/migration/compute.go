@@ -77,6 +77,12 @@ func (st *stage) endMigration(s *snapshot, at place) bool {
 // awaitGuest names what must be reported before either side can be called the loser.
 func (st *stage) awaitGuest(s *snapshot, at place) {
 	source := kube.Nodes.Ref("", s.facts.source)
+	for _, name := range map[place][]string{inFlight: {s.facts.target}, switching: {s.facts.source, s.facts.target}}[at] {
+		if !s.nodes[name].ready && !s.facts.crossCluster && s.sinceVerdict() > overdue {
+			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", name), "Bring the node back. If it is dead, fence it and fail its VMs over.",
+				"The node is not Ready, so it cannot report what became of the guest.")
+		}
+	}
 	switch {
 	case at == inFlight && (!s.nodes[s.facts.source].ready || s.heartbeatStale() || s.sinceVerdict() > overdue):
 		st.block(ReasonSourceSilent, source, "Bring back virt-handler on that node. If the node is dead, fence it and fail its VMs over. Do not delete the target pod.",

@@ -97,6 +97,10 @@ func (s *snapshot) learn() {
 		// A queued migration starts from wherever an earlier one leaves the guest.
 		f.source = cmp.Or(s.host(), f.source)
 	}
+	if f.source == "" && s.vmi != nil && s.vmi.Status.NodeName != f.target {
+		// A VMI that has ended still names the node that has its disks.
+		f.source = s.vmi.Status.NodeName
+	}
 	f.switched = s.switched()
 	f.claims = kubevirt.SortedNames(slices.Concat(f.claims, s.liveClaims()))
 }

@@ -75,7 +75,7 @@ func (s *snapshot) switched() bool {
 		return true
 	}
 	later, launcher := s.vmi.Status.MigrationState, s.targetLauncher()
-	if later == nil {
+	if later == nil || s.migration != nil && s.migration.Status.Phase == kubevirt.PhaseFailed {
 		return false
 	}
 	return launcher != nil && later.SourcePod == launcher.Name ||

@@ -68,7 +68,7 @@ func (s *snapshot) losingNodes(attached nodesByVolume) []string {
 		for _, d := range s.disks {
 			nodes = append(nodes, attached[d.PV]...)
 			if d.longhorn != nil {
-				nodes = append(nodes, d.longhorn.MigrationNode)
+				nodes = append(nodes, d.longhorn.Nodes()...)
 			}
 		}
 	}

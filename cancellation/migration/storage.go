@@ -64,6 +64,11 @@ func (st *stage) releaseLoser(s *snapshot, at place, d disk, followed bool) bool
 		if at == onTarget || !s.survivorUses(d) || d.longhorn != nil && d.longhorn.Shared {
 			intent = handOver(d, node, s.host())
 		}
+		if intent == longhorn.Commit && !s.nodes[s.host()].ready {
+			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", s.host()), "Bring the node back. If it is dead, fence it and fail its VMs over.",
+				"The guest's node is not Ready, so Longhorn would detach the disk there instead of handing it over from node %s.", node)
+			intent = longhorn.Detach
+		}
 		clean = st.release(d, node, intent) && clean
 		shared = shared || d.placements[node].taken
 	}

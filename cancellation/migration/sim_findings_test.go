@@ -1,0 +1,73 @@
+package migration
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// These are what the simulation has found. Its quick batch is too small to find them again.
+
+func TestASilentSideIsNamed(t *testing.T) {
+	for name, tc := range map[string]struct {
+		stage edit
+		down  string
+	}{
+		"the target of a copy":      {func(*snapshot) {}, "b"},
+		"the target of a post-copy": {inPostCopy, "b"},
+		"the source of a post-copy": {inPostCopy, "a"},
+	} {
+		s := queued(copying, tc.stage, calledOff, nodeIs(tc.down, node{}), after(time.Minute))
+		if blockers := decide(s).compute.blockers; !slices.ContainsFunc(blockers, func(b belay.Blocker) bool {
+			return b.Reason == ReasonGuestUnlocated && b.Object.Name == tc.down
+		}) {
+			t.Errorf("%s: the blockers are %v", name, blockers)
+		}
+	}
+}
+
+func TestAVMIThatEndedUnseenStillGivesItsSource(t *testing.T) {
+	s := queued(scheduled, vmiFailed)
+	s.facts = facts{}
+	if s.learn(); s.facts.source != "a" {
+		t.Errorf("the source is %q", s.facts.source)
+	}
+}
+
+func TestAFailedMigrationIsNotCreditedWithALaterOnesMove(t *testing.T) {
+	s := queued(handedOff)
+	s.migration.Status.Phase, s.pods = kubevirt.PhaseFailed, nil
+	s.vmi.Status.NodeName = "c"
+	s.vmi.Status.MigrationState = &kubevirt.MigrationState{MigrationUID: "later", SourceNode: "b", TargetNode: "c"}
+	if s.switched() {
+		t.Error("it counts as having moved the guest")
+	}
+}
+
+func TestAnUnknownTargetIsSoughtWhereverLonghornHasTheDisk(t *testing.T) {
+	s := queued(vmiFailed)
+	s.disks = []disk{{longhorn: &longhorn.State{CurrentNode: "b", Tickets: []longhorn.Ticket{{Type: longhorn.TicketCSI, Node: "c"}}}}}
+	if got := s.losingNodes(nil); !slices.Equal(got, []string{"a", "b", "c"}) {
+		t.Errorf("the losing nodes are %v", got)
+	}
+}
+
+func TestNoDiskIsHandedOverToANodeThatIsNotReady(t *testing.T) {
+	for _, ready := range []bool{true, false} {
+		s := queued(copying, arrived, reportsDone, nodeIs("b", node{ready: ready}))
+		state := &longhorn.State{Name: "pv", Node: "a", CurrentNode: "a", MigrationNode: "b", CurrentMigrationNode: "b"}
+		for _, name := range []string{"a", "b"} {
+			state.Tickets = append(state.Tickets, longhorn.Ticket{ID: longhorn.TicketID("pv", name), Type: longhorn.TicketCSI, Node: name})
+		}
+		var st stage
+		st.releaseLoser(s, onTarget, disk{longhorn: state, placements: map[string]placement{"a": {Attachment: volume.Attachment{NodeReady: true}}}}, false)
+		if removed := len(st.writes) > 0; removed != ready {
+			t.Errorf("with the guest's node ready: %t, the writes are %v and the blockers %v", ready, st.writes, st.blockers)
+		}
+	}
+}
