@@ -86,6 +86,10 @@ func (a *aborter) prepare(ctx context.Context, t target) (err error) {
 	if err := a.progress.check(); err != nil {
 		return err
 	}
+	// Reading the cluster's clock fails for the same causes as opening a token.
+	if _, err := a.tokens.Now(ctx); err != nil {
+		return fmt.Errorf("cannot keep tokens in namespace %s (see --token-namespace): %w", a.tokenNamespace, err)
+	}
 	if a.reason == "" {
 		a.reason = "asked for by " + a.user(ctx)
 	}

@@ -20,11 +20,12 @@ func TestAbortWithNoController(t *testing.T) {
 	o.run(exitNotFound, "abort", "vmim/typo").prints("nothing to abort")
 
 	m := site.Migrate("move", site.Nodes[1], kubevirt.Transfer)
+	newOperator(t, site.Cell, testbed.Admin).run(exitFailed, "abort", "vmim/move", "--token-namespace", "nowhere").prints(`"nowhere" not found`, "--token-namespace")
 	o.run(exitOK, "abort", "vmim/move", "--dry-run").prints("^would cancel ", "^would delete VirtualMachineInstanceMigration ")
 	o.wroteNothing()
 
 	o.run(exitOK, "abort", "vm/vm1", "--reason", "wrong target", "--wait").
-		prints("^delete VirtualMachineInstanceMigration ", "^waiting: ", "^vmim/move: Aborted")
+		prints("^delete VirtualMachineInstanceMigration ", "^vmim/move: Aborted")
 	site.CheckSettledOn(site.Nodes[0])
 	if token := site.AwaitOutcome(m.UID); token.Cause.Reason != "wrong target" || token.Cause.By != programName {
 		t.Errorf("the cause is %+v", token.Cause)

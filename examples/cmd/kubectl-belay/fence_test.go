@@ -51,6 +51,17 @@ func TestAttestAndFailOver(t *testing.T) {
 	}
 }
 
+func TestAttestForADeletedNode(t *testing.T) {
+	t.Parallel()
+	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: 1})
+	o, attest := newOperator(t, cell, "attest", "evidence-reader"), []string{"--attest", "--node-deleted", "--reason", "scrapped", "--yes"}
+	o.run(exitRefused, append([]string{"fence", cell.Nodes[0]}, attest...)...).prints("exists")
+	o.run(exitOK, append([]string{"fence", "scrapped"}, attest...)...)
+	o.run(exitOK, "fence", "scrapped").prints(": fenced: ")
+	o.run(exitOK, "fence", "scrapped", "--revoke").prints(": not fenced")
+	o.run(exitNotFound, "fence", "scrapped")
+}
+
 func TestPowerOffThroughTheFencingFile(t *testing.T) {
 	t.Parallel()
 	site := rig.NewSite(testbed.NewCell(t, testbed.CellOptions{Heartbeat: time.Second}))

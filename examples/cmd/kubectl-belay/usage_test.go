@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -81,6 +82,22 @@ func TestUnusableKubeconfigIsNamed(t *testing.T) {
 	o.run(exitFailed, "explain", "pvc/a").prints("^error: .*Unauthorized")
 	o.run(exitUsage, "list", "--context").prints("flag needs an argument")
 	o.run(exitFailed, "list", "--context", "other").prints(`context .*other`)
+}
+
+// The test binary is the plugin when it has that name.
+func TestKubectlRunsThePlugin(t *testing.T) {
+	t.Parallel()
+	cell, dir := testbed.NewCell(t, testbed.CellOptions{Nodes: -1}), t.TempDir()
+	self, err := os.Executable()
+	cell.Must(err)
+	cell.Must(os.Symlink(self, filepath.Join(dir, programName)))
+	args := append([]string{"belay", "explain", "PVCs/typo"}, newOperator(t, cell, explainRoles...).flags...)
+	kubectl := exec.CommandContext(t.Context(), cell.Bed.Kubectl(), args...)
+	kubectl.Env = append(os.Environ(), "PATH="+dir, "HOME="+dir)
+	out, _ := kubectl.CombinedOutput()
+	if code := kubectl.ProcessState.ExitCode(); exitCode(code) != exitNotFound || !strings.Contains(string(out), cell.Namespace+"/typo: not found") {
+		t.Errorf("exit code %d:\n%s", code, out)
+	}
 }
 
 func TestTheManualHasEveryExitCode(t *testing.T) {
