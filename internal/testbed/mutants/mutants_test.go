@@ -28,6 +28,7 @@ var mutants = slices.Concat(
 	fencingGuards,
 	volumeGuards,
 	finalizerGuards,
+	backupGuards,
 )
 
 func (m mutant) apply(t *testing.T) (path, mutated string) {
