@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
@@ -42,7 +43,27 @@ func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, er
 		}
 	}
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
+	if err == nil && s.evidence != nil && slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return c.policy.fateOf(pod) == deleteLast }) {
+		var engines []*lh.Engine
+		engines, err = lh.Engines.List(ctx, c.client, c.policy.LonghornNamespace, nil)
+		r.handovers = handovers(s.name, engines)
+	}
 	return r, unlessAbsent(err)
+}
+
+func handovers(node string, engines []*lh.Engine) (volumes []belay.Ref) {
+	servedElsewhere := map[string]bool{}
+	for _, e := range engines {
+		if e.Spec.NodeID != node && e.Status.CurrentState == "running" {
+			servedElsewhere[e.Spec.VolumeName] = true
+		}
+	}
+	for _, e := range engines {
+		if e.Spec.NodeID == node && e.Spec.Active && e.DeletionTimestamp == nil && servedElsewhere[e.Spec.VolumeName] {
+			volumes = append(volumes, lh.Volumes.Ref(e.Namespace, e.Spec.VolumeName))
+		}
+	}
+	return volumes
 }
 
 func (c *Controller) readAttachments(ctx context.Context, s snapshot, pods []*corev1.Pod) ([]volume.Attachment, error) {

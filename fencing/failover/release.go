@@ -138,6 +138,18 @@ func (p *plan) clearVolumes(pol policy, s snapshot, managers []*corev1.Pod) bool
 	if slices.ContainsFunc(tickets, s.remains.orphaned) || pol.DeleteAttachments && slices.ContainsFunc(attachments, undeleted) {
 		p.add(write{verb: releaseVolumes})
 	}
+	// Failing the instance manager now would fault the volume, under a guest that
+	// may already run on the migration's target.
+	for _, v := range s.remains.handovers {
+		p.blockers = append(p.blockers, belay.Blocker{
+			Reason: longhorn.ReasonMigrating, Object: v,
+			Message: "Longhorn has yet to confirm or roll back the volume's migration from node " + s.name + ".",
+			Remedy:  "Wait a moment. If it lasts, check Longhorn's managers. Do not delete the node's instance manager.",
+		})
+	}
+	if len(s.remains.handovers) > 0 {
+		return false
+	}
 	// A detach whose ticket has gone may itself be waiting for the instance
 	// manager to fail, so an attachment need only be on its way out.
 	if len(tickets) == 0 && !slices.ContainsFunc(attachments, func(a volume.Attachment) bool {

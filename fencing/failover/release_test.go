@@ -83,6 +83,13 @@ func TestRelease(t *testing.T) {
 		"a ticket keeps the instance manager": {change: withManager(tickets, leaving), blocked: reasons{volume.ReasonDetaching}},
 		"without it, the manager goes":        {change: withManager(nil, leaving), writes: verbs{forceDeletePod}, blocked: reasons{volume.ReasonDetaching}},
 		"an orphaned ticket":                  {change: withManager(tickets), writes: verbs{releaseVolumes}, blocked: reasons{longhorn.ReasonTicketRemains}},
+		"an unconfirmed migration keeps the instance manager": {
+			change: func(p *policy, s *snapshot) {
+				withManager(nil)(p, s)
+				s.remains.handovers = []belay.Ref{{Name: "v"}}
+			},
+			blocked: reasons{longhorn.ReasonMigrating},
+		},
 		"KubeVirt's heartbeat": {
 			change: func(_ *policy, s *snapshot) {
 				s.node.Annotations[kubevirt.AnnotationHeartbeat], s.journal.Workloads = "now", []workload{{Kind: kubevirt.VMIs.Kind}}

@@ -18,6 +18,9 @@ type remains struct {
 	pods        []*corev1.Pod
 	attachments []volume.Attachment
 	tickets     []ticket
+	// handovers are the Longhorn volumes that still count as the node's, though a
+	// migration's engine serves them elsewhere.
+	handovers []belay.Ref
 }
 
 // ticket is a CSI ticket for the node in a Longhorn volume's spec. Its ID is

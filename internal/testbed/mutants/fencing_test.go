@@ -85,6 +85,12 @@ var fencingGuards = []mutant{
 		pkg: failoverUnit, run: "TestRelease",
 	},
 	{
+		guard: "fencing: the instance manager outlasts a handover",
+		file:  "fencing/failover/release.go",
+		old:   "if len(s.remains.handovers) > 0 {", new: "if false {",
+		pkg: failoverUnit, run: "TestRelease",
+	},
+	{
 		guard: "fencing: no power-off unless configured",
 		file:  "fencing/failover/escalate.go",
 		old:   "if !pol.PowerOff || len(usable) == 0 {", new: "if len(usable) == 0 {",

@@ -19,7 +19,9 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/crash"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
+	backend "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // Harvester's timers start when belay writes Ready=Unknown. Cut to nothing, they
@@ -153,4 +155,23 @@ func TestAMigrationThatTouchesADeadNodeIsCancelled(t *testing.T) {
 			r.awaitMoved()
 		})
 	}
+}
+
+// The guest has left, but Longhorn still counts the volume as the source's. Failing
+// that node's instance manager now would take the disk from the guest.
+func TestTheOldSourceDiesBeforeLonghornConfirms(t *testing.T) {
+	r := newRig(t).withVM(kubevirt.V1_7)
+	m := must(r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{To: r.Nodes[1], HoldAt: kubevirt.Transfer}))(r)
+	r.lh.HangManagers()
+	m.Release()
+	r.Must(r.vm.AwaitRunning(r.ctx, r.Nodes[1]))
+	r.Machine(r.victim).PowerOff()
+
+	r.run(readOnly).awaitBlocker(backend.ReasonMigrating)
+	r.expectNo("deletion of the instance manager", func(w testbed.Write) bool {
+		return w.Verb == "delete" && w.Name == longhorn.InstanceManagerPod(r.victim)
+	})
+	r.Must(r.lh.StartManagers(r.ctx))
+	r.awaitVerified()
+	r.awaitMoved()
 }
