@@ -25,7 +25,7 @@ func ExampleController_Abort() {
 
 	controller, err := backup.New(host, tokens, backup.Options{Timeout: 6 * time.Hour})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	key := types.NamespacedName{Namespace: "demo", Name: "tuesday"}
 	progress, err := controller.Abort(ctx, key, "wrong VM")
@@ -50,7 +50,7 @@ func ExampleController_AbortRestore() {
 
 	controller, err := backup.New(host, tokens, backup.Options{DeleteRestoredVM: true})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	_, err = controller.AbortRestore(ctx, types.NamespacedName{Namespace: "demo", Name: "rollback"}, "wrong backup")
 	var committed *cancellation.CommittedError
@@ -71,7 +71,7 @@ func cluster() (context.Context, belay.Host, *cancellation.Manager, func()) {
 	} {
 		obj := &unstructured.Unstructured{}
 		if err := obj.UnmarshalJSON([]byte(`{"apiVersion": "harvesterhci.io/v1beta1", ` + text + "}")); err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		obj.SetNamespace("demo")
 		objects = append(objects, obj)

@@ -36,7 +36,7 @@ func ExampleController_Move() {
 		vm := types.NamespacedName{Namespace: "demo", Name: "db"}
 		progress, err := drains.Move(ctx, vm, "node-1", evacuation.MoveOptions{})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		fmt.Println(len(progress.Actions), progress.Blockers[0].Message)
 	}
@@ -53,7 +53,7 @@ func ExampleController_Abort() {
 
 	report, err := drains.Abort(ctx, "node-1", evacuation.AbortOptions{Reason: "wrong node"})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	for _, vm := range report.Evacuations {
 		fmt.Println(vm)
@@ -80,7 +80,7 @@ func onFakeCluster(status string) (drains *evacuation.Controller, stop func()) {
 	} {
 		obj := &unstructured.Unstructured{}
 		if err := obj.UnmarshalJSON([]byte(text)); err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		objects = append(objects, obj)
 	}
@@ -95,7 +95,7 @@ func onFakeCluster(status string) (drains *evacuation.Controller, stop func()) {
 	t := &exampleT{}
 	drains, err := newDrains(belay.Host{Client: client}, cancellationtest.New(t).Manager)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	return drains, t.cleanup
 }

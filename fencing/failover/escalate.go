@@ -116,8 +116,8 @@ func (p *plan) escalate(pol policy, s snapshot, j journal, usable []int) {
 	name, r := pol.Fencers[turn].Fencer.Name(), s.readings[turn]
 	if begins {
 		j.Exhausted = j.Exhausted || j.lastTurn(name) >= 0
-		others := slices.DeleteFunc(slices.Clone(j.Attempts), func(a attempt) bool { return a.Fencer == name })
-		j.Attempts, j.Asked = append(others, attempt{Fencer: name, Since: s.now}), with(j.Asked, name)
+		j.Attempts = slices.DeleteFunc(slices.Clone(j.Attempts), func(a attempt) bool { return a.Fencer == name })
+		j.Attempts, j.Asked = append(j.Attempts, attempt{Fencer: name, Since: s.now}), with(j.Asked, name)
 		p.note(j, "it is the turn of fencer "+name)
 	}
 	switch {

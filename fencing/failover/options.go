@@ -99,7 +99,7 @@ func (o Options) check(store fencing.StoreOptions) error {
 	var names []string
 	for i, stage := range o.Fencers {
 		if stage.Fencer == nil || stage.Fencer.Name() == "" {
-			return fmt.Errorf("Fencers[%d] is nil or has no name", i)
+			return fmt.Errorf("the option Fencers[%d] is nil or has no name", i)
 		}
 		name := stage.Fencer.Name()
 		if slices.Contains(names, name) {

@@ -15,8 +15,8 @@ import (
 
 // VMIs and the KubeVirt CR, as an evacuation reads them.
 var (
-	Evacuees      = kube.Resource[Evacuee]{GVR: VMIs.GVR, Kind: VMIs.Kind}
-	DrainSettings = kube.Resource[DrainSetting]{GVR: Installations.GVR, Kind: Installations.Kind}
+	Evacuees      = kube.Resource[Evacuee](VMIs)
+	DrainSettings = kube.Resource[DrainSetting](Installations)
 )
 
 const (

@@ -47,10 +47,13 @@ func (w *world) play(events int) {
 		w.events, w.choice = w.events[1:], int(e.B)
 		switch {
 		case e.Kind == Move:
-			for i := 0; i < int(e.C) && w.move(int(e.A)*(i+1)); i++ {
+			for i := range int(e.C) {
+				if !w.move(int(e.A) * (i + 1)) {
+					break
+				}
 			}
 		case e.Kind == Wait:
-			w.wait([]time.Duration{1, 3, 12, 40, 120, 400}[e.A%6] * time.Second)
+			w.wait(time.Duration([]int{1, 3, 12, 40, 120, 400}[e.A%6]) * time.Second)
 		case e.Kind == Migrate:
 			w.migrate(e.A%2 == 0)
 		case e.Kind >= PowerOff && e.Kind <= Recover:

@@ -86,10 +86,10 @@ func TestALostNodeLapses(t *testing.T) {
 	}
 }
 
-func (r *rig) awaitWindows(m *kubevirt.Migration, windows time.Duration) cancellation.Token {
+func (r *rig) awaitWindows(m *kubevirt.Migration, windows int) cancellation.Token {
 	r.t.Helper()
 	return r.awaitToken(m, fmt.Sprintf("is renewed past %d windows", windows), func(token cancellation.Token) bool {
-		return token.State == cancellation.Active && token.Renewed.Sub(token.Opened) > windows*token.Window
+		return token.State == cancellation.Active && token.Renewed.Sub(token.Opened) > time.Duration(windows)*token.Window
 	})
 }
 

@@ -51,9 +51,9 @@ func checkSources(r *rig) {
 		reader := must(deadline.NewReader(r.Host(role), deadline.Options{KubeVirtNamespace: r.TokenNamespace, LonghornNamespace: r.LonghornNamespace}))(r)
 		return reader.Read(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.vm.Name}, "")
 	}
-	expect := func(got deadline.Operand, seconds time.Duration, source deadline.Source) {
+	expect := func(got deadline.Operand, seconds int, source deadline.Source) {
 		r.t.Helper()
-		if got.Timeout != seconds*time.Second || got.Source != source {
+		if got.Timeout != time.Duration(seconds)*time.Second || got.Source != source {
 			r.t.Errorf("got %s from %s, want %d s from %s", got, got.Source, seconds, source)
 		}
 	}

@@ -65,13 +65,15 @@ type Object[Spec, Status any] struct {
 // Deleting reports whether only a finalizer keeps the object.
 func (o *Object[Spec, Status]) Deleting() bool { return o.DeletionTimestamp != nil }
 
-// Longhorn's kinds. Attachment is its own VolumeAttachment, which holds the tickets.
 type (
-	Volume     = Object[VolumeSpec, VolumeStatus]
+	// Volume is one disk.
+	Volume = Object[VolumeSpec, VolumeStatus]
+	// Attachment is Longhorn's own VolumeAttachment, which holds the tickets.
 	Attachment = Object[AttachmentSpec, AttachmentStatus]
-	Engine     = Object[EngineSpec, EngineStatus]
-	Replica    = Object[ReplicaSpec, InstanceStatus]
-	node       = Object[nodeSpec, nodeStatus]
+	// Engine serves a volume on one node.
+	Engine = Object[EngineSpec, EngineStatus]
+	// Replica is a process on one copy of the data.
+	Replica = Object[ReplicaSpec, InstanceStatus]
 )
 
 // VolumeSpec says where a volume should be attached.
