@@ -7,7 +7,8 @@ SEED ?= 1
 
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2
-TEST := go test -race -p $(PACKAGES_AT_ONCE)
+# Collecting garbage is dear under the race detector.
+TEST := GOGC=400 go test -race -p $(PACKAGES_AT_ONCE)
 
 LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)

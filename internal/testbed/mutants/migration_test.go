@@ -26,7 +26,7 @@ var migrationGuards = []mutant{
 		guard: "migration: force takes evidence",
 		file:  "cancellation/migration/observe.go",
 		old:   "return err == nil && evidence != nil", new: "return evidence != nil || !p.nodes[node].ready",
-		pkg: migrationE2E, run: "TestADeadTargetNeedsFencing/evidence_before",
+		pkg: migrationE2E, run: "TestADeadTargetNeedsFencing/evidence_in",
 	},
 	{
 		guard: "migration: the VMI is read again before a write",

@@ -134,6 +134,7 @@ func TestHardDeadlines(t *testing.T) {
 		"annotation on VM": {opts: migration.Options{Timeout: time.Hour}, annotation: "2"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			longUnless(t, tc.opts.Strict)
 			r := newRig(t)
 			if tc.annotation != "" {
 				r.annotate(kubevirt.VMs, r.Namespace, r.vm.Name, cancellation.AnnotationAbortTimeout, tc.annotation)

@@ -21,6 +21,7 @@ func TestAbortBeforeThePortsIsAtOnce(t *testing.T) {
 	t.Parallel()
 	for _, point := range []kubevirt.Point{kubevirt.Queued, kubevirt.TargetPending, kubevirt.BeforeHandoff, kubevirt.BeforePorts} {
 		t.Run(string(point), func(t *testing.T) {
+			longUnless(t, point != kubevirt.BeforeHandoff)
 			r := newRig(t)
 			r.run(migration.Options{})
 			m := r.migrate(point)
@@ -35,6 +36,7 @@ func TestASilentSourceBlocks(t *testing.T) {
 	t.Parallel()
 	for _, point := range []kubevirt.Point{kubevirt.BeforeTransfer, kubevirt.Transfer} {
 		t.Run(string(point), func(t *testing.T) {
+			longUnless(t, point == kubevirt.BeforeTransfer)
 			r := newRig(t)
 			r.run(migration.Options{})
 			m := r.migrate(point)
@@ -71,6 +73,7 @@ func TestF2AnAbortThatLosesTheRace(t *testing.T) {
 	t.Parallel()
 	for _, release := range []kubevirt.Release{kubevirt.V1_1, kubevirt.V1_7} {
 		t.Run(string(release), func(t *testing.T) {
+			longUnless(t, release == kubevirt.V1_1)
 			t.Parallel()
 			r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{Release: release}).withLonghorn()
 			r.withVM(kubevirt.VMOptions{Claims: r.claims("root")}).run(migration.Options{})
@@ -146,6 +149,7 @@ func TestPostCopyRefusesAnAbort(t *testing.T) {
 }
 
 func TestACancelThatBeatsTheCommitSparesPostCopy(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
 	must(r.process(migration.Options{}, migration.Owner).Step(r.ctx, keyOf(m)))(r)
@@ -162,6 +166,7 @@ func TestEveryKindOfVolume(t *testing.T) {
 	t.Parallel()
 	for _, point := range []kubevirt.Point{kubevirt.HotplugPending, kubevirt.Transfer} {
 		t.Run(string(point), func(t *testing.T) {
+			longUnless(t, point == kubevirt.Transfer)
 			t.Parallel()
 			r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 			r.withVM(kubevirt.VMOptions{
@@ -181,6 +186,7 @@ func TestEveryKindOfVolume(t *testing.T) {
 
 // Since KubeVirt 1.4 each side has a state claim of its own, which the other never attaches.
 func TestSeparateStateClaims(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 	state := func(ctx context.Context, name string) (string, error) {

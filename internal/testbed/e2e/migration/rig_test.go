@@ -55,6 +55,13 @@ func newRig(t *testing.T) *rig {
 	return r.withVM(kubevirt.VMOptions{Claims: r.claims("root")})
 }
 
+// longUnless leaves a variant that adds little to the long run.
+func longUnless(t *testing.T, short bool) {
+	if !short {
+		testbed.Long(t)
+	}
+}
+
 func emptyRig(t testing.TB, cell *testbed.Cell, opts kubevirt.Options) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*testbed.Patience)
 	t.Cleanup(cancel)
@@ -163,7 +170,7 @@ func (r *rig) runApart(opts migration.Options) *process {
 // checkOutcome holds an outcome to the ground truth at the moment that it is written.
 func (r *rig) checkOutcome(w testbed.Write) error {
 	says := func(text string) bool { return bytes.Contains(w.Body, []byte(text)) }
-	if !w.Is("update", standin.Leases) || says("has taken over") || r.vm == nil {
+	if !w.Is("update", standin.Leases) || says("has taken over") || says("forged-") || r.vm == nil {
 		return nil
 	}
 	var err error

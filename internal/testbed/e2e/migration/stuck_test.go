@@ -20,6 +20,7 @@ func TestAnOrphanedTicketIsRemoved(t *testing.T) {
 	// Before the handoff, nothing live is left that names the target.
 	for _, point := range []kubevirt.Point{kubevirt.TargetPending, kubevirt.Transfer} {
 		t.Run(string(point), func(t *testing.T) {
+			longUnless(t, point == kubevirt.TargetPending)
 			r := newRig(t)
 			r.runApart(migration.Options{})
 			m := r.migrate(point)
@@ -56,6 +57,7 @@ func TestADeadTargetNeedsFencing(t *testing.T) {
 		"the node comes back":       {kubevirt.Transfer, func(r *rig) { r.Machine(r.target).PowerOn() }},
 	} {
 		t.Run(name, func(t *testing.T) {
+			longUnless(t, tc.point == kubevirt.Transfer)
 			r := newRig(t)
 			r.runApart(migration.Options{})
 			m := r.migrate(tc.point)
@@ -79,6 +81,7 @@ func TestAStoppedLonghornManagerBlocks(t *testing.T) {
 	t.Parallel()
 	for name, orphan := range map[string]bool{"the owner": false, "all, with an orphaned ticket": true} {
 		t.Run(name, func(t *testing.T) {
+			longUnless(t, orphan)
 			r := newRig(t)
 			r.run(migration.Options{})
 			m := r.migrate(kubevirt.Transfer)
@@ -103,6 +106,7 @@ func TestLost(t *testing.T) {
 	t.Parallel()
 	for name, orphans := range map[string]bool{"Kubernetes detaches": false, "both tickets orphaned": true} {
 		t.Run(name, func(t *testing.T) {
+			longUnless(t, orphans)
 			t.Parallel()
 			r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 			r.withVM(kubevirt.VMOptions{Claims: r.claims("root"), RunStrategy: kubevirt.Once}).run(migration.Options{})
@@ -137,6 +141,7 @@ func TestASuccessorIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	for name, hold := range map[string]kubevirt.Point{"starting": kubevirt.TargetPending, "in its transfer": kubevirt.Transfer, "finished": ""} {
 		t.Run(name, func(t *testing.T) {
+			longUnless(t, hold == kubevirt.Transfer)
 			r := newRig(t)
 			p := r.process(migration.Options{}, allRoles...)
 			first := r.migrate(kubevirt.Transfer)
@@ -167,6 +172,7 @@ func TestASuccessorIsLeftAlone(t *testing.T) {
 
 // Longhorn refuses the successor's ticket until the orphan has gone.
 func TestASuccessorElsewhereIsUnblocked(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	first := r.migrate(kubevirt.Transfer)
 	r.orphanTickets(r.target)
