@@ -122,13 +122,24 @@ func (s *snapshot) losingPods(at place) []*corev1.Pod {
 		case onSource:
 			return s.ours(pod)
 		case onTarget:
-			_, next := s.others[migrationOf(pod)]
-			return !next && !s.ours(pod) && pod.Spec.NodeName != "" && pod.Spec.NodeName == s.facts.source
+			return !s.isLaterTarget(pod) && !s.ours(pod) && pod.Spec.NodeName != "" && pod.Spec.NodeName == s.facts.source
 		}
 		return at == ended
 	})
 	hotplug := slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !isHotplug(pod) })
 	return append(hotplug, slices.DeleteFunc(pods, isHotplug)...)
+}
+
+// isLaterTarget tells a later migration's pod from this one's source, which has the
+// label of an earlier one. The later migration's object may have gone.
+func (s *snapshot) isLaterTarget(pod *corev1.Pod) bool {
+	if migrationOf(pod) == "" {
+		return false
+	}
+	_, unfinished := s.others[migrationOf(pod)]
+	winner := s.targetLauncher()
+	return unfinished || !isHotplug(pod) && (pod.Status.Phase == corev1.PodPending ||
+		winner != nil && winner.CreationTimestamp.Before(&pod.CreationTimestamp))
 }
 
 // successor returns the migration or VMI that has started to use the volumes

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
@@ -57,17 +59,39 @@ func TestAnUnknownTargetIsSoughtWhereverLonghornHasTheDisk(t *testing.T) {
 	}
 }
 
-func TestNoDiskIsHandedOverToANodeThatIsNotReady(t *testing.T) {
-	for _, ready := range []bool{true, false} {
+func TestADiskIsHandedOverToTheGuestsNodeOnlyIfThatIsReady(t *testing.T) {
+	for _, tc := range []struct {
+		ready bool
+		// With onSource, an aborted migration back to "a" finds the one to "b" unconfirmed.
+		at place
+	}{{true, onTarget}, {false, onTarget}, {true, onSource}, {false, onSource}} {
+		ready := tc.ready
 		s := queued(copying, arrived, reportsDone, nodeIs("b", node{ready: ready}))
+		s.targetLauncher().Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 		state := &longhorn.State{Name: "pv", Node: "a", CurrentNode: "a", MigrationNode: "b", CurrentMigrationNode: "b"}
 		for _, name := range []string{"a", "b"} {
 			state.Tickets = append(state.Tickets, longhorn.Ticket{ID: longhorn.TicketID("pv", name), Type: longhorn.TicketCSI, Node: name})
 		}
 		var st stage
-		st.releaseLoser(s, onTarget, disk{longhorn: state, placements: map[string]placement{"a": {Attachment: volume.Attachment{NodeReady: true}}}}, false)
+		st.releaseLoser(s, tc.at, disk{longhorn: state, placements: map[string]placement{"a": {Attachment: volume.Attachment{NodeReady: true}}}}, false)
 		if removed := len(st.writes) > 0; removed != ready {
 			t.Errorf("with the guest's node ready: %t, the writes are %v and the blockers %v", ready, st.writes, st.blockers)
+		}
+	}
+}
+
+func TestALaterMigrationsTargetIsNotThisOnesSource(t *testing.T) {
+	for name, later := range map[string]func(*corev1.Pod){
+		"it never ran":                func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodPending },
+		"it is newer than the winner": func(pod *corev1.Pod) { pod.CreationTimestamp.Time = noon.Add(time.Second) },
+	} {
+		s := queued(copying, arrived, reportsDone)
+		s.pods[0] = launcherOn("a", "another")
+		if len(s.losingPods(onTarget)) != 1 {
+			t.Fatal("a source that won an earlier migration is not the loser")
+		}
+		if later(s.pods[0]); len(s.losingPods(onTarget)) > 0 {
+			t.Errorf("%s, and counts as the source", name)
 		}
 	}
 }

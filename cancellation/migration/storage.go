@@ -60,9 +60,10 @@ func (s *snapshot) storageMayStart(at place) bool {
 func (st *stage) releaseLoser(s *snapshot, at place, d disk, followed bool) bool {
 	clean, shared := true, false
 	for _, node := range d.nodes() {
-		intent := longhorn.RollBack
-		if at == onTarget || !s.survivorUses(d) || d.longhorn != nil && d.longhorn.Shared {
-			intent = handOver(d, node, s.host())
+		// Even an abort may have to commit: Longhorn can still be at the migration before.
+		intent := handOver(d, node, s.host())
+		if intent == longhorn.Detach && at != onTarget && s.survivorUses(d) && (d.longhorn == nil || !d.longhorn.Shared) {
+			intent = longhorn.RollBack
 		}
 		if intent == longhorn.Commit && !s.nodes[s.host()].ready {
 			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", s.host()), "Bring the node back. If it is dead, fence it and fail its VMs over.",

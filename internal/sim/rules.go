@@ -84,6 +84,9 @@ func (w *world) checkRelease(by *process, n *node, what string) {
 	if p := w.findPod(func(p *pod) bool { return p.node == n && p.running && !p.young }); p != nil {
 		w.violate("belay removed the %s on %s, where %s runs", what, n, p.name)
 	}
+	for _, p := range w.pods {
+		p.overtaken = p.overtaken || p.young && p.node == n
+	}
 	if what == "attachment" && !n.fenced {
 		w.violate("belay removed the attachment on %s without evidence", n)
 	}
@@ -189,7 +192,8 @@ func (w *world) isCause(m *migration, b belay.Blocker) bool {
 		return !m.gone && v == nil
 	case belay.ReasonPodRunning:
 		p := w.findPod(func(p *pod) bool { return p.name == b.Object.Name })
-		return p.active() && final(p.vmi.phase) && !p.vmi.deleting()
+		strandedByAnother := p.active() && p.migration != nil && p.migration != m && p != m.source && down(p.node)
+		return strandedByAnother || p.active() && final(p.vmi.phase) && !p.vmi.deleting()
 	case "GuestUnlocated", "LonghornNotServing":
 		return down(n) || n == nil && v != nil && down(v.node)
 	case "OutOfServiceTaintMissing":

@@ -93,9 +93,10 @@ type pod struct {
 	node      *node
 	phase     string
 
-	// The truth. A young one began while a write was on its way.
-	running, young bool
-	started        time.Time
+	// The truth. A young one began while a write was on its way, and is overtaken
+	// if that write released its node.
+	running, young, overtaken bool
+	started                   time.Time
 }
 
 const (
