@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,6 +60,30 @@ func model(healthTested bool) porcupine.Model {
 	}
 }
 
+// linearizable lets a renewal that reports a verdict have landed before it too: if
+// its reply was lost, it was sent again.
+func linearizable(healthTested bool, history []porcupine.Operation) bool {
+	all := slices.Clone(history)
+	for _, op := range history {
+		if seen, _ := op.Output.(verdict); op.Input.(call).verb == "renew" && seen.state != cancellation.Active {
+			op.Output = nil
+			all = append(all, op)
+		}
+	}
+	return porcupine.CheckOperations(model(healthTested), all)
+}
+
+func TestModelAcceptsARenewalWhoseReplyWasLost(t *testing.T) {
+	cancelled := verdict{cancellation.Cancelled, "c"}
+	if !linearizable(true, []porcupine.Operation{
+		{Input: call{"renew", "a"}, Call: 0, Return: 5, Output: cancelled},
+		{Input: call{"lapse", "b"}, Call: 1, Return: 2, Output: verdict{state: cancellation.Active}},
+		{Input: call{"cancel", "c"}, Call: 3, Return: 4, Output: cancelled},
+	}) {
+		t.Error("it does not")
+	}
+}
+
 func TestModelRejectsWrongHistories(t *testing.T) {
 	active := verdict{state: cancellation.Active}
 	for name, history := range map[string][]porcupine.Operation{
@@ -75,7 +100,7 @@ func TestModelRejectsWrongHistories(t *testing.T) {
 			{Input: call{"resolve", "b"}, Call: 2, Return: 3, Output: active},
 		},
 	} {
-		if porcupine.CheckOperations(model(true), history) {
+		if linearizable(true, history) {
 			t.Errorf("the model accepts %s", name)
 		}
 	}
@@ -170,7 +195,7 @@ func TestRacesHaveOneVerdict(t *testing.T) {
 			})
 		}
 		racers.Wait()
-		if !porcupine.CheckOperations(model(healthTested), history) {
+		if !linearizable(healthTested, history) {
 			t.Fatalf("the history of %s is not linearizable: %+v", uid, history)
 		}
 		final := c.ok(managers[1].Get(c.Context(), uid))
