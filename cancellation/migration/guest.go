@@ -136,7 +136,7 @@ func (s *snapshot) isLaterTarget(pod *corev1.Pod) bool {
 	if migrationOf(pod) == "" {
 		return false
 	}
-	_, unfinished := s.others[migrationOf(pod)]
+	unfinished := slices.Contains(s.others, migrationOf(pod))
 	winner := s.targetLauncher()
 	return unfinished || !isHotplug(pod) && (pod.Status.Phase == corev1.PodPending ||
 		winner != nil && winner.CreationTimestamp.Before(&pod.CreationTimestamp))

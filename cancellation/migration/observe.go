@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -154,10 +153,10 @@ func (p *pass) observeRest(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		p.others = map[types.UID]string{}
+		p.others = nil
 		for _, m := range migrations {
 			if m.UID != p.subject.UID && !m.Final() {
-				p.others[m.UID] = m.Name
+				p.others = append(p.others, m.UID)
 			}
 		}
 	}

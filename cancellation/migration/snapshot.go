@@ -33,8 +33,8 @@ type snapshot struct {
 	linked bool
 	// pods are the VMI's launchers and their hotplug pods.
 	pods []*corev1.Pod
-	// others names the VMI's other unfinished migrations.
-	others map[types.UID]string
+	// others are the VMI's other unfinished migrations.
+	others []types.UID
 	nodes  map[string]node
 
 	// disks are read only when a plan asks for them.

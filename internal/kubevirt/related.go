@@ -13,15 +13,6 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// Pods returns a VMI's launchers, and the hotplug pods of those.
-func Pods(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) (launchers, hotplug []*corev1.Pod, err error) {
-	if launchers, err = Launchers(ctx, c, namespace, vmi); err != nil {
-		return nil, nil, err
-	}
-	hotplug, err = HotplugPodsOf(ctx, c, namespace, launchers)
-	return launchers, hotplug, err
-}
-
 // Launchers returns a VMI's launchers. Labels only narrow the search: a pod counts
 // if its controller reference says so.
 func Launchers(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) ([]*corev1.Pod, error) {
