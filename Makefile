@@ -14,6 +14,9 @@ LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 LINT := $(shell golangci-lint version 2>/dev/null | grep -q 'version v*2\.' && command -v golangci-lint || echo $(LINT_DIR)/bin/golangci-lint)
 
+# A shared cache keeps the paths of other clones, and ignores nolint once they are gone.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/golangci-lint-cache
+
 # each runs a command in every module, and fails at the end if any run failed.
 each = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
 
