@@ -36,10 +36,7 @@ func (k *KubeVirt) syncVM(ctx context.Context, key string, hadVMI bool) error {
 		return nil
 	}
 	if vmi != nil && (vm == nil || !metav1.IsControlledBy(vmi, vm)) {
-		if vmi.DeletionTimestamp == nil {
-			return nil
-		}
-		return k.vmis.release(ctx, vmi, FinalizerVM)
+		return k.syncOrphan(ctx, vm, vmi)
 	}
 	if vm == nil {
 		return nil
@@ -61,6 +58,20 @@ func (k *KubeVirt) syncVM(ctx context.Context, key string, hadVMI bool) error {
 		return k.vmis.release(ctx, vmi, FinalizerVM)
 	}
 	return nil
+}
+
+// syncOrphan handles a VMI that the VM of its name does not control. To a VM
+// that is being deleted, that is the same as having none.
+func (k *KubeVirt) syncOrphan(ctx context.Context, vm *vmObject, vmi *VMI) error {
+	if vm != nil && vm.DeletionTimestamp != nil {
+		if err := k.vms.release(ctx, vm, FinalizerVM); err != nil {
+			return err
+		}
+	}
+	if vmi.DeletionTimestamp == nil {
+		return nil
+	}
+	return k.vmis.release(ctx, vmi, FinalizerVM)
 }
 
 func (k *KubeVirt) startOrStop(ctx context.Context, vm *vmObject, vmi *VMI) error {

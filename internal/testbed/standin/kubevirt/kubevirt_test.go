@@ -267,6 +267,18 @@ func TestAStoppedControllerResumes(t *testing.T) {
 	f.Must(m.AwaitPhase(f.ctx, kubevirt.Succeeded))
 }
 
+func TestAVMGoesThoughItsVMIWasOrphanedFirst(t *testing.T) {
+	f := start(t, kubevirt.Options{})
+	vm := f.create(kubevirt.VMOptions{})
+	resume := f.kv.StopController()
+	orphan := metav1.DeleteOptions{PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan)}
+	f.Must(f.Dynamic.Resource(kubevirt.VMs).Namespace(vm.Namespace).Delete(f.ctx, vm.Name, orphan))
+	f.Until("the VMI to lose its owner", func() bool { return len(vm.VMI().OwnerReferences) == 0 })
+	resume()
+	f.AwaitGone(kubevirt.VMs, vm.Namespace, vm.Name)
+	f.runsOn(vm, f.Nodes[0])
+}
+
 func TestManyVMs(t *testing.T) {
 	testbed.Long(t)
 	f := start(t, kubevirt.Options{Migrations: kubevirt.Configuration{ParallelPerCluster: 20, ParallelPerNode: 20}})
