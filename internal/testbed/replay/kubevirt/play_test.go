@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
@@ -163,21 +162,12 @@ func (p *play) giveUpOn(node int) {
 	})
 }
 
-// runOut skips the five minutes for which a pod tolerates a dead node.
-func (p *play) runOut(pod *corev1.Pod) {
+// runOut skips the five minutes for which pods tolerate a dead node, with a taint
+// that none tolerates. Kubernetes would ignore a shorter toleration once it has
+// scheduled the eviction.
+func (p *play) runOut(node int) {
 	p.t.Helper()
-	pods := p.Kube.CoreV1().Pods(p.Namespace)
-	p.Must(retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		live, err := pods.Get(p.ctx, pod.Name, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		for i := range live.Spec.Tolerations {
-			live.Spec.Tolerations[i].TolerationSeconds = new(int64)
-		}
-		_, err = pods.Update(p.ctx, live, metav1.UpdateOptions{})
-		return err
-	}))
+	p.kubectl("taint", "node", p.node(node), "testbed.belay.test/run-out:NoExecute")
 }
 
 func (p *play) deletePod(pod *corev1.Pod) {

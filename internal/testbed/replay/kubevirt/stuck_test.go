@@ -48,7 +48,7 @@ func TestASilentSource(t *testing.T) {
 			p.giveUpOn(1)
 			p.pass(440 * time.Second)
 			p.await("node-1 -schedulable")
-			p.runOut(p.vm.Launcher())
+			p.runOut(1)
 		},
 		orders: []string{"vmim1 abortRequested > node-1 -schedulable > pod1 deleting"},
 		end:    stuckMigration + "pod1 Running node-1 deleting; va@node-1 attached; vmi1 Running node-1 " + openAbort,
@@ -67,12 +67,12 @@ func TestADeadTarget(t *testing.T) {
 	replay(t, scenario{
 		timeline: "06", name: "the next migration waits for good", nodes: 3,
 		script: func(p *play) {
-			m := abort(p)
+			abort(p)
 			p.migrate(3, "")
 			p.await("vmim2 Pending")
 			p.pass(455 * time.Second)
 			p.await("node-2 -schedulable")
-			p.runOut(m.TargetPod())
+			p.runOut(2)
 		},
 		orders: []string{aborts + " > vmim2 Pending > node-2 -schedulable > pod2 deleting"},
 		end:    aborted + "; vmim2 Pending finalizer; pod2 Running node-2 deleting; va@node-2 attached", guest: 1,
