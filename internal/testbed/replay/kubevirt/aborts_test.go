@@ -10,6 +10,7 @@ import (
 // Orders that several scenarios share.
 const (
 	toHandoff = "vmim1 Pending > pod2 CREATED by=virt-controller > vmim1 Scheduling > vmim1 Scheduled > vmi1 state=vmim1 targetLabel by=virt-controller > vmim1 PreparingTarget"
+	// Only a delay puts TargetReady before the start, so this needs a hold at BeforeTransfer.
 	toRunning = "vmi1 ports by=virt-handler > vmim1 TargetReady > vmi1 started by=virt-handler > vmim1 Running"
 	aborts    = "vmi1 abortRequested by=virt-controller > vmi1 abort=Aborting > vmi1 abort=Succeeded failed ended by=virt-handler > vmim1 Failed > vmim1 state=vmim1 > vmim1 GONE"
 	// The migration does not wait for these.
@@ -29,7 +30,7 @@ const (
 func TestSuccess(t *testing.T) {
 	replay(t, scenario{
 		timeline: "01", name: "a migration succeeds",
-		script: func(p *play) { p.migrate(2, "") },
+		script: func(p *play) { p.migrate(2, kubevirt.BeforeTransfer).Release() },
 		orders: []string{
 			toHandoff, toRunning, sourceExits, "pod2 node-2 > va@node-2 CREATED > va@node-2 attached > pod2 Running > vmim1 Scheduled",
 			"vmi1 node-2 ended > vmi1 completed > vmim1 Succeeded > vmim1 state=vmim1 > vmim1 -finalizer", "vmi1 completed > vmi1 -targetLabel",
@@ -60,7 +61,13 @@ func TestDeletionAfterTheHandoff(t *testing.T) {
 	startsAnyway := func(timeline string, point kubevirt.Point, long bool, goesOn string) scenario {
 		return scenario{
 			timeline: timeline, name: "deleted at " + string(point) + ", it starts all the same", long: long,
-			script: func(p *play) { p.abortAt(point).Release() },
+			script: func(p *play) {
+				start := p.vm.Hold(kubevirt.BeforeTransfer)
+				m := p.abortAt(point)
+				m.Release()
+				p.Must(m.Await(p.ctx, kubevirt.BeforeTransfer))
+				start()
+			},
 			orders: []string{"vmim1 abortRequested > " + goesOn + " > " + aborts, targetExits},
 			never:  []string{"pod2 deleting"},
 			end:    "vm Running; pod2 Succeeded node-2;" + onSource + cleanAbort + "state=vmim1", guest: 1,
