@@ -21,6 +21,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
@@ -153,12 +154,19 @@ func (r *rig) patchNode(patch string) {
 
 func (r *rig) cordon(on bool) { r.patchNode(fmt.Sprintf(`{"spec":{"unschedulable":%t}}`, on)) }
 
+// taint returns once KubeVirt's cache shows the change.
 func (r *rig) taint(on bool) {
+	r.t.Helper()
 	if on {
 		r.patchNode(fmt.Sprintf(`{"spec":{"taints":[{"key":%q,"effect":%q}]}}`, kubevirt.DrainTaint, corev1.TaintEffectNoSchedule))
 	} else {
 		r.patchNode(`{"spec":{"taints":null}}`)
 	}
+	nodes := must(r.Informer(standin.Nodes))(r).Lister()
+	r.Until("KubeVirt to see the node's taints", func() bool {
+		node, err := nodes.Get(r.node)
+		return err == nil && on == slices.ContainsFunc(node.(*corev1.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key == kubevirt.DrainTaint })
+	})
 }
 
 // maintain creates a NodeMaintenance. The test plays its operator's evictions.

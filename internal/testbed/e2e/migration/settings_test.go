@@ -68,6 +68,8 @@ func checkSources(r *rig) {
 		"completionTimeoutPerGiB": int64(50), "selectors": map[string]any{"virtualMachineInstanceSelector": map[string]any{"size": "large"}},
 	})
 	expect(window().Migration, 450, deadline.SourceMigrationPolicy)
+	cached := must(r.Informer(policies))(r).Lister()
+	r.Eventually("KubeVirt to see the policy", func() error { _, err := cached.Get("large"); return err })
 	r.migrate(kubevirt.BeforePorts)
 	r.patch(policies, "", "large", `{"spec":{"completionTimeoutPerGiB":10}}`)
 	expect(window().Migration, 450, deadline.SourceVMI)

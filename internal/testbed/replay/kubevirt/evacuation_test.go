@@ -1,11 +1,22 @@
 package kubevirt
 
 import (
+	"slices"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
+
+func hasDrainTaint(object metav1.Object) bool {
+	node, ok := object.(*corev1.Node)
+	return ok && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == kubevirt.DrainTaint })
+}
 
 func TestADeletedEvacuation(t *testing.T) {
 	const drainTaint = kubevirt.DrainTaint + ":NoSchedule"
@@ -16,7 +27,9 @@ func TestADeletedEvacuation(t *testing.T) {
 			p.kubectl("taint", "node", p.node(1), drainTaint)
 			last := p.nextEvacuation(kubevirt.Transfer, p.abortEvacuations(count-1, kubevirt.Transfer)...)
 			p.kubectl("taint", "node", p.node(1), drainTaint+"-")
-			p.pass(0)
+			p.Await("KubeVirt's cache to lose the taint", func(e testbed.Entry) bool {
+				return e.Is(standin.Nodes, p.node(1)) && hasDrainTaint(e.Old) && !hasDrainTaint(e.Object)
+			})
 			p.Must(last.Delete(p.ctx))
 		}
 	}

@@ -110,6 +110,8 @@ func TestADeadTarget(t *testing.T) {
 func TestAStrippedFinalizer(t *testing.T) {
 	strip := func(p *play, m *kubevirt.Migration) {
 		p.patch(kubevirt.VMIMs, p.Namespace, m.Name, `{"metadata":{"finalizers":null}}`)
+		// A controller that still knew of it would fail the next one.
+		p.Must(m.AwaitGone(p.ctx))
 		m.Release()
 		p.migrate(2, "")
 		p.await("vmim2 Pending")
