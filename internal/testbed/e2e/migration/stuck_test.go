@@ -31,7 +31,11 @@ func TestAnOrphanedTicketIsRemoved(t *testing.T) {
 			m.Release()
 			r.Attacher.SetStopped(false)
 			r.target = r.third
-			r.awaitOutcome(r.migrate(""), cancellation.Migrated)
+			// One that ends cleanly before belay has seen it gets no token.
+			next := r.migrate(kubevirt.Queued)
+			r.token(next)
+			next.Release()
+			r.awaitOutcome(next, cancellation.Migrated)
 		})
 	}
 }
