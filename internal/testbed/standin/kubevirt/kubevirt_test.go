@@ -124,8 +124,8 @@ func TestTheGuestDiesWithTheSideThatHoldsIt(t *testing.T) {
 			}
 			f.runsOn(vm, f.Nodes[1])
 			f.Must(f.Kube.CoreV1().Pods(f.Namespace).Delete(f.ctx, c.victim(vm, m).Name, metav1.DeleteOptions{}))
-			f.Until("the VMI to end", func() bool { return vm.VMI().Final() })
-			f.runsOn(vm, "")
+			// The controller fails a VMI whose pod has gone, even before the guest has died.
+			f.Until("the VMI and its guest to end", func() bool { return vm.VMI().Final() && vm.RunsOn() == "" })
 		})
 	}
 }
