@@ -117,6 +117,7 @@ func TestJudge(t *testing.T) {
 			state.Configuration = &kubevirt.MigrationConfiguration{CompletionTimeoutPerGiB: ptr.To[int64](800), ProgressTimeout: ptr.To[int64](150)}
 		}
 	}
+	abortRelayed := func(s *snapshot) { s.state().AbortRequested = true }
 	for name, tc := range map[string]struct {
 		s       *snapshot
 		request cancellation.Request
@@ -129,6 +130,7 @@ func TestJudge(t *testing.T) {
 		"asked in post-copy":   {queued(copying, inPostCopy), asked, cancellation.Committed, "", "post-copy"},
 		"asked after a switch": {queued(copying, arrived), asked, cancellation.Committed, "", "switched"},
 		"deleted":              {s: queued(copying, objectMarked), state: cancellation.Cancelled, kind: cancellation.CauseSubjectDeleted},
+		"deleted amid reads":   {s: queued(copying, abortRelayed, reportsFail), state: cancellation.Cancelled, kind: cancellation.CauseSubjectDeleted},
 		"the VMI ended":        {s: queued(copying, vmiFailed), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "has ended"},
 		"too slow":             {s: queued(copying, timedOut(5600*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "completion timeout of 5600 s"},
 		"hung":                 {s: queued(copying, timedOut(400*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "progress timeout of 150 s"},

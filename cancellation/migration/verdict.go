@@ -34,7 +34,8 @@ func judge(s *snapshot, request cancellation.Request) verdict {
 		return cancelled(cancellation.CauseAnnotation, request.Reason)
 	case at == ended:
 		return cancelled(cancellation.CauseFailed, fmt.Sprintf("%s has ended", s.vmiRef()))
-	case s.migration == nil, s.migration.DeletionTimestamp != nil:
+	case s.migration == nil, s.migration.DeletionTimestamp != nil, s.state() != nil && s.state().AbortRequested:
+		// The VMI is read after the migration, so it may be the first to show the deletion.
 		return cancelled(cancellation.CauseSubjectDeleted, "the migration was deleted")
 	case s.over(), s.state() != nil && s.state().Failed:
 		return cancelled(cancellation.CauseFailed, failure(s))
