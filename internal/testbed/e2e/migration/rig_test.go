@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -190,11 +191,21 @@ func (r *rig) servedOnlyOn(node string) error {
 	if got := r.vm.RunsOn(); got != node {
 		return fmt.Errorf("the guest runs on %q, not on %s", got, node)
 	}
+	// The reads run at once, since checkOutcome makes them within a step's ten seconds.
+	var reads errgroup.Group
 	for _, disk := range r.disks {
-		if err := r.lh.RolledBack(r.ctx, disk.Handle, node); err != nil {
-			return fmt.Errorf("volume %s: %w", disk.Handle, err)
-		}
+		reads.Go(func() error {
+			if err := r.lh.RolledBack(r.ctx, disk.Handle, node); err != nil {
+				return fmt.Errorf("volume %s: %w", disk.Handle, err)
+			}
+			return nil
+		})
 	}
+	reads.Go(func() error { return r.attachedOnlyTo(node) })
+	return reads.Wait()
+}
+
+func (r *rig) attachedOnlyTo(node string) error {
 	attachments, err := r.Kube.StorageV1().VolumeAttachments().List(r.ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
