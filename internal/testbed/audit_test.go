@@ -79,6 +79,8 @@ func TestUnsafeActsFailTheTest(t *testing.T) {
 			cell := testbed.NewCell(spy, testbed.CellOptions{})
 			claim := cell.CreateClaim(testbed.Claim{Name: "data", Shared: true})
 			pod := cell.RunPod(testbed.AsGuest(cell.NewPod("app", cell.Nodes[0], claim.Name)))
+			// A deletion is recorded with its answer, and kubelet could stop the guest sooner.
+			cell.Hold(standin.PodStop, standin.OnNode(cell.Nodes[0]))
 			cell.Must(tc.act(cell, kubernetes.NewForConfigOrDie(cell.Config(testbed.Admin)), pod, claim))
 		})
 	}
