@@ -60,9 +60,14 @@ func (s stranded) patchStatus(patch string) {
 	s.Must(err)
 }
 
-// forceDelete first lets the scheduler see that the node is closed, which it
-// shows by refusing a pod that wants to run there.
 func (s stranded) forceDelete() {
+	s.awaitClosed()
+	deletePod(s.Cell, s.pod.Name, force)
+}
+
+// awaitClosed lets the scheduler see that the node is closed, which it shows by
+// refusing a pod that wants to run there.
+func (s stranded) awaitClosed() {
 	probe := s.NewPod("probe", "")
 	probe.Spec.NodeSelector = map[string]string{corev1.LabelHostname: s.node}
 	for i := 0; ; i++ {
@@ -71,10 +76,9 @@ func (s stranded) forceDelete() {
 		s.Must(err)
 		verdict := s.Await("the scheduler", func(e testbed.Entry) bool { return e.Is(standin.Pods, probe.Name) && e.Old != nil })
 		if verdict.Object.(*corev1.Pod).Spec.NodeName == "" {
-			break
+			return
 		}
 	}
-	deletePod(s.Cell, s.pod.Name, force)
 }
 
 func (s stranded) awaitMove(limit time.Duration) {
@@ -104,6 +108,7 @@ func TestSequencesThatFreeADeadNodesVolume(t *testing.T) {
 		"NoExecute, eviction, force-delete": func(s stranded) {
 			s.taint(corev1.TaintNodeOutOfService, corev1.TaintEffectNoExecute)
 			s.Await("the eviction", func(e testbed.Entry) bool { return e.Is(standin.Pods, s.pod.Name) && e.Deleting() })
+			s.awaitClosed()
 			s.Must(ignoreStale(s.Kube.CoreV1().Pods(s.Namespace).Delete(s.Context(), s.pod.Name, metav1.DeleteOptions{
 				GracePeriodSeconds: force.GracePeriodSeconds, Preconditions: metav1.NewUIDPreconditions(string(s.pod.UID)),
 			})))
