@@ -153,7 +153,12 @@ func TestEveryKindOfDeletionEnds(t *testing.T) {
 			f.startVM(kubevirt.VMOptions{Claims: f.disks("root")})
 			// A DataVolume's claim is owned like this, and foreground deletion waits for it.
 			f.patch(f.claimNamed("root"), `{"metadata":{"ownerReferences":[{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachine",
-				"name":"vm1","blockOwnerDeletion":true,"uid":"`+string(f.find(vms, f.Namespace, "vm1").UID)+`"}]}}`)
+				"name":"vm1","blockOwnerDeletion":true,"uid":"`+string(f.find(vms, f.Namespace, "vm1").UID)+`"},
+				{"apiVersion":"v1","kind":"ConfigMap","name":"absent","uid":"`+f.Unique("absent")+`"}]}}`)
+			// The garbage collector orphans only the dependents that it has seen.
+			f.Until("the garbage collector to drop the absent owner", func() bool {
+				return len(f.get(standin.Claims, f.Namespace, "root").GetOwnerReferences()) == 1
+			})
 			backup := f.open("VirtualMachineBackup", f.Namespace, "vm1")
 			f.run(f.teardown.Run)
 			f.Must(f.Dynamic.Resource(vms).Namespace(f.Namespace).Delete(f.ctx, "vm1", metav1.DeleteOptions{PropagationPolicy: ptr.To(policy)}))
