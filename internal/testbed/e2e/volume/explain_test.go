@@ -99,6 +99,8 @@ func TestAMigrationIsExplainedAtEveryLayer(t *testing.T) {
 	f.answers(f.aboutClaim, stuck...)
 
 	f.Must(f.lh.StartManagers(f.ctx))
+	// An answer read across the rollback can have no blocker, and still the withdrawn ticket.
+	f.Eventually("the rollback", func() error { return f.lh.RolledBack(f.ctx, f.disks[0].Handle, f.Nodes[0]) })
 	f.shows(f.answers(f.aboutClaim), "Ticket csi-", 1)
 }
 
