@@ -75,7 +75,7 @@ func TestATicketIsNotRemovedOnceAnyTicketHasChanged(t *testing.T) {
 	f := onLonghorn(t)
 	f.Must(f.lh.Publish(f.ctx, f.handle, f.source))
 	// With a second ticket, the removal that was judged a detach would be a commit.
-	f.client.Before(func(testbed.Write) error { return f.lh.Publish(f.ctx, f.handle, f.target) })
+	f.client.Before(func(testbed.Write) error { return f.lh.Attach(f.ctx, f.handle, f.target) })
 	progress, err := f.sweep(f.eager())()
 	if err != nil || progress.Done || len(f.client.Writes()) != 1 {
 		t.Errorf("a lost race: %+v, %v, after %v", progress, err, f.client.Writes())
