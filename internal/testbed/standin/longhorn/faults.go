@@ -183,7 +183,9 @@ type quirks struct {
 	before17 bool
 	// lostEngine keeps the volume controller from finishing a migration.
 	lostEngine bool
-	flapped    time.Time
+	// The volume has flapped so many times, and next does so at nextFlap.
+	flaps    int
+	nextFlap time.Time
 }
 
 func (l *Longhorn) quirksOf(volume string) quirks {

@@ -49,15 +49,18 @@ func (l *Longhorn) InterruptEngineSwitch(ctx context.Context, volume, node strin
 	})
 }
 
-// flapPeriod is not scaled: it must leave a repair time to read and write.
-const flapPeriod = 500 * time.Millisecond
+// flapBackoff is how much longer each pause between flaps is than the last. It is
+// not scaled, and it adds up, so that even a slow repair gets to read and write.
+const flapBackoff = 500 * time.Millisecond
 
 func (l *Longhorn) flap(ctx context.Context, v *Volume) error {
-	if time.Since(l.quirksOf(v.Name).flapped) < flapPeriod {
+	last := l.quirksOf(v.Name)
+	if time.Now().Before(last.nextFlap) {
 		return nil
 	}
-	l.setQuirks(v.Name, func(q *quirks) { q.flapped = time.Now() })
-	time.AfterFunc(flapPeriod, func() { l.wake(v.Name) })
+	pause := time.Duration(last.flaps+1) * flapBackoff
+	l.setQuirks(v.Name, func(q *quirks) { q.flaps, q.nextFlap = last.flaps+1, time.Now().Add(pause) })
+	time.AfterFunc(pause, func() { l.wake(v.Name) })
 	status := v.Status
 	if status.State = detaching; v.Status.State == detaching {
 		status.State = detached

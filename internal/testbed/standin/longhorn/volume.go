@@ -36,9 +36,9 @@ func (l *Longhorn) syncVolume(ctx context.Context, name string) error {
 		return l.createAttachment(ctx, s.Volume)
 	case l.quirksOf(name).lostEngine && status.CurrentMigrationNodeID != "":
 		return l.flap(ctx, s.Volume)
-	case !l.quirksOf(name).flapped.IsZero():
+	case l.quirksOf(name).flaps > 0:
 		// The field was blanked, which is the cure.
-		l.setQuirks(name, func(q *quirks) { q.lostEngine, q.flapped = false, time.Time{} })
+		l.setQuirks(name, func(q *quirks) { q.lostEngine, q.flaps, q.nextFlap = false, 0, time.Time{} })
 	}
 	p := newPass(l, s)
 	if !p.pickEngine(ctx) {
