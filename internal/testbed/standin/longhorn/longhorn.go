@@ -95,7 +95,12 @@ func (l *Longhorn) start() (err error) {
 		return err
 	}
 	l.w.SetDriver(Driver, driver{l})
-	return l.awaitReady(ctx, l.w.Nodes...)
+	if err := l.awaitReady(ctx, l.w.Nodes...); err != nil {
+		return err
+	}
+	// They were down while no manager had a pod, and noticeChanges may lag.
+	l.syncWebhooks()
+	return nil
 }
 
 func (l *Longhorn) startControllers() error {
