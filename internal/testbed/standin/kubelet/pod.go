@@ -87,7 +87,7 @@ func (k *Kubelets) start(ctx context.Context, state *podState, pod *corev1.Pod) 
 	if err := k.report(ctx, pod, waitingStatus(pod)); err != nil {
 		return 0, err
 	}
-	if !k.reportedAttached(pod.Spec.NodeName, state.volumes) || k.world.Held(standin.PodStart, pod) {
+	if !reportedAttached(k.node(pod.Spec.NodeName), state.volumes) || k.world.Held(standin.PodStart, pod) {
 		return 0, nil
 	}
 	if wait := k.world.Remaining(fmt.Sprint("start ", pod.UID, state.starts), startDelay); wait > 0 {

@@ -56,8 +56,7 @@ func (k *Kubelets) volumesInUse(node string) []corev1.UniqueVolumeName {
 
 // reportedAttached is kubelet's handshake with the attach/detach controller: it
 // mounts only what the Node shows both as in use and as attached.
-func (k *Kubelets) reportedAttached(name string, volumes []volume) bool {
-	node := k.node(name)
+func reportedAttached(node *corev1.Node, volumes []volume) bool {
 	return node != nil && !slices.ContainsFunc(volumes, func(v volume) bool {
 		return !slices.Contains(node.Status.VolumesInUse, v.uniqueName()) ||
 			!slices.ContainsFunc(node.Status.VolumesAttached, func(a corev1.AttachedVolume) bool { return a.Name == v.uniqueName() })
@@ -65,6 +64,14 @@ func (k *Kubelets) reportedAttached(name string, volumes []volume) bool {
 }
 
 func (k *Kubelets) mountable(ctx context.Context, node string, volumes []volume) (bool, error) {
+	if len(volumes) == 0 {
+		return true, nil
+	}
+	// The cache may still show an earlier pod's handshake, while a detach begins.
+	live, err := k.kube.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{})
+	if err != nil || !reportedAttached(live, volumes) {
+		return false, err
+	}
 	for _, v := range volumes {
 		attachment, err := k.kube.StorageV1().VolumeAttachments().Get(ctx, standin.AttachmentName(v.handle, v.driver, node), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
