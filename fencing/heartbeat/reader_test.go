@@ -34,6 +34,14 @@ func run(t *testing.T, method func(context.Context) error) (stop func()) {
 	return stop
 }
 
+// writerDir is removed twice, as a writer's last write may outlast its Run and
+// bring the file back.
+func writerDir(t *testing.T) string {
+	dir := t.TempDir()
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
 // await steps the clocks a second at a time until the node's pulse is as wanted.
 func await(t *testing.T, r *Reader, node string, want fencing.Pulse, wantErr string, clocks ...*clocktesting.FakeClock) {
 	t.Helper()
@@ -64,7 +72,7 @@ func newReader(t *testing.T, dir fs.FS, opts ReaderOptions) (*Reader, *clocktest
 }
 
 func TestAliveThenSilentThenAliveWhateverTheClocksSay(t *testing.T) {
-	dir := t.TempDir()
+	dir := writerDir(t)
 	if err := os.WriteFile(filepath.Join(dir, "node-1"), make([]byte, 3*recordSize), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +92,7 @@ func TestAliveThenSilentThenAliveWhateverTheClocksSay(t *testing.T) {
 }
 
 func TestNodeThatLosesItsLabelKeepsItsVeto(t *testing.T) {
-	dir := t.TempDir()
+	dir := writerDir(t)
 	r, clock := newReader(t, os.DirFS(dir), ReaderOptions{Nodes: labels.Nothing()})
 	writer, err := NewWriter(belay.Host{Clock: clock}, dir, "node-1", WriterOptions{})
 	if err != nil {

@@ -46,6 +46,14 @@ func (s *scene) watch(dir fs.FS) *watcher {
 	return w
 }
 
+// heartbeatDir is removed twice, as a writer's last write may outlast its Run and
+// bring the file back.
+func (s *scene) heartbeatDir() string {
+	dir := s.t.TempDir()
+	s.t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
 func (s *scene) write(dir, node string) (stop func()) {
 	writer, err := heartbeat.NewWriter(belay.Host{}, dir, node, heartbeat.WriterOptions{Interval: 100 * time.Millisecond})
 	s.Must(err)
@@ -54,7 +62,7 @@ func (s *scene) write(dir, node string) (stop func()) {
 
 // withHeartbeat starts the victim's. The function ends it, and lets it be seen silent.
 func (s *scene) withHeartbeat() (store fencing.StoreOptions, silence func()) {
-	dir := s.t.TempDir()
+	dir := s.heartbeatDir()
 	stop, w, node := s.write(dir, s.victim), s.watch(os.DirFS(dir)), s.target().Node
 	await := func(want fencing.Pulse) {
 		s.Until("the heartbeat to be "+want.String(), func() bool {
@@ -65,9 +73,15 @@ func (s *scene) withHeartbeat() (store fencing.StoreOptions, silence func()) {
 	await(fencing.PulseAlive)
 	return fencing.StoreOptions{Heartbeat: w}, func() {
 		stop()
-		w.hurry.Store(true)
+		// A last write that lands late starts the window again.
+		s.background(func(ctx context.Context) error {
+			for s.Sleep(ctx, 10*time.Second) == nil {
+				pulse, _ := w.Pulse(ctx, node)
+				w.hurry.Store(pulse != fencing.PulseSilent)
+			}
+			return nil
+		})
 		await(fencing.PulseSilent)
-		w.hurry.Store(false)
 	}
 }
 
@@ -136,7 +150,7 @@ func (d hangingDir) Open(name string) (fs.File, error) {
 
 func TestBadHeartbeatsBlockNoWorker(t *testing.T) {
 	s := newScene(t, 5).withGuest()
-	dir, healthy := t.TempDir(), s.Nodes[4]
+	dir, healthy := s.heartbeatDir(), s.Nodes[4]
 	s.write(dir, healthy)
 	s.Must(os.WriteFile(filepath.Join(dir, s.Nodes[1]), make([]byte, 512), 0o600))
 	s.Must(os.Symlink(healthy, filepath.Join(dir, s.Nodes[2])))
