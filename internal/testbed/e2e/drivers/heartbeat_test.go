@@ -149,7 +149,12 @@ func (d hangingDir) Open(name string) (fs.File, error) {
 }
 
 func TestBadHeartbeatsBlockNoWorker(t *testing.T) {
-	s := newScene(t, 5).withGuest()
+	s := newScene(t, 5)
+	// The guest must not move to a node whose loss the scheduler has yet to see.
+	for _, node := range s.Nodes[1:4] {
+		s.patchNode(node, `{"spec":{"taints":[{"key":"example.com/doomed","effect":"NoSchedule"}]}}`)
+	}
+	s.withGuest()
 	dir, healthy := s.heartbeatDir(), s.Nodes[4]
 	s.write(dir, healthy)
 	s.Must(os.WriteFile(filepath.Join(dir, s.Nodes[1]), make([]byte, 512), 0o600))
