@@ -117,6 +117,8 @@ func TestOneControlPlaneNodeAtATimeAndNeverBelowQuorum(t *testing.T) {
 	if !r.Machine(second).Powered() {
 		t.Fatal("two control-plane nodes are off")
 	}
+	// Until its power-off is confirmed, a node that boots is powered off again.
+	p.awaitEvent(r.victim, "NodeFenced")
 	r.Must(r.revive())
 	r.awaitPoweredOff(second)
 }

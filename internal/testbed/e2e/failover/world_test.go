@@ -93,7 +93,7 @@ func (r *rig) revive() error {
 	}
 	r.Machine(r.victim).PowerOn()
 	r.Machine(r.victim).Reconnect()
-	return wait.PollUntilContextCancel(r.ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(r.ctx, 10*time.Millisecond, testbed.Patience, true, func(ctx context.Context) (bool, error) {
 		now, err := r.store.Target(ctx, r.victim)
 		return err == nil && !now.Renewed.Equal(before.Renewed), err
 	})
