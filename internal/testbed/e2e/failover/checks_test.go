@@ -26,6 +26,12 @@ func (r *rig) node() *corev1.Node {
 	return must(r.Kube.CoreV1().Nodes().Get(r.ctx, r.victim, metav1.GetOptions{}))(r)
 }
 
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
 func (r *rig) outOfService() bool {
 	r.t.Helper()
 	return slices.ContainsFunc(r.node().Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
@@ -84,10 +90,7 @@ func (r *rig) awaitVerified() {
 func (r *rig) awaitBackInService() {
 	r.t.Helper()
 	r.Eventually("the node to be back in service", func() error {
-		ready := func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		}
-		if node := r.node(); !r.Connected(r.victim) || !slices.ContainsFunc(node.Status.Conditions, ready) || r.outOfService() {
+		if node := r.node(); !r.Connected(r.victim) || !isReady(node) || r.outOfService() {
 			return fmt.Errorf("it has the taints %v and the conditions %v", node.Spec.Taints, node.Status.Conditions)
 		}
 		stored := must(r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).List(r.ctx, metav1.ListOptions{}))(r)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -145,7 +146,9 @@ func TestF16OnlyOurTaintIsLiftedOnceTheNodeIsClean(t *testing.T) {
 	// The taint itself says whose it is, so even the notes may be lost.
 	r.Must(r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).Delete(r.ctx, "failover."+r.victim, metav1.DeleteOptions{}))
 	r.Must(r.revive())
-	p = r.run(readOnly)
+	// A node that is unready or late, with a pod left, loses the taint at once.
+	r.Until("the node to be Ready", func() bool { return isReady(r.node()) })
+	p = r.run(config{Options: failover.Options{LookAfter: time.Hour}})
 	expectText(r, p.awaitBlocker(failover.ReasonPodRemains), "example.com/slow")
 	if !r.outOfService() {
 		t.Error("the taint was lifted from a node that is not clean")
