@@ -129,7 +129,8 @@ func TestAnAbortWhoseTargetIsDeadSettlesOnEvidence(t *testing.T) {
 		t.Errorf("the outcome is %s", token.Outcome)
 	}
 	r.awaitVerified()
-	if _, alive := r.Truth.Guest(guest.ID); !alive || must(r.running())(r) != source {
+	r.awaitMoved()
+	if now, alive := r.Truth.Guest(guest.ID); !alive || now.Node != source {
 		t.Errorf("the guest was disturbed: %s", r.vm)
 	}
 }
