@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -45,13 +46,25 @@ func TestBesideHarvestersNodeDownController(t *testing.T) {
 			}
 			r := newRig(t).withVM(tc.release)
 			r.Must(nodedown.Start(r.World, tc.opts))
-			r.run(readOnly)
+			byHarvester := func(e testbed.Entry) bool { return e.Writer() == nodedown.Author }
+			p := r.process(readOnly)
+			// However late Harvester is, KubeVirt's heartbeat is left for it to backdate.
+			p.client.Before(func(w testbed.Write) error {
+				if tc.opts.Period == 0 || w.Resource != standin.Nodes || !says(w, kubevirt.AnnotationHeartbeat) {
+					return nil
+				}
+				if _, acted := r.Journal.First(byHarvester); !acted {
+					return errors.New("it is Harvester's turn")
+				}
+				return nil
+			})
+			p.start()
 
 			r.Machine(r.victim).PowerOff()
 			r.awaitMoved()
 			r.awaitVerified()
 			if tc.opts.Period != 0 {
-				r.Await("Harvester to act too", func(e testbed.Entry) bool { return e.Writer() == nodedown.Author })
+				r.Await("Harvester to act too", byHarvester)
 			}
 			r.Must(r.revive())
 			r.awaitBackInService()
