@@ -103,11 +103,18 @@ func TestABadBMCReleasesNothing(t *testing.T) {
 	}
 }
 
+// unhurried gets its request through, however short its turn.
+type unhurried struct{ fencing.Fencer }
+
+func (u unhurried) PowerOff(ctx context.Context, target fencing.Target) error {
+	return u.Fencer.PowerOff(context.WithoutCancel(ctx), target)
+}
+
 func TestEscalationPassesAStuckBMC(t *testing.T) {
 	r := newRig(t).withStatefulSet()
 	r.bmcs[r.victim].SetFault(bmc.StuckPoweringOff)
 	c := recycle
-	c.Fencers = []failover.Stage{{Fencer: must(r.redfish(r.Host("fencer-power")))(r), Timeout: heartbeat}, {Fencer: r.fencer("pdu")}}
+	c.Fencers = []failover.Stage{{Fencer: unhurried{must(r.redfish(r.Host("fencer-power")))(r)}, Timeout: heartbeat}, {Fencer: r.fencer("pdu")}}
 	p := r.run(c)
 	r.cutOff(r.victim)
 
