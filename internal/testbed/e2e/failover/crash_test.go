@@ -41,6 +41,9 @@ func TestCrashPoints(t *testing.T) {
 			},
 			Controller: func(ctx context.Context, host belay.Host) error {
 				c := recycle
+				// A node that boots is unready until its first status. Were it late by then
+				// too, that would be a second outage, with a token of its own.
+				c.LookAfter = 2 * lookAfter
 				c.LockHolder = fmt.Sprint("process-", processes.Add(1))
 				controller, err := r.build(host, c)
 				if err != nil {
@@ -51,6 +54,7 @@ func TestCrashPoints(t *testing.T) {
 			},
 			Play: func() {
 				r.cutOff(r.victim)
+				r.Until("the node to be powered off", func() bool { return len(r.bmcs[r.victim].Resets()) > 0 })
 				r.Until("the node to be started again", func() bool { return slices.Contains(r.bmcs[r.victim].Resets(), "On") })
 				r.awaitBackInService()
 				for _, token := range must(r.tokens.List(r.ctx))(r) {

@@ -42,6 +42,7 @@ func TestF12ACutOffNodeIsPoweredOffBeforeItIsReleased(t *testing.T) {
 		return nil
 	})
 	p.start()
+	r.awaitPoweredOff(r.victim)
 	r.awaitMoved()
 	if token := r.token("is settled", cancellation.Token.Settled); token.State != cancellation.Committed || token.Outcome != cancellation.Completed {
 		t.Errorf("the token is %s and %s", token.State, token.Outcome)
