@@ -23,6 +23,9 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 )
 
+// markedByBelay is the change that only belay makes to a node or a pod.
+const markedByBelay = "status.conditions.Ready.reason=NodeFenced"
+
 func TestPowerLoss(t *testing.T) {
 	t.Parallel()
 	for _, release := range []kubevirt.Release{kubevirt.V1_7, kubevirt.V1_1} {
@@ -39,7 +42,7 @@ func TestPowerLoss(t *testing.T) {
 				t.Errorf("the evidence is %v", evidence)
 			}
 			unknown := r.change(standin.Nodes, r.victim, "Ready.status=Unknown")
-			if unknown.Writer() != p.client.Name {
+			if !slices.Contains(unknown.Changes(), markedByBelay) {
 				t.Errorf("Kubernetes noticed first: %v", unknown)
 			}
 			r.expectOrder(
@@ -180,7 +183,7 @@ func TestWhatStaysOnADeadNode(t *testing.T) {
 	p.awaitBlocker(failover.ReasonPodTolerates)
 	r.Until("the dead node to leave the Service", func() bool { nodes := serving(); return len(nodes) == 2 && !nodes[r.victim] })
 	r.Await("belay to mark the DaemonSet's pod", func(e testbed.Entry) bool {
-		return e.Resource == standin.Pods && e.Object.GetLabels()["app"] == "agent" && e.Writer() == p.client.Name && !e.Gone
+		return e.Resource == standin.Pods && e.Object.GetLabels()["app"] == "agent" && slices.Contains(e.Changes(), markedByBelay)
 	})
 	if deleted := r.writes(func(w testbed.Write) bool { return w.Is("delete", standin.Pods) && w.OK() }); len(deleted) > 1 {
 		t.Errorf("only the Deployment's first pod should go: %v", deleted)
