@@ -277,7 +277,7 @@ func TestAnAbortInFrontOfEachOfHarvestersCreations(t *testing.T) {
 	for _, move := range []backups.Move{backups.InitBackup, backups.CreateSnapshot, backups.CreateUpload} {
 		aborted := make(chan error, 1)
 		r.harvester.Before(move, func() {
-			_, err := r.belay.Abort(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: "nightly"}, string(move))
+			_, err := r.belay.Abort(unhurried{r.ctx}, types.NamespacedName{Namespace: r.Namespace, Name: "nightly"}, string(move))
 			aborted <- err
 		})
 		b := r.backUp("nightly")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -209,18 +210,25 @@ func statusFlag(obj metav1.Object, flag string) bool {
 	return set
 }
 
+// unhurried lifts the ten seconds that belay allows a pass, in the middle of which
+// a test may play dozens of Harvester's requests. It claims a nearer deadline that
+// never comes, and context.WithTimeout then sets no timer.
+type unhurried struct{ context.Context }
+
+func (unhurried) Deadline() (time.Time, bool) { return time.Now().Add(5 * time.Second), true }
+
 func (o operation) step() (belay.Progress, error) {
 	if o.resource == backups.Restores {
-		return o.belay.StepRestore(o.ctx, o.key)
+		return o.belay.StepRestore(unhurried{o.ctx}, o.key)
 	}
-	return o.belay.Step(o.ctx, o.key)
+	return o.belay.Step(unhurried{o.ctx}, o.key)
 }
 
 func (o operation) abort() (belay.Progress, error) {
 	if o.resource == backups.Restores {
-		return o.belay.AbortRestore(o.ctx, o.key, "by the test")
+		return o.belay.AbortRestore(unhurried{o.ctx}, o.key, "by the test")
 	}
-	return o.belay.Abort(o.ctx, o.key, "by the test")
+	return o.belay.Abort(unhurried{o.ctx}, o.key, "by the test")
 }
 
 func (o operation) must(progress belay.Progress, err error) belay.Progress {
