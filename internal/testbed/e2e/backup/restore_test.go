@@ -85,6 +85,9 @@ func TestARestoreIsAbortedUntilItsVMBoots(t *testing.T) {
 		pod, ok := e.Object.(*corev1.Pod)
 		return ok && strings.Contains(pod.Name, "vm4") && pod.Spec.NodeName != ""
 	})
+	// A late status would fail the restore's deletion, and Harvester would make the VM again.
+	r.awaitBound("restore-saved-" + string(o.uid) + "-root")
+	r.quiesce()
 	o.must(o.abort())
 	r.Until("only its volume to be left", func() bool {
 		return o.stepUntilBlocked(backup.ReasonDiskRemains).Object.Kind == "PersistentVolume"

@@ -103,16 +103,22 @@ func (r *rig) withVM(runStrategy string, disks ...string) *rig {
 	r.Must(err)
 	volumes := fmt.Sprintf(`{"name": "init", "cloudInitNoCloud": {"userData": %q, "secretRef": {"name": "login"}}}`, userData)
 	for _, disk := range disks {
-		handle := r.CreateClaim(testbed.Claim{Name: disk, Driver: longhorn.Driver, Shared: true}).Handle
-		r.Await("the stand-in's cache to see the claim bound", func(e testbed.Entry) bool {
-			return e.Is(standin.Claims, disk) && e.Object.(*corev1.PersistentVolumeClaim).Status.Phase == corev1.ClaimBound
-		})
-		r.create(longhorn.Attachments, r.LonghornNamespace, `{"kind": "VolumeAttachment", "metadata": {"name": %[1]q}, "spec": {"volume": %[1]q}}`, handle)
+		claim := r.CreateClaim(testbed.Claim{Name: disk, Driver: longhorn.Driver, Shared: true})
+		r.awaitBound(disk)
+		r.Await("the stand-in's cache to see the volume", func(e testbed.Entry) bool { return e.Is(standin.PersistentVolumes, claim.Volume) })
+		r.create(longhorn.Attachments, r.LonghornNamespace, `{"kind": "VolumeAttachment", "metadata": {"name": %[1]q}, "spec": {"volume": %[1]q}}`, claim.Handle)
 		volumes += fmt.Sprintf(`, {"name": %[1]q, "persistentVolumeClaim": {"claimName": %[1]q}}`, disk)
 	}
 	r.create(kubevirt.VMs, r.Namespace, `{"kind": "VirtualMachine", "metadata": {"name": "vm1"},
 		"spec": {"runStrategy": %q, "template": {"spec": {"domain": {"devices": {}}, "volumes": [%s]}}}}`, runStrategy, volumes)
 	return r
+}
+
+func (r *rig) awaitBound(claim string) {
+	r.t.Helper()
+	r.Await("the stand-in's cache to see "+claim+" bound", func(e testbed.Entry) bool {
+		return e.Is(standin.Claims, claim) && e.Object.(*corev1.PersistentVolumeClaim).Status.Phase == corev1.ClaimBound
+	})
 }
 
 func (r *rig) create(resource schema.GroupVersionResource, namespace, format string, args ...any) {
