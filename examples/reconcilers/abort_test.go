@@ -41,10 +41,10 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	owner, compute, storage := s.startWrangler(events), s.startWorkqueue(migration.Compute), s.startControllerRuntime(migration.Storage)
 
 	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforePorts)
-	// Longhorn waits, so that storage is sure to have something to report.
+	// Longhorn waits, so that the outcome cannot overtake either report.
 	resume := s.Longhorn.HoldDeletions()
 	s.Abort(m, "wrong target")
-	s.Until("storage to report", func() bool { return wrote(storage, "update", "leases") })
+	s.Until("compute and storage to report", func() bool { return wrote(compute, "update", "leases") && wrote(storage, "update", "leases") })
 	resume()
 	token := s.awaitAborted(m, cancellation.CauseAnnotation)
 
@@ -53,7 +53,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	if len(leases.Items) != 1 || token.Cause.By != "harvester-migration-abort" {
 		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)
 	}
-	if !wrote(owner, "create", "leases") || !wrote(compute, "update", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) || !wrote(compute, "delete", "pods") {
+	if !wrote(owner, "create", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) || !wrote(compute, "delete", "pods") {
 		t.Errorf("a host has not done its part: %v", s.Writes())
 	}
 	s.Until("an Event with the reason", func() bool { return len(events.Events) > 0 && strings.Contains(<-events.Events, "wrong target") })
