@@ -41,7 +41,7 @@ func TestStuckAbortIsExplainedAndResumed(t *testing.T) {
 	reader.run(exitOK, "explain", "pvc/root")
 	reader.run(exitNotFound, "explain", "vm/typo")
 
-	site.Migrate("move", site.Nodes[1], kubevirt.Transfer)
+	m := site.Migrate("move", site.Nodes[1], kubevirt.Transfer)
 	restore := site.KubeVirt.SilenceHandler(site.Nodes[0])
 	view := decoded[abortView](o.run(exitOK, "abort", "vmim/move", "--wait=false", "-o", "json"))
 	if len(view.Tokens) != 1 || view.Tokens[0].State != cancellation.Cancelled || view.Tokens[0].Outcome != "" {
@@ -61,6 +61,7 @@ func TestStuckAbortIsExplainedAndResumed(t *testing.T) {
 	restore()
 	o.run(exitOK, "abort", "vm/vm1").prints("^vmim/move: Aborted")
 	site.CheckSettledOn(site.Nodes[0])
+	site.Must(m.AwaitGone(site.Context()))
 	reader.run(exitOK, "explain", "vmim/move").prints("outcome Aborted")
 }
 

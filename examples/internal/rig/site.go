@@ -22,7 +22,7 @@ type Site struct {
 	Disk     longhorn.Disk
 }
 
-// NewSite returns once the VM runs.
+// NewSite returns once the VM runs, and Longhorn reports that it serves the disk.
 func NewSite(cell *testbed.Cell) *Site {
 	s := &Site{Cell: cell}
 	var err error
@@ -34,6 +34,7 @@ func NewSite(cell *testbed.Cell) *Site {
 	s.Must(err)
 	s.VM, err = s.KubeVirt.CreateVM(cell.Context(), kubevirt.VMOptions{Claims: []string{s.Disk.Claim}})
 	s.Must(err)
+	s.Must(s.Longhorn.AwaitRolledBack(cell.Context(), s.Disk.Handle, s.Nodes[0]))
 	return s
 }
 
