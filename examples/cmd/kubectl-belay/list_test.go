@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -50,6 +51,11 @@ func TestList(t *testing.T) {
 	for _, format := range []string{"json", "YAML"} {
 		var list struct{ Items []tokenView }
 		cell.Must(yaml.UnmarshalStrict([]byte(o.run(exitOK, "list", "-o", format).out.String()), &list))
+		if !slices.IsSortedFunc(list.Items, func(a, b tokenView) int { return a.Opened.Compare(b.Opened) }) {
+			t.Errorf("-o %s does not give the oldest first: %+v", format, list.Items)
+		}
+		// A new reading of the cluster's clock can date the second token before the first.
+		slices.SortFunc(list.Items, func(a, b tokenView) int { return strings.Compare(a.Subject.Name, b.Subject.Name) })
 		if len(list.Items) != 2 || list.Items[1].Reason != hostile || !list.Items[0].Expires.Equal(list.Items[0].Deadline) {
 			t.Errorf("-o %s gives %+v", format, list.Items)
 		}
