@@ -73,9 +73,10 @@ func (a *Authors) credit(author, method string, body []byte) {
 		a.deleters.Store(m.UID, author)
 		return
 	}
-	// A write that changes nothing returns its predecessor's version.
-	if version := reply.Metadata.ResourceVersion; version != "" {
-		a.versions.LoadOrStore(version, author)
+	// A write that changes nothing returns its predecessor's version. A collection's
+	// deletion returns a list, with no UID and the version of anyone's last write.
+	if m := reply.Metadata; m.ResourceVersion != "" && m.UID != "" {
+		a.versions.LoadOrStore(m.ResourceVersion, author)
 	}
 	if method == http.MethodDelete {
 		a.deleters.Store(reply.Metadata.UID+reply.Details.UID, author)
