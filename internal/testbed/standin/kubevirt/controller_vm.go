@@ -35,6 +35,13 @@ func (k *KubeVirt) syncVM(ctx context.Context, key string, hadVMI bool) error {
 		// In every recording the migrations learn of that before there is a new one.
 		return nil
 	}
+	if vm != nil && vm.DeletionTimestamp != nil && vmi != nil && vmi.DeletionTimestamp == nil {
+		// Its cache may not show yet that the garbage collector has orphaned it.
+		var err error
+		if vmi, err = k.vmis.read(ctx, vmi.Namespace, vmi.Name); err != nil {
+			return ignoreGone(err)
+		}
+	}
 	if vmi != nil && (vm == nil || !metav1.IsControlledBy(vmi, vm)) {
 		return k.syncOrphan(ctx, vm, vmi)
 	}
