@@ -21,7 +21,8 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{CRDs: []string{"longhorn"}}) }
 
-// vol is the volume's name, as in the recordings.
+// vol is the volume's name, as in the recordings. To Kubernetes every cell's is
+// the same volume, so only one test may give it a pod.
 const vol = "vol"
 
 // play is a cell with Longhorn and one volume. Nodes are numbered from 1.

@@ -57,7 +57,7 @@ func TestDeletingAVolumeTakesItsClaimAndWaitsForItsInstances(t *testing.T) {
 func TestCommittingUnderAGuestIsAViolation(t *testing.T) {
 	t.Parallel()
 	p := newPlay(t, 3)
-	p.RunPod(testbed.AsGuest(p.NewPod("guest", p.node(1), p.disk.Claim)))
+	p.Truth.RunGuest(standin.Guest{ID: "guest", Name: "guest", Node: p.node(1), Volumes: []string{vol}})
 	p.publish(2)
 	p.unpublish(1)
 	p.settle()
