@@ -3,6 +3,8 @@ package teardown_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +17,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
+	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	vt "github.com/belay-k8s/belay/internal/volumetest"
 )
 
 func TestWrongOptionsAreRefused(t *testing.T) {
@@ -53,5 +57,39 @@ func TestOnlyAMissingCRDCountsAsNoVMI(t *testing.T) {
 				t.Errorf("got %+v, %v", progress, err)
 			}
 		})
+	}
+}
+
+func TestAStepReadsNodesAndPodsOnceForAllDisks(t *testing.T) {
+	detaching := func(node string) vt.Side { return vt.Side{Node: node, Attachment: vt.Ending, Ticket: vt.Alive} }
+	sharedReads := func(disks int) (reads int) {
+		cluster := vt.Cluster{Nodes: vt.Nodes("a", "b")}
+		var volumes []any
+		for i := range disks {
+			name := fmt.Sprint("disk-", i)
+			cluster.Disks = append(cluster.Disks, vt.Attached(name, detaching("a"), detaching("b")))
+			volumes = append(volumes, vt.Fields{"name": name, "persistentVolumeClaim": vt.Fields{"claimName": name}})
+		}
+		vm := vt.Object("kubevirt.io/v1", "VirtualMachine", vt.Namespace, "vm1", vt.Fields{"spec": vt.Fields{"template": vt.Fields{"spec": vt.Fields{"volumes": volumes}}}})
+		client := cluster.Client(vt.Deleting(vm, finalizer.Hold("vm."+string(vm.GetUID()))))
+		controller := must(teardown.New(client.Host(), cancellationtest.New(t).Manager, teardown.Options{DryRun: true}))
+		progress := must(controller.Step(context.Background(), types.NamespacedName{Namespace: vt.Namespace, Name: "vm1"}))
+
+		for _, disk := range cluster.Disks {
+			for _, name := range []string{disk.Handle(), disk.AttachmentName("a"), disk.AttachmentName("b")} {
+				if !slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool { return b.Object.Name == name }) {
+					t.Errorf("of %d disks, %s does not wait for %s: %v", disks, disk.Name, name, progress.Blockers)
+				}
+			}
+		}
+		for _, action := range client.Actions() {
+			if resource := action.GetResource().Resource; resource == "nodes" || resource == "pods" {
+				reads++
+			}
+		}
+		return reads
+	}
+	if one, five := sharedReads(1), sharedReads(5); five != one {
+		t.Errorf("one disk takes %d reads of nodes and pods, and five take %d", one, five)
 	}
 }

@@ -210,7 +210,8 @@ func (g *Guards) detached(ctx context.Context, pv *corev1.PersistentVolume) ([]b
 		return nil, err
 	}
 	if v, isCSI := volume.FromPV(pv); isCSI {
-		return g.read.attached(ctx, v, all)
+		attached, err := g.read.attached(ctx, all, v)
+		return attached[v.PV], err
 	}
 	var blockers []belay.Blocker
 	for _, object := range all {
@@ -227,8 +228,8 @@ func (g *Guards) deprovisioned(ctx context.Context, pv *corev1.PersistentVolume)
 		return blockers, err
 	}
 	v, _ := volume.FromPV(pv)
-	state, err := g.read.backend(ctx, v)
-	if err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 {
+	states, err := g.read.backends(ctx, v)
+	if state := states[v.PV]; err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 {
 		return nil, err
 	}
 	return []belay.Blocker{unconfirmed(kube.Volumes.RefTo(pv), "Nothing shows that the volume's storage was deleted.")}, nil

@@ -69,64 +69,96 @@ func (r *reader) silent(ctx context.Context, nodes []string) (map[string]bool, e
 // attachedClaims returns, by claim, what keeps its volume on any node.
 func (r *reader) attachedClaims(ctx context.Context, namespace string, names ...string) (map[string][]belay.Blocker, error) {
 	claims, err := r.volumes.Claims(ctx, namespace, names...)
-	if err != nil || len(volume.Bound(claims)) == 0 {
+	volumes := volume.Bound(claims)
+	if err != nil || len(volumes) == 0 {
 		return nil, err
 	}
 	all, err := kube.Attachments.List(ctx, r.client, "", nil)
 	if err != nil {
 		return nil, err
 	}
+	byPV, err := r.attached(ctx, all, volumes...)
+	if err != nil {
+		return nil, err
+	}
 	attached := map[string][]belay.Blocker{}
 	for _, claim := range claims {
-		if claim.State != volume.ClaimBound {
-			continue
-		}
-		if attached[claim.Name], err = r.attached(ctx, claim.Volume, all); err != nil {
-			return nil, err
+		if claim.State == volume.ClaimBound {
+			attached[claim.Name] = byPV[claim.Volume.PV]
 		}
 	}
 	return attached, nil
 }
 
-// attached returns what keeps the volume on any node. Longhorn's blockers come
-// first, as a manager that is down explains the rest.
-func (r *reader) attached(ctx context.Context, v volume.Volume, all []*storagev1.VolumeAttachment) ([]belay.Blocker, error) {
-	state, err := r.backend(ctx, v)
+// attached returns, by PersistentVolume, what keeps each volume on any node.
+// Longhorn's blockers come first, as a manager that is down explains the rest.
+// The volumes share their reads of nodes and pods, since a step's time is limited.
+func (r *reader) attached(ctx context.Context, all []*storagev1.VolumeAttachment, volumes ...volume.Volume) (map[string][]belay.Blocker, error) {
+	states, err := r.backends(ctx, volumes...)
 	if err != nil {
 		return nil, err
 	}
-	blockers := leftInLonghorn(state)
-	for _, object := range all {
-		if pv := object.Spec.Source.PersistentVolumeName; pv == nil || *pv != v.PV {
-			continue
+	blockers, onNode := map[string][]belay.Blocker{}, map[string][]volume.Volume{}
+	var nodes []string
+	for _, v := range volumes {
+		blockers[v.PV] = leftInLonghorn(states[v.PV])
+		for _, object := range all {
+			if pv, node := object.Spec.Source.PersistentVolumeName, object.Spec.NodeName; pv != nil && *pv == v.PV {
+				onNode[node], nodes = append(onNode[node], v), append(nodes, node)
+			}
 		}
-		attachment, err := r.attachment(ctx, v, object.Spec.NodeName)
+	}
+	for _, node := range kubevirt.SortedNames(nodes) {
+		attachments, err := r.attachments(ctx, node, onNode[node]...)
 		if err != nil {
 			return nil, err
 		}
-		blockers = append(blockers, attachment.Blockers()...)
+		for _, attachment := range attachments {
+			pv := attachment.Volume.PV
+			blockers[pv] = append(blockers[pv], attachment.Blockers()...)
+		}
 	}
 	return blockers, nil
 }
 
-func (r *reader) attachment(ctx context.Context, v volume.Volume, node string) (volume.Attachment, error) {
-	found, err := r.volumes.Attachments(ctx, node, v)
-	if err != nil {
-		return volume.Attachment{}, err
+// attachments takes at least one volume.
+func (r *reader) attachments(ctx context.Context, node string, volumes ...volume.Volume) ([]volume.Attachment, error) {
+	found, err := r.volumes.Attachments(ctx, node, volumes...)
+	if err != nil || found[0].NodeReady {
+		return found, err
 	}
-	attachment := found[0]
-	if !attachment.NodeReady {
-		attachment.Fenced, err = r.fenced(ctx, node)
+	fenced, err := r.fenced(ctx, node)
+	for i := range found {
+		found[i].Fenced = fenced
 	}
-	return attachment, err
+	return found, err
 }
 
-// backend reads a volume in Longhorn. To another driver's, it is not installed.
-func (r *reader) backend(ctx context.Context, v volume.Volume) (longhorn.State, error) {
-	if v.Driver != longhorn.Driver {
-		return longhorn.State{Presence: longhorn.NotInstalled}, nil
+// backends reads the volumes in Longhorn, by PersistentVolume. To another
+// driver's, it is not installed.
+func (r *reader) backends(ctx context.Context, volumes ...volume.Volume) (map[string]longhorn.State, error) {
+	states := map[string]longhorn.State{}
+	var handles []string
+	for _, v := range volumes {
+		if v.Driver == longhorn.Driver {
+			handles = append(handles, v.Handle)
+		} else {
+			states[v.PV] = longhorn.State{Presence: longhorn.NotInstalled}
+		}
 	}
-	return r.longhorn.Read(ctx, v.Handle)
+	if len(handles) == 0 {
+		return states, nil
+	}
+	byHandle, err := r.longhorn.ReadAll(ctx, handles...)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range volumes {
+		if v.Driver == longhorn.Driver {
+			states[v.PV] = byHandle[v.Handle]
+		}
+	}
+	return states, nil
 }
 
 // leftInLonghorn returns what remains of any workload's use of the volume.
