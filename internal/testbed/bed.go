@@ -122,13 +122,13 @@ func Main(m interface{ Run() int }, opts Options) {
 	os.Exit(code)
 }
 
-// widenParallelism raises the default of -parallel, which is the number of
-// cores: these tests mostly wait.
+// widenParallelism doubles the default of -parallel, since these tests often wait.
+// Any more only slows each request, until belay's steps outlast their ten seconds.
 func widenParallelism() {
 	chosen := false
 	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "test.parallel" })
 	if !chosen {
-		_ = flag.Set("test.parallel", strconv.Itoa(max(8, runtime.GOMAXPROCS(0))))
+		_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
 	}
 }
 
