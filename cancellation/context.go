@@ -119,7 +119,8 @@ func (c *Context) Err() error { return c.inner.Err() }
 // Value implements context.Context.
 func (c *Context) Value(key any) any { return c.inner.Value(key) }
 
-// Token returns the latest snapshot that this process has, with no request.
+// Token returns the latest snapshot that this process has, with no request. Of a
+// Lease that has gone, it may lack the last changes, such as the outcome.
 func (c *Context) Token() Token {
 	c.manager.cache.mu.RLock()
 	defer c.manager.cache.mu.RUnlock()

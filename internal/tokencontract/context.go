@@ -92,12 +92,15 @@ var contextCases = map[string]func(*scene){
 		owner, other := s.process("owner", defaults), s.process("other", defaults)
 		s.open(owner, "a")
 		joined := s.join(other, "a", "worker", 0)
+		// The context may miss the outcome: a read can find the Lease gone ahead of the watch.
+		var told sync.Map
+		defer other.Subscribe(func(t cancellation.Token) { told.Store(t.Outcome, nil) })()
 		s.delete("a")
 		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
 		s.ok(owner.Settle(s.ctx, "a", cancellation.Aborted, ""))
 		s.want(s.lease(leaseName("a")) == nil, "the Lease stayed")
+		s.await("the other process to hear the outcome", func() bool { _, heard := told.Load(cancellation.Aborted); return heard })
 		s.await("the other process to see it go", func() bool { return other.Check("a") == cancellation.Absent })
-		s.want(joined.Token().Outcome == cancellation.Aborted, "the other process missed the outcome: %+v", joined.Token())
 	},
 
 	"a Lease that vanishes gives no verdict, and its successor is another token": func(s *scene) {
