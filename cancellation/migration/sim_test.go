@@ -14,7 +14,7 @@ import (
 
 var (
 	simSeed      = flag.Uint64("sim.seed", 0, "the first seed to simulate")
-	simSchedules = flag.Uint64("sim.schedules", 0, "how many seeds to simulate (default 2500, or 100000 with BELAY_LONG)")
+	simSchedules = flag.Uint64("sim.schedules", 0, "how many seeds to simulate (default 1000, or 100000 with BELAY_LONG)")
 	simTrace     = flag.Bool("sim.trace", false, "print each schedule's trace, unshrunk")
 )
 
@@ -28,7 +28,7 @@ func TestSimulation(t *testing.T) {
 	t.Parallel()
 	schedules := *simSchedules
 	if schedules == 0 {
-		schedules = 2500
+		schedules = 1000
 		if os.Getenv("BELAY_LONG") != "" {
 			schedules = 100_000
 		}

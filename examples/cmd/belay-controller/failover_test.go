@@ -101,6 +101,7 @@ func TestAMissingSecretShowsAtTheStart(t *testing.T) {
 }
 
 func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
+	testbed.Long(t)
 	o := newOutage(t)
 	dir, agent := t.TempDir(), filepath.Join(t.TempDir(), "fence_test")
 	// It calls outlet 010 off, whatever the truth.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/rig"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
@@ -45,6 +46,7 @@ func TestByDefaultItAbortsMigrationsAndListensNowhere(t *testing.T) {
 }
 
 func TestAStandbyTakesOverAndServesItsEndpoints(t *testing.T) {
+	testbed.Long(t)
 	s := newSite(t)
 	first := controller(nil, "--leader-elect").Start(s.Cell)
 	first.AwaitLog("msg=Leading")
@@ -104,6 +106,7 @@ func expectPorts(t *testing.T, c *rig.Controller, want int) {
 }
 
 func TestTimeoutFlagsShapeTheToken(t *testing.T) {
+	testbed.Long(t)
 	s := newSite(t)
 	for args, want := range map[string]struct{ window, deadline time.Duration }{
 		"--migration-timeout=200s --abort-timeout=1h": {200 * time.Second, time.Hour},

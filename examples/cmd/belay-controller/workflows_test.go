@@ -46,6 +46,7 @@ func TestUninstallTakesEveryFinalizerOff(t *testing.T) {
 }
 
 func TestTeardownRemovesTheFinalizersThatItIsGiven(t *testing.T) {
+	testbed.Long(t)
 	s := newSite(t)
 	controller([]string{"teardown"}, "--finalizer-grace=1s", "--remove-finalizers="+teardown.FinalizerVMI+","+teardown.FinalizerVMController).Start(s.Cell)
 	s.Until("the VM to be held", func() bool { return held(s, kubevirt.VMs, s.Namespace) })

@@ -66,6 +66,7 @@ func TestStuckAbortIsExplainedAndResumed(t *testing.T) {
 }
 
 func TestAbortThatLosesTheRace(t *testing.T) {
+	testbed.Long(t)
 	site := newSite(t)
 	site.Migrate("move", site.Nodes[1], kubevirt.Transfer).LoseAbort()
 	newOperator(t, site.Cell, abortRoles...).run(exitRefused, "abort", "vmim/move").prints("^vmim/move: Migrated, since the abort came too late")
@@ -73,6 +74,7 @@ func TestAbortThatLosesTheRace(t *testing.T) {
 }
 
 func TestPostCopyIsRefusedAndALostGuestReported(t *testing.T) {
+	testbed.Long(t)
 	site := newSite(t)
 	o := newOperator(t, site.Cell, abortRoles...)
 	m := site.Migrate("move", site.Nodes[1], kubevirt.Transfer)
@@ -96,6 +98,7 @@ func TestPostCopyIsRefusedAndALostGuestReported(t *testing.T) {
 }
 
 func TestAbortLeavesToAControllerWhatItMayNotDo(t *testing.T) {
+	testbed.Long(t)
 	site := newSite(t)
 	site.Migrate("move", site.Nodes[1], kubevirt.Transfer)
 	o := newOperator(t, site.Cell, "tokens", "migration-owner")

@@ -76,6 +76,7 @@ func TestPowerOffThroughTheFencingFile(t *testing.T) {
 }
 
 func TestCallOffAPowerOff(t *testing.T) {
+	testbed.Long(t)
 	site := newSite(t)
 	o, node := newOperator(t, site.Cell, "failover", "fencer-power"), site.Nodes[0]
 	file := site.AddBMCs(fencingconfig.Config{PowerOff: true, LookAfter: 2 * second, UnreadyGrace: 3600 * second})

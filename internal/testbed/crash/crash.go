@@ -5,6 +5,7 @@ package crash
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"os"
 	"strconv"
@@ -60,7 +61,7 @@ func (p point) String() string {
 
 // Test plays the scenario once to learn its writes, and then with a death at
 // each: alone, beside a second controller, and with stale caches. That needs
-// BELAY_LONG; without it, each of the three gets one point, drawn by BELAY_SEED.
+// BELAY_LONG; without it, BELAY_SEED draws one point and one of the three.
 //
 // The setup must not call t.Parallel.
 func Test(t *testing.T, setup func(*testing.T) Scenario) {
@@ -71,13 +72,14 @@ func Test(t *testing.T, setup func(*testing.T) Scenario) {
 	if len(points) == 0 {
 		t.Fatal("the controller wrote nothing, so it has no crash point")
 	}
-	draw := rand.New(rand.NewPCG(seed(t), 0))
-	for _, m := range []mode{alone, paired, stale} {
-		chosen := points
-		if os.Getenv("BELAY_LONG") == "" {
-			chosen = []point{points[draw.IntN(len(points))]}
-		}
-		for _, at := range chosen {
+	modes := []mode{alone, paired, stale}
+	if os.Getenv("BELAY_LONG") == "" {
+		// The name keeps every workflow from drawing the same mode.
+		draw := rand.New(rand.NewPCG(seed(t), uint64(crc32.ChecksumIEEE([]byte(t.Name())))))
+		modes, points = []mode{modes[draw.IntN(len(modes))]}, []point{points[draw.IntN(len(points))]}
+	}
+	for _, m := range modes {
+		for _, at := range points {
 			t.Run(fmt.Sprintf("%s %s", at, m), func(t *testing.T) {
 				t.Parallel()
 				if !play(t, setup(t), m, at).struck() && !t.Failed() {

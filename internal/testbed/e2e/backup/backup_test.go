@@ -55,6 +55,7 @@ func TestAnAbortLeavesTheGuestAndEarlierBackupsAlone(t *testing.T) {
 }
 
 func TestEveryWayToCancel(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	r.run()
 	lease := func(b operation, args ...string) {
@@ -222,6 +223,7 @@ func TestAnUploadThatNothingWillDeleteIsNamed(t *testing.T) {
 }
 
 func TestASuccessorHoldsUpNoAbort(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	first, release := r.uploading("nightly")
 	first.must(first.abort())
@@ -239,6 +241,7 @@ func TestASuccessorHoldsUpNoAbort(t *testing.T) {
 }
 
 func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	b, _ := r.uploading("nightly")
 	b.annotate(cancellation.AnnotationAbortTimeout, "soon")
@@ -272,6 +275,7 @@ func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
 // The deletion comes between Harvester's reads and each of its writes, which may
 // then make a part of a backup that is already deleted.
 func TestAnAbortInFrontOfEachOfHarvestersCreations(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	r.harvester.Hold(backups.FinishUpload)
 	for _, move := range []backups.Move{backups.InitBackup, backups.CreateSnapshot, backups.CreateUpload} {

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/e2e/drivers/rig"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
@@ -102,6 +103,7 @@ func TestHeartbeatVetoesABMCThatSaysOff(t *testing.T) {
 }
 
 func TestIsolatedNodeIsPoweredOffByDefault(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	store, silence := s.withHeartbeat()
 	c := s.controller(config{failover.Options{PowerOff: true}, store}, s.redfish())

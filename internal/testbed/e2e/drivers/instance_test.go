@@ -75,6 +75,7 @@ func (s *scene) kubeVirt() source {
 }
 
 func TestGoneInstancesNodeIsDeletedOnRequest(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	in := s.newInfra()
 	deleting := config{Options: failover.Options{DeleteGoneNodes: true}}

@@ -42,6 +42,7 @@ func (s *scene) awaitNoRemediation() {
 
 // NodeHealthCheck would reboot the node that belay keeps off.
 func TestHealthCheckFindsBelaysLock(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	s.fenceAgents()
 	own := s.ownBMC()

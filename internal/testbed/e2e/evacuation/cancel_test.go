@@ -135,6 +135,7 @@ func TestAnEvacuationThatComesBack(t *testing.T) {
 }
 
 func TestAHoldNamesWhatMustBeUndone(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, kubevirt.Options{})
 	r.Must(r.kv.ServeSubresources(r.ctx))
 	vm := r.vms(r.withDisk("root"))[0]
@@ -171,6 +172,7 @@ func TestAHoldNamesWhatMustBeUndone(t *testing.T) {
 }
 
 func TestAHoldBeforeKubeVirtHadOne(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, kubevirt.Options{Release: kubevirt.V1_1})
 	r.Must(r.kv.ServeSubresources(r.ctx))
 	vm := r.vms(kubevirt.VMOptions{})[0]

@@ -197,6 +197,7 @@ func TestManyCallersMakeOneMigration(t *testing.T) {
 }
 
 func TestAMaintenanceThatEvictsNothing(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, kubevirt.Options{})
 	local := kubevirt.VMOptions{Claims: []string{r.CreateClaim(testbed.Claim{Name: "local"}).Name}}
 	vms := r.vms(kubevirt.VMOptions{}, local, kubevirt.VMOptions{EvictionStrategy: "External"}, kubevirt.VMOptions{EvictionStrategy: "None"})

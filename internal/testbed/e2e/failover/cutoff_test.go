@@ -112,6 +112,7 @@ func (u unhurried) PowerOff(ctx context.Context, target fencing.Target) error {
 }
 
 func TestEscalationPassesAStuckBMC(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	r.bmcs[r.victim].SetFault(bmc.StuckPoweringOff)
 	c := recycle
@@ -129,6 +130,7 @@ func TestEscalationPassesAStuckBMC(t *testing.T) {
 
 // A BMC that shares its machine's supply never answers once that has failed.
 func TestAHangingBMCHoldsUpNoOtherFencer(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	r.bmcs[r.victim].SetFault(bmc.Hanging)
 	r.Machine(r.victim).PowerOff()

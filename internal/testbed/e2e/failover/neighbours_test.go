@@ -174,6 +174,7 @@ func TestAMigrationThatTouchesADeadNodeIsCancelled(t *testing.T) {
 // The guest has left, but Longhorn still counts the volume as the source's. Failing
 // that node's instance manager now would take the disk from the guest.
 func TestTheOldSourceDiesBeforeLonghornConfirms(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	m := must(r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{To: r.Nodes[1], HoldAt: kubevirt.Transfer}))(r)
 	r.lh.HangManagers()

@@ -103,6 +103,7 @@ func (o *overtaken) Status(ctx context.Context, target fencing.Target) (fencing.
 
 // Left in place, the record would hold again once the successor was deleted too.
 func TestADeletedNodesEvidenceDoesNotOutlastItsSuccessor(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.Machine(r.victim).PowerOff()
 	r.Must(r.Kube.CoreV1().Nodes().Delete(r.ctx, r.victim, metav1.DeleteOptions{}))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
@@ -64,6 +65,7 @@ func TestDeletingTheLeaseCancels(t *testing.T) {
 }
 
 func TestAStuckTargetLapses(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.BeforePorts)
 	r.run(shortWindow)

@@ -18,6 +18,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
@@ -108,6 +109,7 @@ func TestMissingRBACIsNamed(t *testing.T) {
 }
 
 func TestAStepThatTimesOutIsNamed(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Queued)
 	p := r.process(migration.Options{}, migration.Owner)

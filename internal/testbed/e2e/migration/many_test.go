@@ -52,6 +52,7 @@ func BenchmarkAbortMany(b *testing.B) {
 }
 
 func TestAnAbortListsNothingClusterWide(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 	if cost := r.abortAtOnce(r.fleet(2)); cost.clusterLists > 0 || cost.requests == 0 {

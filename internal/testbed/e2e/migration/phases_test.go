@@ -90,6 +90,7 @@ func TestF2AnAbortThatLosesTheRace(t *testing.T) {
 
 // The guest has switched and nothing says so yet: the hardest moment for a cancel.
 func TestACancelBeforeTheSwitchIsReported(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.BeforeReport)

@@ -246,6 +246,7 @@ func TestAMigrationDeletedBeforeItWasSeen(t *testing.T) {
 }
 
 func TestAnOldSuccessGetsNoTokenWhenItsVMEnds(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 	r.withVM(kubevirt.VMOptions{Claims: r.claims("root"), RunStrategy: kubevirt.Once})
@@ -261,6 +262,7 @@ func TestAnOldSuccessGetsNoTokenWhenItsVMEnds(t *testing.T) {
 }
 
 func TestAVanishedTokenLosesNoAbort(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.Transfer)

@@ -175,6 +175,7 @@ func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
 
 // The source's ticket goes first, which can commit the volume to the dead node.
 func TestAVMDeletedMidMigrationWhileItsTargetIsDead(t *testing.T) {
+	testbed.Long(t)
 	f := newMigrating(t, "root")
 	target := f.Nodes[1]
 	f.Machine(target).PowerOff()
@@ -197,6 +198,7 @@ func TestAVMDeletedMidMigrationWhileItsTargetIsDead(t *testing.T) {
 }
 
 func TestQuiesceRollsAMigrationBackBeforeTheDeletion(t *testing.T) {
+	testbed.Long(t)
 	f := newMigrating(t, "root")
 	f.untilDone("the VM to be quiet", func() (belay.Progress, error) { return f.teardown.Quiesce(f.ctx, f.key) })
 	f.Must(f.lh.RolledBack(f.ctx, f.disks[0].Handle, f.Nodes[0]))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/belay-k8s/belay/internal/testbed"
 )
 
 // scenario begins with the volume attached to node 1.
@@ -48,6 +50,9 @@ func replay(t *testing.T, scenarios ...scenario) {
 	t.Parallel()
 	for _, s := range scenarios {
 		t.Run(strings.TrimSpace(s.trace+" "+s.name), func(t *testing.T) {
+			if strings.ContainsAny(s.trace, "bcde") { // The short run plays the first of each number.
+				testbed.Long(t)
+			}
 			t.Parallel()
 			recorded, found := recording(t, s.trace)
 			if found {
