@@ -2,11 +2,8 @@ package testbed
 
 import (
 	"context"
-	"flag"
 	"io"
 	"os"
-	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -107,8 +104,6 @@ var shared struct {
 // Main is the body of a TestMain. The package's control plane starts when the
 // first test needs it.
 func Main(m interface{ Run() int }, opts Options) {
-	flag.Parse()
-	widenParallelism()
 	Silence()
 	shared.start = sync.OnceValues(func() (*Bed, error) {
 		bed, err := Start(context.Background(), opts)
@@ -120,16 +115,6 @@ func Main(m interface{ Run() int }, opts Options) {
 		bed.Stop()
 	}
 	os.Exit(code)
-}
-
-// widenParallelism doubles the default of -parallel, since these tests often wait.
-// Any more only slows each request, until belay's steps outlast their ten seconds.
-func widenParallelism() {
-	chosen := false
-	flag.Visit(func(f *flag.Flag) { chosen = chosen || f.Name == "test.parallel" })
-	if !chosen {
-		_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
-	}
 }
 
 // Shared returns the control plane of Main.
