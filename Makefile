@@ -7,8 +7,9 @@ SEED ?= 1
 
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2
-# Collecting garbage is dear under the race detector.
-TEST := GOGC=400 go test -race -p $(PACKAGES_AT_ONCE)
+# Collecting garbage is dear under the race detector. So is vetting every
+# dependency again, after `make lint`.
+TEST := GOGC=400 go test -race -vet=off -p $(PACKAGES_AT_ONCE)
 
 LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
