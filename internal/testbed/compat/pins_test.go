@@ -136,3 +136,19 @@ func TestTheChecksCanFail(t *testing.T) {
 		}
 	}
 }
+
+// One differing module beneath client-go has all of it compiled and linted twice.
+func TestNestedModulesAgreeOnVersions(t *testing.T) {
+	copied := snapshot(t, release)
+	versions := func(module string) map[string]string {
+		f := copied
+		f.dir = f.path(module)
+		return f.versions()
+	}
+	examples := versions("examples")
+	for module, version := range versions("internal/testbed") {
+		if other := examples[module]; other != "" && version != "" && other != version {
+			t.Errorf("%s is %s in the testbed and %s in the examples", module, version, other)
+		}
+	}
+}
