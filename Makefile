@@ -8,8 +8,9 @@ SEED ?= 1
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2
 # Collecting garbage is dear under the race detector. So is vetting every
-# dependency again, after `make lint`.
-TEST := GOGC=400 go test -race -vet=off -p $(PACKAGES_AT_ONCE)
+# dependency again, after `make lint`. Go's cache of results cannot tell one
+# control plane from another, hence -count.
+TEST := GOGC=400 go test -race -vet=off -count 1 -p $(PACKAGES_AT_ONCE)
 
 LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
@@ -52,7 +53,7 @@ long-etcd-3.6:
 
 # The fault tests with the library's own client-go, which is the oldest.
 long-oldest-client: control-plane
-	internal/testbed/e2e/token/faults/oldest-client.sh -race
+	internal/testbed/e2e/token/faults/oldest-client.sh -race -count 1
 
 # Kubernetes 1.29 comes from conda-forge, so this needs micromamba.
 long-oldest:
@@ -62,7 +63,7 @@ long-oldest:
 .PHONY: mutants
 
 mutants: control-plane
-	BELAY_MUTANTS=1 go test -C internal/testbed -timeout 60m -parallel 2 -v ./mutants
+	BELAY_MUTANTS=1 go test -C internal/testbed -count 1 -timeout 60m -parallel 2 -v ./mutants
 
 soak: control-plane
 	BELAY_SOAK=$(MIGRATIONS) BELAY_SEED=$(SEED) go test -C internal/testbed -count 1 -v -timeout 3h ./e2e/soak
