@@ -21,6 +21,10 @@ type Host struct {
 	// The default is "belay".
 	Name string
 
+	// LonghornNamespace is where Longhorn runs, for every workflow. The default
+	// is "longhorn-system".
+	LonghornNamespace string
+
 	// Log is used when the context of a call carries no logr.Logger. The
 	// zero value discards.
 	Log logr.Logger

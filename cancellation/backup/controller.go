@@ -33,8 +33,6 @@ type Options struct {
 
 	// Namespace limits Run to one namespace's backups and restores.
 	Namespace string
-	// LonghornNamespace defaults to longhorn-system.
-	LonghornNamespace string
 	// DryRun makes no write, not even to a token, and returns the actions unmade.
 	DryRun bool
 }
@@ -65,7 +63,6 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	if err != nil {
 		return nil, err
 	}
-	opts.LonghornNamespace = cmp.Or(opts.LonghornNamespace, "longhorn-system")
 	return &Controller{client: client, tokens: tokens, volumes: volumes, refusals: kube.NewRefusals(client), opts: opts}, nil
 }
 

@@ -111,7 +111,7 @@ func (s *backupState) observeContents(ctx context.Context, c *Controller) error 
 
 func (s *backupState) observeUploads(ctx context.Context, c *Controller, all []*harvester.Snapshot) error {
 	for _, handle := range s.handles {
-		uploads, err := longhorn.Backups.List(ctx, c.client, c.opts.LonghornNamespace, labels.Set{longhorn.LabelBackupVolume: handle})
+		uploads, err := longhorn.Backups.List(ctx, c.client, c.client.LonghornNamespace, labels.Set{longhorn.LabelBackupVolume: handle})
 		if err != nil {
 			return err
 		}
@@ -129,7 +129,7 @@ func (s *backupState) observeUploads(ctx context.Context, c *Controller, all []*
 }
 
 func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
-	namespace := c.opts.LonghornNamespace
+	namespace := c.client.LonghornNamespace
 	for _, handle := range s.handles {
 		attachment, err := longhorn.Attachments.Get(ctx, c.client, namespace, handle)
 		if err != nil {
@@ -145,7 +145,7 @@ func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
 	// The volumes may have gone with their VM, but the wrong namespace looks the same.
 	nodes, err := longhorn.Nodes.Select(ctx, c.client, namespace, metav1.ListOptions{Limit: 1})
 	if err == nil && len(nodes) == 0 {
-		err = kube.Invalid(kube.Namespaces.Ref("", namespace), fmt.Errorf("volume %s is Longhorn's, but Longhorn is not installed here: set LonghornNamespace", s.handles[0]))
+		err = kube.Invalid(kube.Namespaces.Ref("", namespace), fmt.Errorf("volume %s is Longhorn's, but Longhorn is not installed here: set Host.LonghornNamespace", s.handles[0]))
 	}
 	return err
 }

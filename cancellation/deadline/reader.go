@@ -1,7 +1,6 @@
 package deadline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,8 +39,6 @@ type Options struct {
 	MigrationTimeout, NodeDownTimeout time.Duration
 	// KubeVirtNamespace holds the KubeVirt CR. By default all are searched.
 	KubeVirtNamespace string
-	// LonghornNamespace defaults to longhorn-system.
-	LonghornNamespace string
 }
 
 // Reader calculates windows from a cluster's settings.
@@ -61,7 +58,6 @@ func NewReader(host belay.Host, opts Options) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts.LonghornNamespace = cmp.Or(opts.LonghornNamespace, "longhorn-system")
 	return &Reader{client: client, opts: opts}, nil
 }
 
@@ -184,7 +180,7 @@ func checkRate(rate *int64, object belay.Ref) (*int64, error) {
 }
 
 func (r *Reader) readLonghorn(ctx context.Context, in *Inputs) error {
-	found, err := longhornSettings.Get(ctx, r.client, r.opts.LonghornNamespace, longhornSetting)
+	found, err := longhornSettings.Get(ctx, r.client, r.client.LonghornNamespace, longhornSetting)
 	if found == nil {
 		return err
 	}

@@ -63,7 +63,7 @@ type Options struct {
 	Namespace string
 	// KubeVirtNamespace holds the KubeVirt CR. By default all are searched.
 	KubeVirtNamespace string
-	// LonghornNamespace defaults to longhorn-system.
+	// LonghornNamespace, if set, is used instead of the host's.
 	LonghornNamespace string
 
 	// Workers is how many migrations Run steps at once. The default is 8.
@@ -99,6 +99,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	if tokens == nil {
 		return nil, errors.New("migration: a cancellation.Manager is required")
 	}
+	host.LonghornNamespace = cmp.Or(opts.LonghornNamespace, host.LonghornNamespace)
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -111,10 +112,10 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	var errs [3]error
 	c.windows, errs[0] = deadline.NewReader(host, deadline.Options{
 		MigrationTimeout: opts.MigrationTimeout, NodeDownTimeout: opts.NodeDownTimeout,
-		KubeVirtNamespace: opts.KubeVirtNamespace, LonghornNamespace: opts.LonghornNamespace,
+		KubeVirtNamespace: opts.KubeVirtNamespace,
 	})
 	c.volumes, errs[1] = volume.NewReader(host)
-	c.longhorn, errs[2] = longhorn.New(host, longhorn.Options{Namespace: opts.LonghornNamespace})
+	c.longhorn, errs[2] = longhorn.New(host, longhorn.Options{})
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

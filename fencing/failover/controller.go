@@ -42,7 +42,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	}
 	c := &Controller{
 		client: client, tokens: tokens, store: store,
-		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
+		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options(), longhornNamespace: client.LonghornNamespace},
 		memory: newMemory(client.Clock),
 	}
 	if err := c.policy.check(c.policy.store); err != nil {
@@ -56,7 +56,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	if c.unvetoed, err = fencing.NewStore(host, plain); err != nil {
 		return nil, err
 	}
-	if c.longhorn, err = longhorn.New(host, longhorn.Options{Namespace: c.policy.LonghornNamespace}); err != nil {
+	if c.longhorn, err = longhorn.New(host, longhorn.Options{}); err != nil {
 		return nil, err
 	}
 	c.releaser, err = volume.NewReleaser(host, volume.ReleaseOptions{

@@ -34,7 +34,7 @@ func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, er
 	if r.attachments, err = c.readAttachments(ctx, s, r.pods); err != nil {
 		return r, err
 	}
-	volumes, err := lh.Attachments.List(ctx, c.client, c.policy.LonghornNamespace, nil)
+	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, nil)
 	for _, v := range volumes {
 		for id, t := range v.Spec.Tickets {
 			if t.Type == longhorn.TicketCSI && t.NodeID == s.name {
@@ -45,7 +45,7 @@ func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, er
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
 	if err == nil && s.evidence != nil && slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return c.policy.fateOf(pod) == deleteLast }) {
 		var engines []*lh.Engine
-		engines, err = lh.Engines.List(ctx, c.client, c.policy.LonghornNamespace, nil)
+		engines, err = lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, nil)
 		r.handovers = handovers(s.name, engines)
 	}
 	return r, unlessAbsent(err)

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // OutsideCluster is the [Options.Self] of a process that runs on no node.
@@ -71,8 +70,6 @@ type Options struct {
 	// DeleteAttachments deletes a fenced node's unused VolumeAttachments instead
 	// of waiting for Kubernetes, which takes six minutes if the Node is deleted.
 	DeleteAttachments bool
-	// LonghornNamespace defaults to [longhorn.DefaultNamespace].
-	LonghornNamespace string
 
 	// DryRun makes a step return its actions unmade. Fencers are still read.
 	DryRun bool
@@ -91,7 +88,6 @@ func (o Options) withDefaults(hostName string) Options {
 	o.MinHealthyPercent = cmp.Or(o.MinHealthyPercent, 51)
 	o.LockNamespace = cmp.Or(o.LockNamespace, "medik8s-leases")
 	o.LockHolder = cmp.Or(o.LockHolder, hostName+"-"+rand.String(10))
-	o.LonghornNamespace = cmp.Or(o.LonghornNamespace, longhorn.DefaultNamespace)
 	return o
 }
 

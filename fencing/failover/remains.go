@@ -50,7 +50,7 @@ func (p policy) fateOf(pod *corev1.Pod) fate {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
-	case pod.Namespace == p.LonghornNamespace && pod.Labels["longhorn.io/component"] == "instance-manager":
+	case pod.Namespace == p.longhornNamespace && pod.Labels["longhorn.io/component"] == "instance-manager":
 		return deleteLast
 	case pod.DeletionTimestamp != nil:
 		return deleteNow

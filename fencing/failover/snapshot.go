@@ -21,6 +21,8 @@ type policy struct {
 	Options
 	store    fencing.StoreOptions
 	selector labels.Selector
+	// longhornNamespace is the host's.
+	longhornNamespace string
 }
 
 // phase is the part of a failover that a node is in.

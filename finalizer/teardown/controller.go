@@ -32,8 +32,6 @@ const (
 type Options struct {
 	// Namespace limits Run to one namespace. The default is all.
 	Namespace string
-	// LonghornNamespace defaults to longhorn.DefaultNamespace.
-	LonghornNamespace string
 	// Allow names other controllers' finalizers that may be removed from a
 	// deleted VM's VMI and claims once their guard passes: FinalizerVMI,
 	// FinalizerVMILegacy, FinalizerVMController or FinalizerClaim.
@@ -79,7 +77,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	}
 	opts.Allow = slices.Concat(opts.Allow, []string{FinalizerMigration})
 	opts.Interval = cmp.Or(opts.Interval, defaultInterval)
-	guards, err := NewGuards(host, GuardOptions{LonghornNamespace: opts.LonghornNamespace, Evidence: opts.Evidence})
+	guards, err := NewGuards(host, GuardOptions{Evidence: opts.Evidence})
 	if err != nil {
 		return nil, err
 	}

@@ -46,8 +46,6 @@ const attacherPrefix = "external-attacher/"
 
 // GuardOptions configure Guards.
 type GuardOptions struct {
-	// LonghornNamespace defaults to longhorn.DefaultNamespace.
-	LonghornNamespace string
 	// Evidence lets a guard pass although a node is not Ready. Without it, none does.
 	Evidence fencing.Reader
 }

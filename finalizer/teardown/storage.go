@@ -31,7 +31,7 @@ func newReader(host belay.Host, opts GuardOptions) (*reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	backend, err := longhorn.New(host, longhorn.Options{Namespace: opts.LonghornNamespace})
+	backend, err := longhorn.New(host, longhorn.Options{})
 	if err != nil {
 		return nil, err
 	}

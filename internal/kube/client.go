@@ -5,13 +5,19 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay"
 )
+
+// DefaultLonghornNamespace is where Longhorn is conventionally installed.
+const DefaultLonghornNamespace = "longhorn-system"
 
 // Client is a belay.Host with its defaults filled in. Its reads are live unless
 // their context came from Cached.
@@ -22,13 +28,20 @@ func NewClient(host belay.Host) (*Client, error) {
 	if host.Client == nil {
 		return nil, errors.New("belay.Host.Client is nil: set it to dynamic.NewForConfig(config)")
 	}
-	return &Client{Host: WithDefaults(host)}, nil
+	host = WithDefaults(host)
+	if problems := validation.IsDNS1123Label(host.LonghornNamespace); len(problems) > 0 {
+		return nil, fmt.Errorf("belay.Host.LonghornNamespace %q: %s", host.LonghornNamespace, strings.Join(problems, "; "))
+	}
+	return &Client{Host: host}, nil
 }
 
-// WithDefaults returns the host with a name and a clock.
+// WithDefaults returns the host with its defaults filled in.
 func WithDefaults(host belay.Host) belay.Host {
 	if host.Name == "" {
 		host.Name = "belay"
+	}
+	if host.LonghornNamespace == "" {
+		host.LonghornNamespace = DefaultLonghornNamespace
 	}
 	if host.Clock == nil {
 		host.Clock = clock.RealClock{}

@@ -77,8 +77,8 @@ func (c *Client) Config() *rest.Config {
 // Host logs to the cell's journal.
 func (c *Client) Host() belay.Host {
 	return belay.Host{
-		Client: dynamic.NewForConfigOrDie(c.Config()),
-		Log:    funcr.New(func(_, line string) { c.cell.Journal.Notef("%s %s", c.Name, line) }, funcr.Options{}),
+		Client: dynamic.NewForConfigOrDie(c.Config()), LonghornNamespace: c.cell.LonghornNamespace,
+		Log: funcr.New(func(_, line string) { c.cell.Journal.Notef("%s %s", c.Name, line) }, funcr.Options{}),
 	}
 }
 

@@ -32,8 +32,6 @@ var ErrNotFound = errors.New("not found")
 
 // Options configure an [Explainer].
 type Options struct {
-	// LonghornNamespace defaults to longhorn.DefaultNamespace.
-	LonghornNamespace string
 	// Backends are storage systems other than Longhorn.
 	Backends []volume.Backend
 	// Evidence says which nodes are fenced. Without it, none is.
@@ -54,7 +52,7 @@ func New(host belay.Host, opts Options) (*Explainer, error) {
 	if err != nil {
 		return nil, err
 	}
-	backend, err := longhorn.New(host, longhorn.Options{Namespace: opts.LonghornNamespace})
+	backend, err := longhorn.New(host, longhorn.Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -1,15 +1,12 @@
 package longhorn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -18,8 +15,6 @@ import (
 
 // Options configure a [Backend].
 type Options struct {
-	// Namespace is where Longhorn runs. The default is DefaultNamespace.
-	Namespace string
 	// DryRun makes every write return its action unmade.
 	DryRun bool
 }
@@ -43,11 +38,7 @@ func New(host belay.Host, opts Options) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespace := cmp.Or(opts.Namespace, DefaultNamespace)
-	if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-		return nil, fmt.Errorf("longhorn.Options.Namespace %q: %s", namespace, strings.Join(problems, "; "))
-	}
-	return &Backend{client: client, namespace: namespace, dryRun: opts.DryRun, refusals: kube.NewRefusals(client)}, nil
+	return &Backend{client: client, namespace: client.LonghornNamespace, dryRun: opts.DryRun, refusals: kube.NewRefusals(client)}, nil
 }
 
 // Driver returns [Driver].

@@ -43,7 +43,7 @@ func (b *Backend) read(ctx context.Context, handles []string) (map[string]State,
 	// Every installation has Nodes. Without this, a wrong namespace would read
 	// as "no such volume", and so as "detached".
 	if len(found.volumes) == 0 && len(found.nodes) == 0 {
-		return nil, fmt.Errorf("namespace %s has no Longhorn volume of that name and no Longhorn node: set longhorn.Options.Namespace to where Longhorn runs", b.namespace)
+		return nil, fmt.Errorf("namespace %s has no Longhorn volume of that name and no Longhorn node: set Host.LonghornNamespace to where Longhorn runs", b.namespace)
 	}
 	return states, nil
 }

@@ -51,14 +51,17 @@ func TestAbsenceIsToldFromIgnorance(t *testing.T) {
 		t.Errorf("without the volume: got presence %d", s.Presence)
 	}
 
-	elsewhere := must(longhorn.New(cluster.Client().Host(), longhorn.Options{Namespace: "storage"}))
+	host := cluster.Client().Host()
+	host.LonghornNamespace = "storage"
+	elsewhere := must(longhorn.New(host, longhorn.Options{}))
 	if _, err := elsewhere.Read(ctx, "vol"); err == nil || !strings.Contains(err.Error(), "namespace storage") {
 		t.Errorf("in the wrong namespace: got %v", err)
 	}
 	if _, err := elsewhere.Read(ctx, ""); err == nil {
 		t.Error("an empty handle was accepted")
 	}
-	if _, err := longhorn.New(cluster.Client().Host(), longhorn.Options{Namespace: "Not/One"}); err == nil {
+	host.LonghornNamespace = "Not/One"
+	if _, err := longhorn.New(host, longhorn.Options{}); err == nil {
 		t.Error("a malformed namespace was accepted")
 	}
 

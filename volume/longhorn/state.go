@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
 )
@@ -16,7 +17,7 @@ const (
 	// Driver is the name of Longhorn's CSI driver.
 	Driver = "driver.longhorn.io"
 	// DefaultNamespace is where Longhorn is conventionally installed.
-	DefaultNamespace = "longhorn-system"
+	DefaultNamespace = kube.DefaultLonghornNamespace
 	// TicketCSI is the type of the tickets that Kubernetes' attachments make.
 	// Only they steer a migration, and only they are ever removed.
 	TicketCSI = "csi-attacher"

@@ -33,6 +33,7 @@ type workflows struct {
 
 // newWorkflows checks the whole configuration, and makes no request.
 func newWorkflows(host belay.Host, config fencingconfig.Config, o options) (*workflows, error) {
+	host.LonghornNamespace = o.longhornNamespace
 	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: o.tokenNamespace})
 	if err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func (w *workflows) elect(controller interface{ Run(context.Context) error }, er
 func (w *workflows) newMigration(roles ...migration.Role) (*migration.Controller, error) {
 	return migration.New(w.host, w.tokens, migration.Options{
 		Roles: roles, Evidence: w.evidence,
-		Namespace: w.namespace, KubeVirtNamespace: w.kubevirtNamespace, LonghornNamespace: w.longhornNamespace,
+		Namespace: w.namespace, KubeVirtNamespace: w.kubevirtNamespace,
 		MigrationTimeout: w.migrationTimeout, NodeDownTimeout: w.nodeDownTimeout, Timeout: w.abortTimeout, Strict: w.strict,
 	})
 }
@@ -84,7 +85,7 @@ func (w *workflows) addTeardown() error {
 	}
 	return w.elect(teardown.New(w.host, w.tokens, teardown.Options{
 		Allow: w.removeFinalizers, Grace: w.finalizerGrace, Evidence: w.evidence,
-		Namespace: w.namespace, LonghornNamespace: w.longhornNamespace,
+		Namespace: w.namespace,
 	}))
 }
 
@@ -107,7 +108,7 @@ func (w *workflows) addBackup() error {
 		return nil
 	}
 	return w.elect(backup.New(w.host, w.tokens, backup.Options{
-		Timeout: w.backupTimeout, DeleteRestoredVM: w.deleteRestoredVM, Namespace: w.namespace, LonghornNamespace: w.longhornNamespace,
+		Timeout: w.backupTimeout, DeleteRestoredVM: w.deleteRestoredVM, Namespace: w.namespace,
 	}))
 }
 
@@ -125,7 +126,7 @@ func (w *workflows) addFailover() error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.fencingConfig, err)
 	}
-	opts.Self, opts.LonghornNamespace = w.self(), w.longhornNamespace
+	opts.Self = w.self()
 	controller, err := failover.New(w.host, w.tokens, w.evidence, opts)
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.fencingConfig, err)

@@ -108,7 +108,7 @@ func TestAbortLeavesToAControllerWhatItMayNotDo(t *testing.T) {
 	host := site.Host(abortRoles...)
 	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: site.TokenNamespace})
 	site.Must(err)
-	controller, err := migration.New(host, tokens, migration.Options{Namespace: site.Namespace, LonghornNamespace: site.LonghornNamespace})
+	controller, err := migration.New(host, tokens, migration.Options{Namespace: site.Namespace})
 	site.Must(err)
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)

@@ -28,7 +28,7 @@ If a setting cannot be read, the result is printed without it and the exit code 
 		Example: "  kubectl belay deadline vm/db-0",
 		Args:    cobra.MaximumNArgs(2),
 		RunE: s.connected(func(ctx context.Context, args []string) error {
-			opts.KubeVirtNamespace, opts.LonghornNamespace = s.kubeVirtNamespace, s.longhornNamespace
+			opts.KubeVirtNamespace = s.kubeVirtNamespace
 			reader, err := deadline.NewReader(s.host, opts)
 			if err != nil {
 				return fail(exitUsage, "%w", err)

@@ -84,7 +84,7 @@ func (t target) concerns(token cancellation.Token) bool {
 }
 
 func (s *session) observe(ctx context.Context, t target) (*explain.Tree, error) {
-	explainer, err := explain.New(s.host, explain.Options{LonghornNamespace: s.longhornNamespace, Evidence: s.evidence})
+	explainer, err := explain.New(s.host, explain.Options{Evidence: s.evidence})
 	if err != nil {
 		return nil, err
 	}

@@ -190,7 +190,7 @@ func (f *fencer) runFailover(ctx context.Context) error {
 	if err != nil {
 		return fail(exitUsage, "%s: %w", f.fencingFile, err)
 	}
-	opts.Self, opts.LonghornNamespace, opts.DryRun = failover.OutsideCluster, f.longhornNamespace, f.progress.dryRun
+	opts.Self, opts.DryRun = failover.OutsideCluster, f.progress.dryRun
 	controller, err := failover.New(f.host, f.tokens, f.store, opts)
 	if err != nil {
 		return fail(exitUsage, "%s: %w", f.fencingFile, err)

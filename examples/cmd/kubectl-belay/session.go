@@ -94,7 +94,7 @@ func (s *session) connect() error {
 		return err
 	}
 	config.QPS, config.UserAgent, config.WarningHandler = -1, programName, rest.NoWarnings{}
-	s.host.Name = programName
+	s.host.Name, s.host.LonghornNamespace = programName, s.longhornNamespace
 	if s.host.Client, err = dynamic.NewForConfig(config); err != nil {
 		return err
 	}

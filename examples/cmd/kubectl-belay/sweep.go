@@ -37,7 +37,7 @@ func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	backend, err := longhorn.New(s.host, longhorn.Options{Namespace: s.longhornNamespace})
+	backend, err := longhorn.New(s.host, longhorn.Options{})
 	if err != nil {
 		return err
 	}

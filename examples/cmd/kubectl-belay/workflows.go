@@ -20,7 +20,7 @@ type workflowOptions struct{ dryRun, deleteVM bool }
 
 func (s *session) newWorkflows(opts workflowOptions) (w workflows, err error) {
 	w.migrations, err = migration.New(s.host, s.tokens, migration.Options{
-		Evidence: s.evidence, KubeVirtNamespace: s.kubeVirtNamespace, LonghornNamespace: s.longhornNamespace, DryRun: opts.dryRun,
+		Evidence: s.evidence, KubeVirtNamespace: s.kubeVirtNamespace, DryRun: opts.dryRun,
 	})
 	if err != nil {
 		return w, err
@@ -29,7 +29,7 @@ func (s *session) newWorkflows(opts workflowOptions) (w workflows, err error) {
 	if err != nil {
 		return w, err
 	}
-	w.backups, err = backup.New(s.host, s.tokens, backup.Options{DeleteRestoredVM: opts.deleteVM, LonghornNamespace: s.longhornNamespace, DryRun: opts.dryRun})
+	w.backups, err = backup.New(s.host, s.tokens, backup.Options{DeleteRestoredVM: opts.deleteVM, DryRun: opts.dryRun})
 	return w, err
 }
 

@@ -48,7 +48,7 @@ func TestCrashPoints(t *testing.T) {
 
 func (o operation) crashingAbort(opts backup.Options, meanwhile func(), moreRoles ...string) crash.Scenario {
 	var err error
-	o.tokens, _, err = o.build(belay.Host{Client: o.Dynamic}, opts)
+	o.tokens, _, err = o.build(belay.Host{Client: o.Dynamic, LonghornNamespace: o.LonghornNamespace}, opts)
 	o.Must(err)
 	o.annotate(cancellation.AnnotationAbort, "crash test")
 	return crash.Scenario{

@@ -75,7 +75,7 @@ func (r *rig) build(host belay.Host, opts backup.Options) (*cancellation.Manager
 	if err != nil {
 		return nil, nil, err
 	}
-	opts.Namespace, opts.LonghornNamespace = r.Namespace, r.LonghornNamespace
+	opts.Namespace = r.Namespace
 	controller, err := backup.New(host, tokens, opts)
 	return tokens, controller, err
 }

@@ -64,7 +64,7 @@ func (s *scene) controller(cfg config, sources ...source) *controller {
 		s.Must(err)
 		cfg.Fencers = append(cfg.Fencers, failover.Stage{Fencer: fencer, Timeout: source.timeout})
 	}
-	cfg.store.Namespace, cfg.LonghornNamespace, cfg.NodeSelector = s.EvidenceNamespace, s.LonghornNamespace, standin.CellLabel+"="+s.Name
+	cfg.store.Namespace, cfg.NodeSelector = s.EvidenceNamespace, standin.CellLabel+"="+s.Name
 	cfg.Self, cfg.LookAfter, cfg.UnreadyGrace = failover.OutsideCluster, 2500*time.Millisecond, time.Millisecond
 	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: s.TokenNamespace})
 	s.Must(err)

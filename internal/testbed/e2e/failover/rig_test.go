@@ -134,7 +134,7 @@ func (r *rig) build(host belay.Host, c config) (*failover.Controller, error) {
 		}
 		c.Fencers = []failover.Stage{{Fencer: fencer}}
 	}
-	c.NodeSelector, c.LonghornNamespace = standin.CellLabel+"="+r.Name, r.LonghornNamespace
+	c.NodeSelector = standin.CellLabel + "=" + r.Name
 	c.Self = cmp.Or(c.Self, failover.OutsideCluster)
 	c.LookAfter, c.UnreadyGrace = cmp.Or(c.LookAfter, lookAfter), cmp.Or(c.UnreadyGrace, lookAfter)
 	return failover.New(host, tokens, store, c.Options)

@@ -48,7 +48,7 @@ func TestOnAnotherCluster(t *testing.T) {
 
 func checkSources(r *rig) {
 	read := func(role string) (deadline.Result, error) {
-		reader := must(deadline.NewReader(r.Host(role), deadline.Options{KubeVirtNamespace: r.TokenNamespace, LonghornNamespace: r.LonghornNamespace}))(r)
+		reader := must(deadline.NewReader(r.Host(role), deadline.Options{KubeVirtNamespace: r.TokenNamespace}))(r)
 		return reader.Read(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.vm.Name}, "")
 	}
 	expect := func(got deadline.Operand, seconds int, source deadline.Source) {

@@ -29,7 +29,7 @@ type explained struct {
 func newExplained(t *testing.T) *explained {
 	t.Parallel()
 	f := &explained{migrating: vmOnLonghorn(fixtureFor(t, twoNodes, "explain"), "root")}
-	e, err := explain.New(f.client.Host(), explain.Options{LonghornNamespace: f.LonghornNamespace})
+	e, err := explain.New(f.client.Host(), explain.Options{})
 	f.Must(err)
 	named := func(name string) types.NamespacedName {
 		return types.NamespacedName{Namespace: f.Namespace, Name: name}

@@ -27,7 +27,7 @@ func (f *fixture) evidence(host belay.Host) *fencing.Store {
 
 func (f *fixture) guard(name string) finalizer.Guard {
 	host := f.client.Host()
-	guards, err := teardown.NewGuards(host, teardown.GuardOptions{LonghornNamespace: f.LonghornNamespace, Evidence: f.evidence(host)})
+	guards, err := teardown.NewGuards(host, teardown.GuardOptions{Evidence: f.evidence(host)})
 	f.Must(err)
 	guard, err := guards.For(name)
 	f.Must(err)

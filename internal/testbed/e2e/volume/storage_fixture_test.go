@@ -59,7 +59,7 @@ func onLonghorn(t *testing.T) *storage {
 }
 
 func (f *storage) backend() *belaylonghorn.Backend {
-	backend, err := belaylonghorn.New(f.host, belaylonghorn.Options{Namespace: f.LonghornNamespace})
+	backend, err := belaylonghorn.New(f.host, belaylonghorn.Options{})
 	f.Must(err)
 	return backend
 }

@@ -59,7 +59,7 @@ func (f *fixture) newTeardown(host belay.Host, opts teardown.Options) (*teardown
 	if err != nil {
 		return nil, err
 	}
-	opts.Namespace, opts.LonghornNamespace = f.Namespace, f.LonghornNamespace
+	opts.Namespace = f.Namespace
 	opts.Grace, opts.Interval = brief, 250*time.Millisecond
 	return teardown.New(host, tokens, opts)
 }
