@@ -29,6 +29,11 @@ type Fencer interface {
 	// Status reads the machine's state, and changes nothing. A state that has
 	// stopped must cover every power feed, and be later than the target's last
 	// sign of life. An error means unknown.
+	//
+	// It is also called every few minutes while the node is healthy: a stop
+	// counts only from a source that read [Running] or [Powered] during the same
+	// boot. Another fencer's stop waits for its answer, so give up soon on a
+	// source that cannot be reached.
 	Status(ctx context.Context, target Target) (Reading, error)
 
 	// PowerOff asks for the machine to be stopped at once. It may return before
@@ -112,6 +117,17 @@ type Reading struct {
 	// SystemUUID is the machine's, if the source knows it. It is checked with
 	// [Target.CheckUUID].
 	SystemUUID string
+	// Device identifies what was read, such as an address and an outlet, and is the
+	// same in every state. Having read on counts for that device alone, so a
+	// configuration that has changed must do so again. Only its hash is stored.
+	Device string
+	// Partial means that the machine has power, and yet one of its feeds reads off.
+	// That feed may be the wrong one, so the source has not read on.
+	Partial bool
+	// Delegated marks every reading of a fencer that cannot read the power, and
+	// reports the work of an operator that releases the node's pods by itself. It
+	// need not have read on, and nor need one whose strength is [Assumed].
+	Delegated bool
 	// Detail is a phrase for people, such as "PowerState is PoweringOff".
 	Detail string
 }
@@ -125,6 +141,9 @@ const (
 	Unknown State = ""
 	// Running: the machine has power.
 	Running State = "Running"
+	// Powered: the source says on, and yet the machine may be off, as behind a live
+	// outlet or after a reading that is minutes old. It contradicts no other source.
+	Powered State = "Powered"
 	// Stopping: a power-off is under way, and the machine may still write.
 	Stopping State = "Stopping"
 	// Off: the machine has no power.

@@ -40,8 +40,8 @@ type Device struct {
 	// Secret, if set, holds further parameters, one to a key.
 	Secret types.NamespacedName
 	// Outlet marks a device that switches a supply, as a PDU does. A machine can be
-	// off behind a live outlet, so "on" then reads as unknown, and does not
-	// contradict a BMC.
+	// off behind a live outlet, so "on" then reads as [fencing.Powered], and does
+	// not contradict a BMC.
 	Outlet bool
 }
 
@@ -108,7 +108,12 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	if err != nil {
 		return fencing.Reading{}, err
 	}
-	return judge(f.devices[target.Node.Name], on), nil
+	devices := f.devices[target.Node.Name]
+	reading := judge(devices, on)
+	for _, device := range devices {
+		reading.Device += fmt.Sprintf("%q %q\n", device.Agent, device.Parameters)
+	}
+	return reading, nil
 }
 
 // PowerOff runs the action "off" on each device that is on.
@@ -161,13 +166,18 @@ func (f *Fencer) eachDevice(ctx context.Context, target fencing.Target, use func
 
 // judge turns the states of a node's devices into that of its machine.
 func judge(devices []Device, on []bool) fencing.Reading {
-	for i, device := range devices {
-		if on[i] && !device.Outlet {
-			return fencing.Reading{State: fencing.Running, Detail: label(devices, i) + " reports on"}
+	if lit := slices.Index(on, true); lit >= 0 {
+		reading := fencing.Reading{State: fencing.Powered, Detail: label(devices, lit) + " reports its outlet on"}
+		for i, device := range devices {
+			if on[i] && !device.Outlet {
+				reading = fencing.Reading{State: fencing.Running, Detail: label(devices, i) + " reports on"}
+				break
+			}
 		}
-	}
-	if i := slices.Index(on, true); i >= 0 {
-		return fencing.Reading{Detail: label(devices, i) + " reports its outlet on"}
+		if dark := slices.Index(on, false); dark >= 0 {
+			reading.Partial, reading.Detail = true, reading.Detail+", and "+label(devices, dark)+" off"
+		}
+		return reading
 	}
 	off := fencing.Reading{State: fencing.Off, Strength: fencing.Observed, Detail: label(devices, 0) + " reports off"}
 	if len(devices) > 1 {

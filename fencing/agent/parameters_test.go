@@ -63,10 +63,10 @@ func TestLiveOutletSaysNothingOfTheMachine(t *testing.T) {
 		on      []bool
 		want    fencing.State
 	}{
-		{[]Device{outlet, outlet}, []bool{false, true}, fencing.Unknown},
+		{[]Device{outlet, outlet}, []bool{false, true}, fencing.Powered},
 		{[]Device{outlet, outlet}, []bool{false, false}, fencing.Off},
 		{[]Device{outlet, bmc}, []bool{true, true}, fencing.Running},
-		{[]Device{outlet, bmc}, []bool{true, false}, fencing.Unknown},
+		{[]Device{outlet, bmc}, []bool{true, false}, fencing.Powered},
 	} {
 		if got := judge(c.devices, c.on); got.State != c.want {
 			t.Errorf("%+v, on %v: got %+v, want %s", c.devices, c.on, got, c.want)

@@ -93,6 +93,7 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	if cannot := f.mayRequest(target); cannot != nil && !seen.current() {
 		return fencing.Reading{}, fmt.Errorf("%w, and %s", cannot, reading.Detail)
 	}
+	reading.Delegated = true
 	return reading, err
 }
 

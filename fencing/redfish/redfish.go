@@ -103,6 +103,7 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	var reading fencing.Reading
 	err := f.withSystem(ctx, target, func(s *system) error {
 		reading = s.reading()
+		reading.Device = f.bmcs[target.Node.Name].Endpoint + s.path
 		return nil
 	})
 	return reading, err

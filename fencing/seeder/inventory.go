@@ -41,6 +41,7 @@ type inventory struct {
 	} `json:"spec"`
 	Status struct {
 		Status      string `json:"status"`
+		Power       string `json:"machinePowerState"`
 		PowerAction struct {
 			Job string `json:"lastJobName"`
 			// Result is the earlier job's until a new one starts.
@@ -95,7 +96,11 @@ func (inv *inventory) reading(outage string) (fencing.Reading, error) {
 	job := inv.Status.PowerAction.Job
 	switch {
 	case req.Action != actionOff || req.Outage != outage || stage == written:
-		return fencing.Reading{Detail: "seeder has not been asked for a shutdown, and has no fresh reading"}, nil
+		reading := fencing.Reading{Detail: "seeder has not been asked for a shutdown, and has no fresh reading"}
+		if inv.Status.Power == "on" {
+			reading.State = fencing.Powered
+		}
+		return reading, nil
 	case stage == queued:
 		return fencing.Reading{State: fencing.Stopping, Detail: "seeder has yet to start the shutdown"}, nil
 	case stage == running:

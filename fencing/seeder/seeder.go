@@ -52,7 +52,7 @@ func (*Fencer) Name() string { return "seeder" }
 func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
 
 // Status is [fencing.Off] once the shutdown for the present silence is complete,
-// and never Running.
+// and never Running: seeder's undated "on" is [fencing.Powered].
 func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	inv, err := f.read(ctx, target)
 	if err != nil {
