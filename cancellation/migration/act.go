@@ -4,16 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
-
-// stopWithin bounds the time from seeing that a target has no ports to stopping it.
-// A guest needs some seconds from the ports to the switch.
-const stopWithin = 4 * time.Second
 
 // errMoved ends a pass whose snapshot is out of date.
 var errMoved = errors.New("the cluster changed after it was read")
@@ -36,19 +31,13 @@ func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error)
 }
 
 func (p *pass) confirmAndPerform(ctx context.Context, w write) (belay.Progress, error) {
-	if w.pod != nil && !w.force {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, stopWithin)
-		defer cancel()
-	}
 	if err := p.confirm(ctx, w); err != nil {
 		return belay.Progress{}, err
 	}
 	return p.perform(ctx, w)
 }
 
-// confirm is the live read just before a write. No precondition can tie a write
-// to a pod or a ticket to the state of the VMI, so the gap is kept to one request.
+// confirm is the live read just before a write.
 func (p *pass) confirm(ctx context.Context, w write) error {
 	if p.facts.vmi == "" {
 		return errMoved
@@ -74,6 +63,9 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 	if (vmi == nil) != (seen == nil) || vmi != nil && vmi.ResourceVersion != seen.ResourceVersion {
 		return errMoved
 	}
+	if w.fenced != "" && !p.fenced(ctx, w.fenced) {
+		return errMoved
+	}
 	return nil
 }
 
@@ -91,7 +83,7 @@ func (p *pass) perform(ctx context.Context, w write) (belay.Progress, error) {
 		})
 	}
 	return p.refusals.Try(ctx, kube.Pods.Reference(w.pod), w.Action, func() error {
-		if w.force {
+		if w.fenced != "" {
 			return kube.Pods.ForceDelete(ctx, p.client, w.pod)
 		}
 		return kube.Pods.Delete(ctx, p.client, w.pod)

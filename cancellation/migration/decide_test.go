@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
@@ -25,12 +26,29 @@ func TestWhatACancelMayTouch(t *testing.T) {
 		writes  []string
 		blocker belay.Reason
 	}{
-		"queued":             {nil, []string{object}, ReasonMigrationRunning},
-		"before the handoff": {[]edit{scheduled}, []string{object, target}, belay.ReasonPodRunning},
-		"before the ports":   {[]edit{handedOff}, []string{object, target}, belay.ReasonPodRunning},
-		"ports published":    {[]edit{portsPublished}, []string{object}, ReasonAwaitingSource},
-		"a silent source":    {[]edit{copying, objectMarked, nodeIs("a", node{})}, nil, ReasonSourceSilent},
-		"failed":             {[]edit{copying, reportsFail, reportsDone}, []string{target}, belay.ReasonPodRunning},
+		"queued":                  {nil, []string{object}, ReasonMigrationRunning},
+		"before the handoff":      {[]edit{scheduled}, []string{object}, belay.ReasonPodRunning},
+		"over before the handoff": {[]edit{scheduled, objectGone}, []string{target}, belay.ReasonPodRunning},
+		"before the ports":        {[]edit{handedOff}, []string{object}, ReasonAwaitingTarget},
+		"gone before the ports":   {[]edit{handedOff, objectGone}, nil, ReasonAwaitingTarget},
+		"fenced before the ports": {[]edit{handedOff, objectMarked, nodeIs("b", node{fenced: true})}, []string{"force-" + target}, belay.ReasonPodRunning},
+		"failed before the ports": {[]edit{handedOff, controllerFails(""), objectGone}, []string{target}, belay.ReasonPodRunning},
+		"ports published":         {[]edit{portsPublished}, []string{object}, ReasonAwaitingSource},
+		"a silent source":         {[]edit{copying, objectMarked, nodeIs("a", node{})}, nil, ReasonSourceSilent},
+		"failed":                  {[]edit{copying, reportsFail, reportsDone, objectGone}, []string{target}, belay.ReasonPodRunning},
+		"failed, and not over":    {[]edit{copying, reportsFail}, nil, belay.ReasonPodRunning},
+
+		"failed by 1.8's controller": {[]edit{copying, controllerFails(""), objectGone}, nil, ReasonGuestUnlocated},
+		"failed by 1.9's controller": {[]edit{portsPublished, controllerFails("Target pod is down"), objectGone}, nil, ReasonGuestUnlocated},
+		"so, with a cut-off target":  {[]edit{copying, controllerFails(""), objectGone, targetGone, nodeIs("b", node{})}, nil, belay.ReasonFencingRequired},
+		"so, with a fenced target":   {[]edit{copying, controllerFails(""), objectGone, targetGone, nodeIs("b", node{fenced: true})}, nil, ReasonGuestUnlocated},
+		"failed by 1.9's handler":    {[]edit{copying, controllerFails("Live migration aborted "), objectGone}, []string{target}, belay.ReasonPodRunning},
+		"a recovery Job":             {[]edit{handedOff, separateState, objectMarked, targetGone}, nil, ReasonStateRecovery},
+
+		"a storage migration":               {[]edit{copying, listsVolumes, movesStorage}, nil, ReasonStorageMigration},
+		"after a migration across clusters": {[]edit{copying, listsVolumes}, []string{object}, ReasonAwaitingSource},
+		"across clusters, before 1.6.2":     {[]edit{copying, listsVolumes, sends()}, nil, ReasonCrossCluster},
+		"across clusters":                   {[]edit{copying, listsVolumes, sends(kubevirt.FinalizerSynchronization)}, []string{object}, ReasonAwaitingSource},
 
 		"post-copy":                    {[]edit{copying, inPostCopy}, nil, ReasonTooLate},
 		"the target has the domain":    {[]edit{copying, domainReady}, nil, ReasonTooLate},
@@ -45,7 +63,7 @@ func TestWhatACancelMayTouch(t *testing.T) {
 		"a participant failed":                    {[]edit{copying, failedElsewhere}, []string{object}, ReasonAwaitingSource},
 		"a target whose kubelet is down":          {[]edit{handedOff, nodeIs("b", node{})}, []string{object}, belay.ReasonFencingRequired},
 		"ended, with a fenced source and no disk": {[]edit{copying, vmiFailed, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
-		"a dead target":                           {[]edit{copying, reportsFail, nodeIs("b", node{})}, []string{target}, belay.ReasonFencingRequired},
+		"a dead target":                           {[]edit{copying, reportsFail, objectGone, nodeIs("b", node{})}, []string{target}, belay.ReasonFencingRequired},
 		"a fenced target":                         {[]edit{copying, reportsFail, nodeIs("b", node{fenced: true})}, []string{"force-" + target}, belay.ReasonPodRunning},
 		"a dead source that lost":                 {[]edit{copying, arrived, objectGone, nodeIs("a", node{})}, nil, belay.ReasonFencingRequired},
 		"a fenced source that lost":               {[]edit{copying, arrived, objectGone, nodeIs("a", node{fenced: true})}, []string{source}, belay.ReasonPodRunning},
@@ -84,12 +102,66 @@ func TestTheOutcomeIsWhereTheGuestIs(t *testing.T) {
 	}
 }
 
+func TestAnUnreportedFailureIsSettledByTheSourceOutlastingTheTarget(t *testing.T) {
+	sourceGone := func(s *snapshot) { s.pods = s.pods[1:] }
+	for name, tc := range map[string]struct {
+		edits []edit
+		beats string
+		want  guest.Place
+	}{
+		"the target has stopped":  {[]edit{targetGone}, "1 2 3", guest.OnSource},
+		"the target is fenced":    {[]edit{nodeIs("b", node{fenced: true})}, "1 2 3", guest.OnSource},
+		"one new heartbeat":       {[]edit{targetGone}, "1 1 2 2", guest.Unreported},
+		"the target runs":         {nil, "1 2 3", guest.Unreported},
+		"the target is cut off":   {[]edit{targetGone, nodeIs("b", node{})}, "1 2 3", guest.Unreported},
+		"the source's pod exited": {[]edit{targetGone, sourceGone}, "1 2 3", guest.Unreported},
+	} {
+		s := queued(append([]edit{copying, controllerFails(""), objectGone, calledOff}, tc.edits...)...)
+		for _, beat := range strings.Fields(tc.beats) {
+			s.nodes["a"] = node{ready: true, heartbeat: beat}
+			s.watchSource()
+			s.facts = decodeFacts(s.facts.encode())
+		}
+		if got := s.locate(); got != tc.want {
+			t.Errorf("%s: the place is %d, want %d", name, got, tc.want)
+		}
+	}
+	forged := queued(copying, controllerFails(""), objectGone, calledOff)
+	forged.facts.outlasted = []string{"1", "2", "3"}
+	if writes := decide(forged).compute.writes; len(writes) > 0 {
+		t.Errorf("a forged fact has a running target stopped: %v", writes)
+	}
+}
+
+func TestF21NoSuccessWhileAHotpluggedDiskIsUnmounted(t *testing.T) {
+	for name, tc := range map[string]struct {
+		device  string
+		pod     corev1.PodPhase
+		blocked bool
+	}{
+		"its pod runs":          {"sda", corev1.PodRunning, false},
+		"its pod was evicted":   {"sda", corev1.PodFailed, true},
+		"its next pod is stuck": {"sda", corev1.PodPending, true},
+		"it is not plugged yet": {"", corev1.PodPending, false},
+	} {
+		s, pod := queued(copying, reportsFail, objectGone, targetGone, calledOff), launcherOn("a", "")
+		pod.Labels[kubevirt.LabelComponent], pod.Status.Phase = kubevirt.ComponentHotplug, tc.pod
+		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "hot"}}}}
+		s.vmi.Spec.Volumes = []kubevirt.Volume{{Name: "disk", PersistentVolumeClaim: kubevirt.Claim{ClaimName: "hot", Hotpluggable: true}}}
+		s.vmi.Status.Volumes = []kubevirt.VolumeStatus{{Name: "disk", Target: tc.device}}
+		s.pods, s.disksRead = append(s.pods, pod), true
+		if p := decide(s); (p.outcome == "") != tc.blocked || tc.blocked && p.storage.blockers[0].Reason != ReasonDiskUnmounted {
+			t.Errorf("%s: the outcome is %q, and the blockers are %v", name, p.outcome, p.storage.blockers)
+		}
+	}
+}
+
 func TestOnlyALaterMigrationIsASuccessor(t *testing.T) {
 	for age, want := range map[time.Duration]bool{0: true, time.Hour: false} {
 		s, other := queued(objectGone, calledOff), launcherOn("c", "another")
 		other.CreationTimestamp = metav1.NewTime(noon.Add(-age))
 		s.pods = append(s.pods, other)
-		if next, _ := s.successor(onSource); (next != belay.Ref{}) != want {
+		if next, _ := s.successor(guest.OnSource); (next != belay.Ref{}) != want {
 			t.Errorf("with a pod %s older than the token, the successor is %q", age, next)
 		}
 	}

@@ -23,6 +23,8 @@ type facts struct {
 	// switched means that the guest was seen on the target.
 	switched     bool
 	crossCluster bool
+	// outlasted are the source's heartbeats that watchSource has seen.
+	outlasted []string
 }
 
 // The names of a token's facts. They are part of its stored format.
@@ -34,6 +36,7 @@ const (
 	factClaims       = "claims"
 	factSwitched     = "switched"
 	factCrossCluster = "cross-cluster"
+	factOutlasted    = "source-outlasted"
 	// factWindow says where the window came from. It is absent while a setting
 	// cannot be read, and the window is then worked out again.
 	factWindow = "window"
@@ -47,6 +50,7 @@ func decodeFacts(stored map[string]string) facts {
 		source: name(stored[factSource]), target: name(stored[factTarget]),
 		switched: stored[factSwitched] == "true", crossCluster: stored[factCrossCluster] == "true",
 	}
+	f.outlasted = strings.Fields(stored[factOutlasted])
 	for _, claim := range strings.Split(stored[factClaims], ",") {
 		f.claims = append(f.claims, name(claim))
 	}
@@ -68,7 +72,7 @@ func (f facts) encode() map[string]string {
 	stored := map[string]string{}
 	for key, value := range map[string]string{
 		factVMI: f.vmi, factVMIUID: string(f.vmiUID), factSource: f.source, factTarget: f.target,
-		factClaims: strings.Join(f.claims, ","),
+		factClaims: strings.Join(f.claims, ","), factOutlasted: strings.Join(f.outlasted, " "),
 	} {
 		if value != "" {
 			stored[key] = value
@@ -101,6 +105,6 @@ func (s *snapshot) learn() {
 		// A VMI that has ended still names the node that has its disks.
 		f.source = s.vmi.Status.NodeName
 	}
-	f.switched = s.switched()
+	f.switched = s.guest().HasSwitched()
 	f.claims = kubevirt.SortedNames(slices.Concat(f.claims, s.liveClaims()))
 }

@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,6 +71,30 @@ func arrived(s *snapshot)      { s.vmi.Status.NodeName = "b" }
 func vmiFailed(s *snapshot)    { s.vmi.Status.Phase = "Failed" }
 func objectGone(s *snapshot)   { s.migration = nil }
 func objectMarked(s *snapshot) { s.migration.DeletionTimestamp = &metav1.Time{Time: noon} }
+
+func targetGone(s *snapshot) { s.pods = slices.DeleteFunc(s.pods, s.ours) }
+func separateState(s *snapshot) {
+	s.state().SourceStateClaim, s.state().TargetStateClaim = "state-a", "state-b"
+}
+func listsVolumes(s *snapshot) { s.vmi.Status.MigratedVolumes = []kubevirt.MigratedVolume{{}} }
+
+func movesStorage(s *snapshot) {
+	s.vmi.Status.Conditions = []kubevirt.Condition{{Type: "VolumesChange", Status: "True"}}
+}
+
+// sends makes it the sender's half of a migration across clusters.
+func sends(finalizers ...string) edit {
+	return func(s *snapshot) { s.migration.Spec.SendTo, s.migration.Finalizers = &kubevirt.Peer{}, finalizers }
+}
+
+// controllerFails closes the state as virt-controller does. Only the reason tells 1.9's handler from it.
+func controllerFails(reason string) edit {
+	return func(s *snapshot) {
+		state := s.state()
+		state.SourcePod, state.Start, state.End = "launcher-a", &metav1.Time{Time: noon}, &metav1.Time{Time: noon}
+		state.Failed, state.Completed, state.FailureReason = true, true, reason
+	}
+}
 
 // overwritten gives the VMI's state to a later migration.
 func overwritten(from, to string) edit {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -148,7 +149,7 @@ func (p *pass) observeRest(ctx context.Context) error {
 	if err := p.observeHotplug(ctx); err != nil {
 		return err
 	}
-	if p.vmi != nil && (p.facts.switched || len(p.vmi.Status.MigratedVolumes) > 0) {
+	if p.vmi != nil && (p.facts.switched || p.vmi.MovesStorage()) {
 		migrations, err := kubevirt.MigrationsOf(ctx, p.client, p.subject.Namespace, p.facts.vmi)
 		if err != nil {
 			return err
@@ -161,14 +162,18 @@ func (p *pass) observeRest(ctx context.Context) error {
 		}
 	}
 	var names []string
-	for _, pod := range p.losingPods(p.locate()) {
+	for _, pod := range p.guest().LosingPods() {
 		names = append(names, pod.Spec.NodeName)
+	}
+	if p.locate() == guest.Unreported {
+		names = append(names, p.facts.target)
 	}
 	for _, name := range kubevirt.SortedNames(names) {
 		n := p.nodes[name]
 		n.fenced = p.fenced(ctx, name)
 		p.nodes[name] = n
 	}
+	p.watchSource()
 	return nil
 }
 

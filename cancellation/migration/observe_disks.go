@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
@@ -21,7 +22,7 @@ func (p *pass) observeDisks(ctx context.Context) error {
 	// The target pod may have come and gone unseen. Only what it left can then say
 	// where it was.
 	var attached nodesByVolume
-	if p.locate() != onTarget && p.facts.target == "" {
+	if p.locate() != guest.OnTarget && p.facts.target == "" {
 		var err error
 		if attached, err = p.attachedNodes(ctx); err != nil {
 			return err
@@ -58,13 +59,13 @@ func (p *pass) observeDisks(ctx context.Context) error {
 func (s *snapshot) losingNodes(attached nodesByVolume) []string {
 	var nodes []string
 	at := s.locate()
-	if at != onSource {
+	if at != guest.OnSource {
 		nodes = append(nodes, s.facts.source)
 	}
-	if at != onTarget {
+	if at != guest.OnTarget {
 		nodes = append(nodes, s.facts.target)
 	}
-	if at != onTarget && s.facts.target == "" {
+	if at != guest.OnTarget && s.facts.target == "" {
 		for _, d := range s.disks {
 			nodes = append(nodes, attached[d.PV]...)
 			if d.longhorn != nil {
@@ -72,7 +73,7 @@ func (s *snapshot) losingNodes(attached nodesByVolume) []string {
 			}
 		}
 	}
-	return slices.DeleteFunc(kubevirt.SortedNames(nodes), s.mayHoldGuest)
+	return slices.DeleteFunc(kubevirt.SortedNames(nodes), s.guest().MayBeOn)
 }
 
 func (p *pass) observePlacements(ctx context.Context, node string, volumes []volume.Volume) error {
@@ -104,9 +105,9 @@ func (p *pass) observePlacements(ctx context.Context, node string, volumes []vol
 func (p *pass) otherWorkloads(ctx context.Context, node string) ([]*corev1.Pod, error) {
 	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
 	pods, err := kube.Pods.Select(ctx, p.client, p.subject.Namespace, onNode)
-	losing := p.losingPods(p.locate())
+	losing := p.guest().LosingPods()
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
-		orphan := isHotplug(pod) && !slices.ContainsFunc(pods, func(launcher *corev1.Pod) bool {
+		orphan := kubevirt.IsHotplug(pod) && !slices.ContainsFunc(pods, func(launcher *corev1.Pod) bool {
 			return launcher.UID == kubevirt.ControllerUID(pod) && !kube.PodStopped(launcher)
 		})
 		return orphan || kube.PodStopped(pod) || pod.DeletionTimestamp != nil || p.ours(pod) ||

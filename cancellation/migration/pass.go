@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -109,7 +110,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 	}
 	first := decide(&p.snapshot)
 	// Compute needs the disks only to time the removal of a fenced source's pods.
-	needed := p.plays(Owner) || p.plays(Storage) || len(p.losingPods(p.locate())) > 0
+	needed := p.plays(Owner) || p.plays(Storage) || len(p.guest().LosingPods()) > 0
 	if !first.needsDisks || !needed {
 		return first, nil
 	}
@@ -124,7 +125,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 // leftAnything looks, on a copy, at a finished migration that has no token.
 func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 	// What a VM leaves when it ends after a successful migration is not the migration's.
-	if p.locate() != ended || !p.hasSucceeded() {
+	if p.locate() != guest.Ended || !p.hasSucceeded() {
 		trial := *p
 		trial.token = judge(&p.snapshot, cancellation.Request{}).applied(p.token, p.now)
 		if plan, err := trial.plan(ctx); err != nil || plan.leftovers {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -42,9 +43,10 @@ type write struct {
 	belay.Action
 	migration  *kubevirt.Migration
 	pod        *corev1.Pod
-	force      bool
 	attachment *storagev1.VolumeAttachment
 	ticket     *ticket
+	// fenced is the node whose evidence the write rests on, if any.
+	fenced string
 }
 
 // ticket is a node's CSI ticket, and the most that removing it may do.
@@ -73,10 +75,12 @@ func decide(s *snapshot) plan {
 	if !p.compute.done || !p.storage.done || len(p.late) > 0 {
 		return p
 	}
-	p.outcome = map[place]cancellation.Outcome{onSource: cancellation.Aborted, onTarget: cancellation.Migrated, ended: cancellation.Lost}[at]
-	if next, _ := s.successor(at); next != (belay.Ref{}) && !s.facts.crossCluster {
+	p.outcome = map[guest.Place]cancellation.Outcome{guest.OnSource: cancellation.Aborted, guest.OnTarget: cancellation.Migrated, guest.Ended: cancellation.Lost}[at]
+	if next, _ := s.successor(at); s.facts.crossCluster && at != guest.OnTarget {
+		p.note = "check that its other half has gone, and delete the receiving VM and its disks"
+	} else if next != (belay.Ref{}) && !s.facts.crossCluster {
 		p.note = fmt.Sprintf("%s has taken over the volumes, so their state is its to verify", next)
-	} else if at == ended && s.facts.switched {
+	} else if at == guest.Ended && s.facts.switched {
 		p.note = "the guest had switched to the target before its VMI ended"
 	}
 	return p

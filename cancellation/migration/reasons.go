@@ -1,6 +1,9 @@
 package migration
 
-import "github.com/belay-k8s/belay"
+import (
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/guest"
+)
 
 // Reasons why a migration has not settled, beside those of the packages belay,
 // cancellation, volume and volume/longhorn.
@@ -12,12 +15,20 @@ const (
 	// ReasonAwaitingSource: the transfer may have begun, and the source has yet
 	// to report how it ended.
 	ReasonAwaitingSource belay.Reason = "AwaitingSource"
+	// ReasonAwaitingTarget: the target has been handed the migration, and has yet to
+	// publish its ports or give up.
+	ReasonAwaitingTarget belay.Reason = "AwaitingTarget"
 	// ReasonSourceSilent: as ReasonAwaitingSource, but the report is overdue.
 	ReasonSourceSilent belay.Reason = "SourceSilent"
 	// ReasonTooLate: the guest has moved, or is moving, to the target.
 	ReasonTooLate belay.Reason = "AbortTooLate"
-	// ReasonGuestUnlocated: KubeVirt's reports do not agree on where the guest runs.
-	ReasonGuestUnlocated belay.Reason = "GuestUnlocated"
+	// ReasonGuestUnlocated: KubeVirt's reports do not say where the guest runs.
+	ReasonGuestUnlocated = guest.ReasonUnlocated
+	// ReasonDiskUnmounted: no pod keeps a hotplugged disk on the guest's node.
+	ReasonDiskUnmounted belay.Reason = "HotplugDiskUnmounted"
+	// ReasonStateRecovery: KubeVirt's recovery Job has to read the persistent TPM or
+	// EFI state before the migration can end.
+	ReasonStateRecovery belay.Reason = "StateRecoveryJob"
 	// ReasonCrossCluster: the migration has a second half elsewhere.
 	ReasonCrossCluster belay.Reason = "CrossClusterMigration"
 	// ReasonStorageMigration: the migration copies disks, and KubeVirt starts it

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -46,7 +47,7 @@ func TestAFailedMigrationIsNotCreditedWithALaterOnesMove(t *testing.T) {
 	s.migration.Status.Phase, s.pods = kubevirt.PhaseFailed, nil
 	s.vmi.Status.NodeName = "c"
 	s.vmi.Status.MigrationState = &kubevirt.MigrationState{MigrationUID: "later", SourceNode: "b", TargetNode: "c"}
-	if s.switched() {
+	if s.guest().HasSwitched() {
 		t.Error("it counts as having moved the guest")
 	}
 }
@@ -63,8 +64,8 @@ func TestADiskIsHandedOverToTheGuestsNodeOnlyIfThatIsReady(t *testing.T) {
 	for _, tc := range []struct {
 		ready bool
 		// With onSource, an aborted migration back to "a" finds the one to "b" unconfirmed.
-		at place
-	}{{true, onTarget}, {false, onTarget}, {true, onSource}, {false, onSource}} {
+		at guest.Place
+	}{{true, guest.OnTarget}, {false, guest.OnTarget}, {true, guest.OnSource}, {false, guest.OnSource}} {
 		ready := tc.ready
 		s := queued(copying, arrived, reportsDone, nodeIs("b", node{ready: ready}))
 		s.targetLauncher().Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
@@ -87,10 +88,10 @@ func TestALaterMigrationsTargetIsNotThisOnesSource(t *testing.T) {
 	} {
 		s := queued(copying, arrived, reportsDone)
 		s.pods[0] = launcherOn("a", "another")
-		if len(s.losingPods(onTarget)) != 1 {
+		if len(s.guest().LosingPods()) != 1 {
 			t.Fatal("a source that won an earlier migration is not the loser")
 		}
-		if later(s.pods[0]); len(s.losingPods(onTarget)) > 0 {
+		if later(s.pods[0]); len(s.guest().LosingPods()) > 0 {
 			t.Errorf("%s, and counts as the source", name)
 		}
 	}

@@ -2,7 +2,6 @@ package migration
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -74,12 +72,7 @@ func (s *snapshot) lastState() *kubevirt.MigrationState {
 }
 
 // host is the node where KubeVirt says that the VMI runs.
-func (s *snapshot) host() string {
-	if s.vmi == nil || s.vmi.Final() {
-		return ""
-	}
-	return s.vmi.Status.NodeName
-}
+func (s *snapshot) host() string { return s.vmi.Host() }
 
 // over reports whether KubeVirt has finished with the migration.
 func (s *snapshot) over() bool { return s.migration == nil || s.migration.Final() }
@@ -106,22 +99,13 @@ func (s *snapshot) sinceVerdict() time.Duration {
 	return s.now.Sub(s.token.Cause.At)
 }
 
-func (s *snapshot) ours(pod *corev1.Pod) bool { return migrationOf(pod) == s.subject.UID }
+func (s *snapshot) ours(pod *corev1.Pod) bool { return s.guest().IsTarget(pod) }
 
-// running returns the pods that have not stopped and that match.
 func (s *snapshot) running(match func(*corev1.Pod) bool) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(s.pods), func(pod *corev1.Pod) bool { return kube.PodStopped(pod) || !match(pod) })
+	return s.guest().Running(match)
 }
 
-// targetLauncher returns the launcher made for this migration, or nil.
-func (s *snapshot) targetLauncher() *corev1.Pod {
-	for _, pod := range s.pods {
-		if s.ours(pod) && !isHotplug(pod) {
-			return pod
-		}
-	}
-	return nil
-}
+func (s *snapshot) targetLauncher() *corev1.Pod { return s.guest().TargetLauncher() }
 
 // liveClaims returns the claims that the VMI and its pods use now.
 func (s *snapshot) liveClaims() []string {
@@ -133,9 +117,3 @@ func (s *snapshot) liveClaims() []string {
 }
 
 func (s *snapshot) vmiRef() belay.Ref { return kubevirt.VMIs.Ref(s.subject.Namespace, s.facts.vmi) }
-
-func migrationOf(pod *corev1.Pod) types.UID { return types.UID(pod.Labels[kubevirt.LabelMigrationUID]) }
-
-func isHotplug(pod *corev1.Pod) bool {
-	return pod.Labels[kubevirt.LabelComponent] == kubevirt.ComponentHotplug
-}

@@ -124,8 +124,8 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 	}
 	pods, err := kube.Pods.Select(ctx, c.client, key.Namespace, metav1.ListOptions{LabelSelector: kubevirt.LabelMigrationUID})
 	for _, pod := range pods {
-		if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name && name(string(migrationOf(pod))) != "" {
-			add(migrationOf(pod))
+		if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name && name(string(kubevirt.MigrationOf(pod))) != "" {
+			add(kubevirt.MigrationOf(pod))
 		}
 	}
 	return subjects, err
@@ -149,7 +149,7 @@ func (c *Controller) nameOf(ctx context.Context, vmi *kubevirt.VMI, uid types.UI
 	}
 	launchers, err := kubevirt.Launchers(ctx, c.client, vmi.Namespace, vmi.UID)
 	for _, pod := range launchers {
-		if found := name(pod.Annotations[kubevirt.AnnotationMigrationName]); migrationOf(pod) == uid && found != "" {
+		if found := name(pod.Annotations[kubevirt.AnnotationMigrationName]); kubevirt.MigrationOf(pod) == uid && found != "" {
 			return found, nil
 		}
 	}

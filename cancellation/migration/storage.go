@@ -1,25 +1,32 @@
 package migration
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // decideStorage plans for the losing side's attachments and tickets, once its
 // pods have stopped.
-func decideStorage(p *plan, s *snapshot, at place) {
+func decideStorage(p *plan, s *snapshot, at guest.Place) {
 	st := &p.storage
 	if !s.storageMayStart(at) {
 		return
 	}
+	for _, claim := range guest.Unmounted(s.vmi, s.pods) {
+		st.block(ReasonDiskUnmounted, kube.Claims.Ref(s.subject.Namespace, claim),
+			fmt.Sprintf("Let KubeVirt's hotplug pod run on node %s: uncordon it, or make room. If the guest has paused on an I/O error, restart the VM.", s.host()),
+			"The guest has this hotplugged disk, and no running pod keeps it attached to node %s.", s.host())
+	}
 	next, moved := s.successor(at)
 	if moved || s.facts.crossCluster || len(s.facts.claims) == 0 {
-		st.done = true
+		st.done = len(st.blockers) == 0
 		return
 	}
 	if !s.disksRead {
@@ -29,13 +36,13 @@ func decideStorage(p *plan, s *snapshot, at place) {
 	for _, d := range s.disks {
 		var clean bool
 		earlier := st.writes
-		if at == ended {
+		if at == guest.Ended {
 			clean = st.releaseBoth(s, d)
 		} else {
 			clean = st.releaseLoser(s, at, d, next != belay.Ref{})
 		}
 		// While the VMI exists, a claim that only the token names is verified and no more.
-		if s.vmi != nil && at != ended && !slices.Contains(s.liveClaims(), d.Claim.Name) {
+		if s.vmi != nil && at != guest.Ended && !slices.Contains(s.liveClaims(), d.Claim.Name) {
 			st.writes = earlier
 		}
 		p.leftovers = p.leftovers || !clean
@@ -45,24 +52,24 @@ func decideStorage(p *plan, s *snapshot, at place) {
 
 // storageMayStart lets a VMI that has ended keep its source pod on a fenced node:
 // that pod goes only after the target has been released.
-func (s *snapshot) storageMayStart(at place) bool {
-	if at != onTarget && at != ended && (at != onSource || !s.ending()) {
+func (s *snapshot) storageMayStart(at guest.Place) bool {
+	if at != guest.OnTarget && at != guest.Ended && (at != guest.OnSource || !s.ending()) {
 		return false
 	}
-	return !slices.ContainsFunc(s.losingPods(at), func(pod *corev1.Pod) bool {
-		return at != ended || s.ours(pod) || !s.nodes[pod.Spec.NodeName].fenced
+	return !slices.ContainsFunc(s.guest().LosingPods(), func(pod *corev1.Pod) bool {
+		return at != guest.Ended || s.ours(pod) || !s.nodes[pod.Spec.NodeName].fenced
 	})
 }
 
 // releaseLoser frees the disk from the losing side, and verifies that the
 // survivor has it alone unless another migration has followed. It reports whether
 // the losing side is clean.
-func (st *stage) releaseLoser(s *snapshot, at place, d disk, followed bool) bool {
+func (st *stage) releaseLoser(s *snapshot, at guest.Place, d disk, followed bool) bool {
 	clean, shared := true, false
 	for _, node := range d.nodes() {
 		// Even an abort may have to commit: Longhorn can still be at the migration before.
 		intent := handOver(d, node, s.host())
-		if intent == longhorn.Detach && at != onTarget && s.survivorUses(d) && (d.longhorn == nil || !d.longhorn.Shared) {
+		if intent == longhorn.Detach && at != guest.OnTarget && s.survivorUses(d) && (d.longhorn == nil || !d.longhorn.Shared) {
 			intent = longhorn.RollBack
 		}
 		if intent == longhorn.Commit && !s.nodes[s.host()].ready {
@@ -151,9 +158,13 @@ func (st *stage) release(d disk, node string, intent longhorn.Effect) bool {
 		blockers = append(blockers, refusal...)
 	case on.Object != nil:
 		action := belay.Action{Verb: "delete", Object: on.Ref(), Detail: "its node is fenced, and no pod wants it"}
-		st.writes = append(st.writes, write{Action: action, attachment: on.Object})
+		st.writes = append(st.writes, write{Action: action, attachment: on.Object, fenced: node})
 	case len(removal) > 0:
-		st.writes = append(st.writes, write{Action: removal[0], ticket: &ticket{volume: *d.longhorn, node: node, intent: intent}})
+		w := write{Action: removal[0], ticket: &ticket{volume: *d.longhorn, node: node, intent: intent}}
+		if on.Fenced {
+			w.fenced = node
+		}
+		st.writes = append(st.writes, w)
 	}
 	st.blockers = append(st.blockers, blockers...)
 	return false
@@ -162,7 +173,7 @@ func (st *stage) release(d disk, node string, intent longhorn.Effect) bool {
 // survivorUses is false for a disk that only the loser had, such as the target's
 // own copy of the persistent state.
 func (s *snapshot) survivorUses(d disk) bool {
-	return len(s.running(func(pod *corev1.Pod) bool {
+	return slices.Contains(guest.Hotplugged(s.vmi), d.Claim.Name) || len(s.running(func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == s.host() && slices.Contains(kube.PodClaims(pod), d.Claim.Name)
 	})) > 0
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/deadline"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
@@ -26,13 +27,13 @@ func cancelled(kind cancellation.CauseKind, reason string) verdict {
 // comes too late is refused instead of recorded.
 func judge(s *snapshot, request cancellation.Request) verdict {
 	switch at := s.locate(); {
-	case at == switching && s.state().PostCopy():
+	case at == guest.Switching && s.state().PostCopy():
 		return verdict{state: cancellation.Committed, reason: "the migration is in post-copy: the guest already runs on the target, and stopping it would kill the guest"}
-	case at == switching, at == onTarget:
+	case at == guest.Switching, at == guest.OnTarget:
 		return verdict{state: cancellation.Committed, reason: "the guest has switched to the target"}
 	case request.Abort:
 		return cancelled(cancellation.CauseAnnotation, request.Reason)
-	case at == ended:
+	case at == guest.Ended:
 		return cancelled(cancellation.CauseFailed, fmt.Sprintf("%s has ended", s.vmiRef()))
 	case s.migration == nil, s.migration.DeletionTimestamp != nil, s.state() != nil && s.state().AbortRequested:
 		// The VMI is read after the migration, so it may be the first to show the deletion.

@@ -33,6 +33,12 @@ func HotplugPods(ctx context.Context, c *kube.Client, namespace string) ([]*core
 	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: ComponentHotplug})
 }
 
+// IsHotplug reports whether the pod mounts hotplugged disks for a launcher.
+func IsHotplug(pod *corev1.Pod) bool { return pod.Labels[LabelComponent] == ComponentHotplug }
+
+// MigrationOf returns the UID of the migration whose target the pod is or was, if any.
+func MigrationOf(pod *corev1.Pod) types.UID { return types.UID(pod.Labels[LabelMigrationUID]) }
+
 // ControllerUID returns the UID of the object's controller, if it has one.
 func ControllerUID(obj metav1.Object) types.UID {
 	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil {

@@ -3,6 +3,8 @@
 package kubevirt
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,6 +38,8 @@ const (
 	AnnotationHeartbeat     = "kubevirt.io/heartbeat"           // on a Node, by its virt-handler
 
 	FinalizerMigration = "kubevirt.io/migrationJobFinalize"
+	// FinalizerSynchronization is on both halves of a migration across clusters.
+	FinalizerSynchronization = "synchronization.kubevirt.io/migrationFinalizer"
 )
 
 // VM is a VirtualMachine.
@@ -82,7 +86,8 @@ type Volume struct {
 	PersistentVolumeClaim Claim  `json:"persistentVolumeClaim"`
 	MemoryDump            Claim  `json:"memoryDump"`
 	DataVolume            struct {
-		Name string `json:"name"`
+		Name         string `json:"name"`
+		Hotpluggable bool   `json:"hotpluggable"`
 	} `json:"dataVolume"`
 	Ephemeral struct {
 		PersistentVolumeClaim Claim `json:"persistentVolumeClaim"`
@@ -91,7 +96,8 @@ type Volume struct {
 
 // Claim names a PersistentVolumeClaim in the VMI's namespace.
 type Claim struct {
-	ClaimName string `json:"claimName"`
+	ClaimName    string `json:"claimName"`
+	Hotpluggable bool   `json:"hotpluggable"`
 }
 
 // VMIStatus is a VMI's status.
@@ -102,6 +108,22 @@ type VMIStatus struct {
 	MigrationMethod    string           `json:"migrationMethod"`
 	MigrationState     *MigrationState  `json:"migrationState"`
 	MigratedVolumes    []MigratedVolume `json:"migratedVolumes"`
+	Volumes            []VolumeStatus   `json:"volumeStatus"`
+	Conditions         []Condition      `json:"conditions"`
+}
+
+// VolumeStatus is what KubeVirt reports of one entry of spec.volumes.
+type VolumeStatus struct {
+	Name string `json:"name"`
+	// Target is the device in the guest.
+	Target string `json:"target"`
+}
+
+// Condition is one of a VM, a VMI or a migration.
+type Condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Message string `json:"message"`
 }
 
 // MigratedVolume is a disk that a storage migration copies to another claim.
@@ -119,6 +141,21 @@ type ClaimInfo struct {
 
 // Final reports whether the VMI has ended.
 func (v *VMI) Final() bool { return v.Status.Phase == "Succeeded" || v.Status.Phase == "Failed" }
+
+// Host returns the node where KubeVirt says that the guest runs, or "" for a VMI that
+// is nil or has ended.
+func (v *VMI) Host() string {
+	if v == nil || v.Final() {
+		return ""
+	}
+	return v.Status.NodeName
+}
+
+// MovesStorage reports whether a storage migration is wanted or under way. The list of
+// migrated volumes does not tell: a migration across clusters fills it too, for good.
+func (v *VMI) MovesStorage() bool {
+	return v != nil && slices.ContainsFunc(v.Status.Conditions, func(c Condition) bool { return c.Type == "VolumesChange" && c.Status == "True" })
+}
 
 // MigrationBytes returns the size by which KubeVirt scales its timeout, less any
 // ephemeral disks, which it measures inside the pod.
@@ -184,6 +221,18 @@ type MigrationConfiguration struct {
 // PostCopy reports whether the guest already runs on the target, with part of
 // its memory still on the source.
 func (s *MigrationState) PostCopy() bool { return s != nil && s.Mode == "PostCopy" }
+
+// Succeeded reports whether the transfer ended with the guest on the target.
+func (s *MigrationState) Succeeded() bool { return s != nil && s.Completed && !s.Failed }
+
+// FailedByHandler reports whether the failure is the word of a virt-handler, which has
+// seen the guest. From 1.8.3 virt-controller records one too, for any migration that it
+// has given up: it sets Completed, and gives no reason, or from 1.9 always the same one.
+// Handlers give a reason ever since the state has named the source pod.
+func (s *MigrationState) FailedByHandler() bool {
+	byController := s.FailureReason == "Target pod is down" || s.FailureReason == "" && s.SourcePod != ""
+	return s.Failed && (!byController || !s.Completed || s.AbortStatus == "Succeeded")
+}
 
 func (s *MigrationState) of(migration types.UID) *MigrationState {
 	if s == nil || s.MigrationUID != migration {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/finalizer"
+	locate "github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -58,7 +59,7 @@ func (g guest) migrationBlockers(m *kubevirt.Migration) []belay.Blocker {
 		blocker.Remedy = "Wait a moment. If it lasts, check virt-controller."
 	case len(state.TargetPorts) == 0:
 		blocker.Message = fmt.Sprintf("It was deleted while node %s prepares the target, and KubeVirt aborts only once the transfer runs.", state.TargetNode)
-		blocker.Remedy = "Abort it with belay, which stops the target's pod while that is safe, or wait for the pod's startup timeout."
+		blocker.Remedy = "If it lasts, bring back virt-handler on that node; without it, the target gives up in about five minutes. Do not stop the target's pod: it could get the guest as it stops."
 	default:
 		blocker.Message = fmt.Sprintf("It was deleted, and virt-handler on node %s has not confirmed the abort.", state.SourceNode)
 		if node := g.nodes[state.SourceNode]; node != nil && node.Annotations[kubevirt.AnnotationHeartbeat] != "" {
@@ -93,16 +94,33 @@ func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
 			Message: "The pod is being deleted, and has yet to stop.", Remedy: "Wait for its grace period. If it lasts, read the kubelet's log.",
 		}}
 	}
-	migration := types.UID(pod.Labels[kubevirt.LabelMigrationUID])
 	// A target that won keeps its label, and so does the source of a later migration.
-	if migration == "" || g.inFlight(migration) || g.node() == "" || node == g.node() || g.isSource(node) {
+	if uid := kubevirt.MigrationOf(pod); uid == "" || g.inFlight(uid) || g.node() == "" || node == g.node() || g.isSource(node) {
 		return nil
+	}
+	if m := g.migrationOf(pod); !m.MayStopTarget() || !slices.Contains(m.LosingPods(), pod) {
+		return []belay.Blocker{{
+			Reason: locate.ReasonUnlocated, Object: kubevirt.VMIs.RefTo(g.vmi),
+			Message: fmt.Sprintf("Its migration to node %s is over or gone, and nothing shows that the guest is not there, or cannot get there.", node),
+			Remedy:  "Stop no launcher. Check virt-handler on both nodes, and in which launcher the guest runs. Stopping the VM ends the doubt.",
+		}}
 	}
 	return []belay.Blocker{{
 		Reason: ReasonTargetLeftover, Object: ref,
-		Message: fmt.Sprintf("Its migration is over or gone and the VMI is on node %s, but the pod runs on, and holds up the next migration.", g.node()),
-		Remedy:  "Let belay's abort stop it. Delete it by hand only if the VMI's migrationState shows that this migration failed.",
+		Message: fmt.Sprintf("Its migration is over or gone and the guest is on node %s, but the pod runs on, and holds up the next migration.", g.node()),
+		Remedy:  "Run `kubectl belay abort` on the migration, or delete the pod: it cannot have the guest.",
 	}}
+}
+
+// migrationOf returns the migration whose target the pod is or was.
+func (g guest) migrationOf(pod *corev1.Pod) locate.Migration {
+	m := locate.Migration{UID: kubevirt.MigrationOf(pod), VMI: g.vmi, Pods: g.pods, Target: pod.Spec.NodeName}
+	for _, object := range g.migrations {
+		if object.UID == m.UID {
+			m.Object, m.CrossCluster = object, object.Spec.SendTo != nil || object.Spec.Receive != nil
+		}
+	}
+	return m
 }
 
 func (g guest) isSource(node string) bool {

@@ -105,10 +105,10 @@ func (e *Explainer) observe(ctx context.Context, namespace, name string, launche
 	if g.vm, err = kubevirt.VMs.Get(ctx, e.client, namespace, name); err != nil {
 		return g, withoutKubeVirt(err)
 	}
-	if g.vmi, err = kubevirt.VMIs.Get(ctx, e.client, namespace, name); err != nil {
+	if g.migrations, err = kubevirt.MigrationsOf(ctx, e.client, namespace, name); err != nil {
 		return g, err
 	}
-	if g.migrations, err = kubevirt.MigrationsOf(ctx, e.client, namespace, name); err != nil {
+	if g.vmi, err = kubevirt.VMIs.Get(ctx, e.client, namespace, name); err != nil {
 		return g, err
 	}
 	hotplug, err := kubevirt.HotplugPods(ctx, e.client, namespace)
@@ -161,12 +161,7 @@ func (e *Explainer) observeNodes(ctx context.Context, g *guest) (err error) {
 }
 
 // node returns where KubeVirt says that the guest runs.
-func (g guest) node() string {
-	if g.vmi == nil || g.vmi.Final() {
-		return ""
-	}
-	return g.vmi.Status.NodeName
-}
+func (g guest) node() string { return g.vmi.Host() }
 
 func (g guest) vmTree() *Tree {
 	instance := g.instanceTree("")

@@ -77,8 +77,23 @@ func TestWhatBlocksAVMAndItsMigration(t *testing.T) {
 		"before ports":    {func(s *scene) { abort(s); delete(s.state, "targetDirectMigrationNodePorts") }, reasons{explain.ReasonAbortPending}, "node b prepares"},
 		"in post-copy":    {func(s *scene) { abort(s); s.state["mode"] = "PostCopy" }, reasons{explain.ReasonAbortPending}, "Stopping either pod kills the guest"},
 		"aborted":         {func(s *scene) { abort(s); s.state["failed"] = true }, reasons{explain.ReasonAbortPending}, "virt-controller has yet to end it"},
-		"leftover target": {func(s *scene) { s.migration, s.state["failed"] = nil, true }, reasons{explain.ReasonTargetLeftover}, "the VMI is on node a"},
-		"stripped":        {func(s *scene) { s.migration = nil }, reasons{explain.ReasonStateOpen, explain.ReasonTargetLeftover}, "virt-handler on node a"},
+		"leftover target": {func(s *scene) { s.migration, s.state["failed"] = nil, true }, reasons{explain.ReasonTargetLeftover}, "the guest is on node a"},
+		"stripped":        {func(s *scene) { s.migration = nil }, reasons{explain.ReasonStateOpen, "GuestUnlocated"}, "virt-handler on node a"},
+		"failed with the guest on the target": {
+			func(s *scene) {
+				s.migration, s.state["failed"], s.state["targetNodeDomainReadyTimestamp"] = nil, true, "2030-01-01T00:00:00Z"
+			},
+			reasons{"GuestUnlocated"}, "Stop no launcher",
+		},
+		"failed in post-copy": {
+			func(s *scene) { s.migration, s.state["failed"], s.state["mode"] = nil, true, "PostCopy" }, reasons{"GuestUnlocated"}, "Stop no launcher",
+		},
+		"failed by virt-controller alone": {
+			func(s *scene) {
+				s.migration, s.state["failed"], s.state["completed"], s.state["sourcePod"] = nil, true, true, "source"
+			},
+			reasons{"GuestUnlocated"}, "Stop no launcher",
+		},
 		"a target that won": {
 			func(s *scene) {
 				s.migration, s.source, s.state["completed"] = nil, nil, true

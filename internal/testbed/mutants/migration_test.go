@@ -5,21 +5,39 @@ const migrationE2E = "internal/testbed/e2e/migration"
 var migrationGuards = []mutant{
 	{
 		guard: "migration: the target is the loser, not the source",
-		file:  "cancellation/migration/guest.go",
-		old:   "		if s.mayHoldGuest(pod.Spec.NodeName) && !s.facts.crossCluster {\n			return false\n		}\n		switch at {\n		case onSource:\n			return s.ours(pod)",
-		new:   "		switch at {\n		case onSource:\n			return !s.ours(pod)",
+		file:  "internal/guest/pods.go",
+		old:   "		if m.MayBeOn(pod.Spec.NodeName) && !m.CrossCluster {\n			return false\n		}\n		switch at {\n		case OnSource:\n			return m.IsTarget(pod)",
+		new:   "		switch at {\n		case OnSource:\n			return !m.IsTarget(pod)",
 		pkg:   migrationE2E, run: "TestAbortNeedsNoRunningController",
 	},
 	{
 		guard: "migration: published ports protect the target",
-		file:  "cancellation/migration/guest.go",
-		old:   "len(state.TargetPorts) == 0 && state.Start == nil", new: "state.Start == nil",
+		file:  "internal/guest/guest.go",
+		old:   "len(state.TargetPorts) == 0 && (", new: "(",
 		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
 	},
 	{
 		guard: "migration: post-copy protects the target",
-		file:  "cancellation/migration/guest.go",
+		file:  "internal/guest/guest.go",
 		old:   "case state.PostCopy() || ", new: "case ",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: only a handler knows where the guest is",
+		file:  "internal/guest/guest.go",
+		old:   "case state.FailedByHandler() ||", new: "case state.Failed ||",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: a target that can still publish its ports stays",
+		file:  "internal/guest/pods.go",
+		old:   " && (state == nil || state.Failed || !m.TargetRuns())", new: " && (state == nil || m.UID != \"\")",
+		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+	},
+	{
+		guard: "migration: a token's heartbeats stop no pod",
+		file:  "internal/guest/pods.go",
+		old:   "m.SourceOutlasted = false", new: "",
 		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
 	},
 	{
