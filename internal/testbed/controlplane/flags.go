@@ -60,6 +60,6 @@ func (p *Plane) managerFlags() []string {
 		"--pvclaimbinder-sync-period=1s",
 		"--controllers=attachdetach,persistentvolume-binder,pvc-protection,pv-protection,"+
 			"nodelifecycle,taint-eviction-controller,podgc,garbagecollector,namespace,"+
-			"statefulset,daemonset,deployment,replicaset,disruption,endpointslice",
+			"statefulset,daemonset,deployment,replicaset,job,disruption,endpointslice",
 	)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -88,15 +89,17 @@ func TestHarvestersOwnTimerIsWarnedOf(t *testing.T) {
 	expectText(r, r.Journal.String(), "Warning: Harvester releases")
 }
 
-func TestLonghornsNodeWebhookIsDown(t *testing.T) {
+func TestAWebhookOnNodesIsDown(t *testing.T) {
 	r := newRig(t).withVM(kubevirt.V1_7)
 	p := r.run(readOnly)
-	r.Must(r.lh.StopManagers(r.ctx))
+	const name = "nodes.example.test"
+	webhook := must(r.Admit(standin.Webhook{Name: name, Rules: []registrationv1.RuleWithOperations{standin.Rule("", "nodes", registrationv1.Update)}}))(r)
+	webhook.SetDown(true)
 	r.Machine(r.victim).PowerOff()
 
-	expectText(r, p.awaitBlocker(belay.ReasonWebhookUnavailable), "validator.longhorn.io")
+	expectText(r, p.awaitBlocker(belay.ReasonWebhookUnavailable), name)
 	r.expectNo("pod deleted from a node without the taint", func(w testbed.Write) bool { return w.Resource == standin.Pods })
-	r.Must(r.lh.StartManagers(r.ctx))
+	webhook.SetDown(false)
 	r.awaitMoved()
 	r.awaitVerified()
 }

@@ -45,7 +45,7 @@ type play struct {
 func newPlay(t *testing.T, nodes int, runStrategy string) *play {
 	p := &play{Cell: testbed.NewCell(t, testbed.CellOptions{Nodes: nodes}), t: t, ctx: t.Context(), rendered: map[uint64][]string{}}
 	var err error
-	p.kv, err = kubevirt.Start(p.World, kubevirt.Options{Heartbeat: time.Minute})
+	p.kv, err = kubevirt.Start(p.World, kubevirt.Options{Release: kubevirt.V1_7, Heartbeat: time.Minute})
 	p.Must(err)
 	claim := p.CreateClaim(testbed.Claim{Name: "root", Shared: true})
 	p.vm, err = p.kv.CreateVM(p.ctx, kubevirt.VMOptions{Claims: []string{claim.Name}, RunStrategy: runStrategy})

@@ -18,12 +18,14 @@ const (
 	targetLabelDelay   = 400 * time.Millisecond
 	targetExitDelay    = 1300 * time.Millisecond
 	sourceExitDelay    = 1100 * time.Millisecond
+	recoveryRecheck    = 2 * time.Second
 	slotRetryDelay     = 5 * time.Second
 )
 
 // Upstream's timeouts.
 const (
 	launcherTimeout      = 280 * time.Second
+	emptySourceTimeout   = 45 * time.Second
 	unschedulableTimeout = 300 * time.Second
 	pendingTimeout       = 900 * time.Second
 	heartbeatTimeout     = 5 * time.Minute
@@ -71,8 +73,9 @@ func (c *clock) reset(name string) {
 }
 
 // Skip lets time pass for the timeouts that have begun: a target's wait for its
-// domain (280 s), pending target pods, the transfer's limits, the back-off of
-// evacuations, and the heartbeats of handlers that are down. Live handlers beat.
+// domain (280 s), the exit of a source whose guest has left (45 s), pending
+// target pods, the transfer's limits, the back-off of evacuations, and the
+// heartbeats of handlers that are down. Live handlers beat.
 func (k *KubeVirt) Skip(d time.Duration) {
 	k.clock.mu.Lock()
 	k.clock.skipped += d

@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -46,6 +47,12 @@ func (k *KubeVirt) syncMigration(ctx context.Context, key string, migration *VMI
 		return k.finalize(ctx, a)
 	}
 	phase := k.nextPhase(a)
+	if a.interrupted() && a.Status.MigrationState.separateClaims() {
+		var err error
+		if phase, err = k.recoveredPhase(ctx, a, next); err != nil {
+			return err
+		}
+	}
 	if phase == Failed || phase == Succeeded {
 		if err := k.settleStateClaims(ctx, a, phase); err != nil {
 			return err
@@ -82,12 +89,13 @@ func (k *KubeVirt) drive(ctx context.Context, a attempt, next *soonest) error {
 			return k.vmis.update(ctx, authorController, a.vmi, func(vmi *VMI) { vmi.Status.MigrationState.AbortRequested = true })
 		}
 	case phase == PreparingTarget || phase == TargetReady || phase == Failed:
-		// Once ports are published, only a handler closes the state.
-		if (a.target == nil || podDown(a.target)) && state != nil && state.TargetPorts == nil && state.Start == nil && !state.Failed {
-			return k.vmis.update(ctx, authorController, a.vmi, func(vmi *VMI) {
-				state := vmi.Status.MigrationState
-				state.Start, state.End, state.Failed, state.Completed = now(), now(), true, true
-			})
+		if k.failsAlone(a) {
+			return k.vmis.update(ctx, authorController, a.vmi, editState(func(s *MigrationState) {
+				s.Start, s.End, s.Failed, s.Completed = cmp.Or(s.Start, now()), cmp.Or(s.End, now()), true, true
+				if k.opts.Release == V1_9 {
+					s.FailureReason = cmp.Or(s.FailureReason, "Target pod is down")
+				}
+			}))
 		}
 	case state != nil:
 	case a.deleted():
@@ -104,6 +112,21 @@ func (k *KubeVirt) drive(ctx context.Context, a attempt, next *soonest) error {
 		return k.handOff(ctx, a)
 	}
 	return nil
+}
+
+// failsAlone reports whether virt-controller marks the VMI's state as failed
+// without asking a handler.
+func (k *KubeVirt) failsAlone(a attempt) bool {
+	state, release := a.state(), k.opts.Release
+	switch {
+	case state == nil || state.Failed:
+		return false
+	case a.Status.Phase == Failed && release == V1_9:
+		return true
+	case a.Status.Phase == Failed && release == V1_8:
+		return state.End == nil
+	}
+	return (a.target == nil || podDown(a.target)) && state.Start == nil && (state.TargetPorts == nil || release == V1_9)
 }
 
 func (k *KubeVirt) handOff(ctx context.Context, a attempt) error {
@@ -132,11 +155,7 @@ func (k *KubeVirt) nextPhase(a attempt) string {
 	phase, state := a.Status.Phase, a.state()
 	handedOff := slices.Contains([]string{PreparingTarget, TargetReady, Running}, phase)
 	switch {
-	case a.vmi.Final(),
-		state == nil && (a.deleted() || handedOff),
-		a.target == nil && a.started(),
-		a.target != nil && podDown(a.target),
-		state != nil && state.Failed:
+	case a.interrupted(), state == nil && (a.deleted() || handedOff), state != nil && state.Failed:
 		return Failed
 	case a.deleted() && conditionStatus(a.Status.Conditions, conditionAbortRequested) == "":
 		return phase

@@ -147,7 +147,7 @@ func (k *KubeVirt) stateClaims(a attempt) (source, target string) {
 // settleStateClaims deletes the loser's claim, where each side had its own.
 func (k *KubeVirt) settleStateClaims(ctx context.Context, a attempt, phase string) error {
 	state := a.Status.MigrationState
-	if state == nil || state.SourceStateClaim == state.TargetStateClaim {
+	if !state.separateClaims() {
 		return nil
 	}
 	loser := state.TargetStateClaim

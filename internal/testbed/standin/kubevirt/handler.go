@@ -54,6 +54,8 @@ func (k *KubeVirt) tendGuest(ctx context.Context, vmi *VMI, next *soonest) (func
 		if launcherRuns {
 			truth.Exit(pod.UID, 0)
 		}
+	case vmi.Status.Phase == Running && k.leftUnreported(vmi):
+		return func(vmi *VMI) { vmi.Status.Phase = Failed }, nil
 	case vmi.Status.Phase == Running && !runs, vmi.Status.Phase == Scheduled && !launcherRuns:
 		phase := Failed
 		if vmi.DeletionTimestamp != nil {
@@ -68,6 +70,14 @@ func (k *KubeVirt) tendGuest(ctx context.Context, vmi *VMI, next *soonest) (func
 		return k.boot(ctx, vmi, pod)
 	}
 	return nil, nil
+}
+
+// leftUnreported is true once the guest has switched and virt-controller has
+// closed the state. To the source's handler the domain has then simply gone.
+func (k *KubeVirt) leftUnreported(vmi *VMI) bool {
+	t, _ := k.transferOf(vmi.UID)
+	state := vmi.stateOf(t.migration)
+	return t.stage == switched && state != nil && state.Failed && vmi.Status.NodeName == state.SourceNode
 }
 
 func (k *KubeVirt) boot(ctx context.Context, vmi *VMI, pod *corev1.Pod) (func(*VMI), error) {
@@ -116,12 +126,13 @@ func (k *KubeVirt) tendSource(ctx context.Context, vmi *VMI, next *soonest) (fun
 		return editState(func(s *MigrationState) { s.Mode = "PostCopy" }), nil
 	case t.stage == switched && k.legacy() && !k.held(ownKey(vmi), BeforeReport):
 		return editState(func(s *MigrationState) { s.End, s.Completed = now(), true }), nil
-	case t.stage == copying && state.AbortRequested && state.AbortStatus == "" && !fate.loseAbort:
+	case t.stage == copying && state.AbortRequested && !t.aborting && !fate.loseAbort:
 		if !next.over(k.world.Remaining(t.timer("relay"), abortRelayDelay)) {
 			return nil, nil
 		}
-		return editState(func(s *MigrationState) { s.AbortStatus = "Aborting" }), nil
-	case t.stage == copying && state.AbortStatus != "" && !t.aborting:
+		if state.AbortStatus == "" && k.opts.Release != V1_9 {
+			return editState(func(s *MigrationState) { s.AbortStatus = "Aborting" }), nil
+		}
 		t.aborting = true
 		k.setTransfer(vmi.UID, t)
 		k.handlers.Add(ownKey(vmi))
@@ -155,7 +166,7 @@ func (k *KubeVirt) startTransfer(ctx context.Context, vmi *VMI, next *soonest) (
 }
 
 func (k *KubeVirt) reportFailure(state *MigrationState, t transfer) {
-	state.End, state.Failed, state.Completed = now(), true, k.legacy()
+	state.End, state.Failed, state.Completed = now(), true, k.legacy() || k.opts.Release == V1_9
 	var reason string
 	switch t.stage {
 	case broken:
@@ -187,7 +198,7 @@ func (k *KubeVirt) tendTarget(_ context.Context, vmi *VMI, next *soonest) (func(
 	runs := pod != nil && truth.Running(pod.UID)
 	t, _ := k.transferOf(vmi.UID)
 	current, arrived := t.migration == state.MigrationUID, vmi.Status.NodeName == state.TargetNode
-	if state.Failed && runs && after("target exit", targetExitDelay) {
+	if state.Failed && runs && k.stopsTarget(vmi) && after("target exit", targetExitDelay) {
 		truth.Exit(pod.UID, 0)
 	}
 	switch {
@@ -215,6 +226,16 @@ func (k *KubeVirt) tendTarget(_ context.Context, vmi *VMI, next *soonest) (func(
 		return editState(func(s *MigrationState) { s.Completed = true }), nil
 	}
 	return nil, nil
+}
+
+// stopsTarget reports whether a failed migration's target is told to exit, which
+// it does even if it has the guest. Upstream that takes over a second, in which
+// virt-controller sees the failure and so needs no recovery Job.
+func (k *KubeVirt) stopsTarget(vmi *VMI) bool {
+	state := vmi.Status.MigrationState
+	unseen := state.separateClaims() && k.attended(vmi) &&
+		k.migrations.find(ownKey(vmi), func(m *VMIM) bool { return m.UID == state.MigrationUID && !m.Final() }) != nil
+	return k.legacy() || !vmi.Final() && !unseen
 }
 
 func reportArrival(vmi *VMI) {

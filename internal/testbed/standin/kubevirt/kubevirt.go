@@ -1,7 +1,7 @@
 // Package kubevirt plays KubeVirt in one world: virt-api's admission,
 // virt-controller, the virt-handlers and the launchers. It follows recordings of
-// KubeVirt 1.7, hazards included, and tells the world's Truth where each guest
-// really runs. It knows nothing of belay.
+// KubeVirt 1.7 and the source of other releases, hazards included, and tells the
+// world's Truth where each guest really runs. It knows nothing of belay.
 //
 // Short delays follow the world's time scale. Timeouts, which are minutes long,
 // do not, so that a slow machine never trips one: Skip makes them pass. For the
@@ -9,7 +9,7 @@
 // unless Migration.LoseAbort says otherwise.
 //
 // Not played: Events, disruption budgets, paused and cross-cluster migrations,
-// volume migration, and the job that recovers persistent state.
+// and volume migration.
 package kubevirt
 
 import (
@@ -27,21 +27,9 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
 
-// Release is a KubeVirt release whose behaviour can be played.
-type Release string
-
-const (
-	// V1_7 is the recorded release, and the default.
-	V1_7 Release = "v1.7.4"
-	// V1_1 leaves a Running VMI alone when its launcher vanishes, sets
-	// "completed" on failure and ahead of the change of node, copies any
-	// migration's state into a final VMIM, names the VMI's finalizer without a
-	// prefix, allows 800 s per GiB, and lacks evacuate/cancel.
-	V1_1 Release = "v1.1.1"
-)
-
 // Options choose how KubeVirt behaves.
 type Options struct {
+	// Release is DefaultRelease if empty.
 	Release Release
 	// Migrations is written to the KubeVirt object, named "kubevirt" in the
 	// world's TokenNamespace. Later edits of that object take effect too.
@@ -83,7 +71,10 @@ type KubeVirt struct {
 // control plane that has its CRDs.
 func Start(w *standin.World, opts Options) (*KubeVirt, error) {
 	if opts.Release == "" {
-		opts.Release = V1_7
+		var err error
+		if opts.Release, err = DefaultRelease(); err != nil {
+			return nil, err
+		}
 	}
 	if opts.Heartbeat == 0 {
 		opts.Heartbeat = max(time.Second, w.Scaled(time.Minute))
@@ -128,8 +119,9 @@ func (k *KubeVirt) watch(context.Context) error {
 		k.evacuation.Add(event.Object.GetName())
 		k.nodeController.Add(event.Object.GetName())
 	})
+	_, podsErr := k.world.Watch(standin.Pods, k.runRecoveryPod)
 	k.watchTruth()
-	return errors.Join(err,
+	return errors.Join(err, podsErr,
 		k.vms.watch(func(key string, _ *vmObject) { k.controller.Add(key) }),
 		k.vmis.watch(func(key string, vmi *VMI) { k.wake(key); wakeNode(vmi) }),
 		k.migrations.watch(func(key string, _ *VMIM) { k.wake(key); wakeNode(k.vmis.get(key)) }),
@@ -195,8 +187,6 @@ func (k *KubeVirt) syncController(ctx context.Context, key string) (time.Duratio
 	failures = append(failures, k.syncVM(ctx, key, hadVMI))
 	return time.Duration(next), errors.Join(failures...)
 }
-
-func (k *KubeVirt) legacy() bool { return k.opts.Release == V1_1 }
 
 // VMIFinalizer returns the finalizer that keeps a VMI until its pods have gone.
 func (k *KubeVirt) VMIFinalizer() string {

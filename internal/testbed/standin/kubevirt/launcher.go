@@ -81,8 +81,13 @@ func (k *KubeVirt) runLaunchers(vmi *VMI, next *soonest) {
 			truth.Exit(pod.UID, 1)
 		}
 	}
-	if ok && t.stage == switched && truth.Running(t.source.Pod) && (vmi.Final() || vmi.Status.NodeName == t.target.Node) &&
-		next.over(k.world.Remaining(t.timer("source exit"), sourceExitDelay)) {
+	if !ok || t.stage != switched || !truth.Running(t.source.Pod) {
+		return
+	}
+	// A launcher whose guest has left exits even if no handler tells it to.
+	told := vmi.Final() || vmi.Status.NodeName == t.target.Node
+	if told && next.over(k.world.Remaining(t.timer("source exit"), sourceExitDelay)) ||
+		next.over(k.clock.remaining(t.timer("source empty"), emptySourceTimeout)) {
 		truth.Exit(t.source.Pod, 0)
 	}
 }
@@ -90,8 +95,9 @@ func (k *KubeVirt) runLaunchers(vmi *VMI, next *soonest) {
 func (k *KubeVirt) advance(vmi *VMI, t transfer, next *soonest) stage {
 	truth := k.world.Truth
 	fate := ask(&k.script, func(s *script) fate { return s.fates[t.migration] })
-	// The stream goes through both handlers.
-	flowing := k.handlerUp(t.source.Node) && k.handlerUp(t.target.Node) && truth.Running(t.target.Pod)
+	// The stream goes through both handlers, which cut it once the state says failed.
+	state := vmi.stateOf(t.migration)
+	flowing := k.handlerUp(t.source.Node) && k.handlerUp(t.target.Node) && truth.Running(t.target.Pod) && (state == nil || !state.Failed)
 	asked := k.abortKnown(vmi, t.migration)
 	lostRace := fate.loseAbort && asked
 	copied := next.over(k.world.Remaining(t.timer("copy"), transferDuration)) && flowing && (lostRace || !k.held(ownKey(vmi), Transfer))
@@ -136,10 +142,14 @@ func (k *KubeVirt) abortKnown(vmi *VMI, migration types.UID) bool {
 	if state := vmi.stateOf(migration); state != nil && state.AbortRequested {
 		return true
 	}
-	relayed := !k.stopped.Load() && !k.held(ownKey(vmi), Unattended) && vmi.DeletionTimestamp == nil
-	return relayed && k.migrations.find(ownKey(vmi), func(m *VMIM) bool {
+	return k.attended(vmi) && k.migrations.find(ownKey(vmi), func(m *VMIM) bool {
 		return m.UID == migration && m.DeletionTimestamp != nil && !m.Final()
 	}) != nil
+}
+
+// attended reports whether virt-controller acts on the VMI's migrations.
+func (k *KubeVirt) attended(vmi *VMI) bool {
+	return !k.stopped.Load() && !k.held(ownKey(vmi), Unattended) && vmi.DeletionTimestamp == nil
 }
 
 func (t transfer) progressLimit() time.Duration {

@@ -114,9 +114,11 @@ func stateClaimOf(pod *corev1.Pod) string {
 	return ""
 }
 
+func (k *KubeVirt) image() string { return "virt-launcher:" + string(k.opts.Release) }
+
 // podSpec uses every volume, or Kubernetes would not attach it.
 func (k *KubeVirt) podSpec(ctx context.Context, namespace, container string, volumes []corev1.Volume) (corev1.PodSpec, error) {
-	main := corev1.Container{Name: container, Image: "virt-launcher:" + string(k.opts.Release)}
+	main := corev1.Container{Name: container, Image: k.image()}
 	for _, v := range volumes {
 		claim, err := k.claim(ctx, namespace, v.PersistentVolumeClaim.ClaimName)
 		if err != nil {
@@ -128,10 +130,7 @@ func (k *KubeVirt) podSpec(ctx context.Context, namespace, container string, vol
 			main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: v.Name, MountPath: "/disks/" + v.Name})
 		}
 	}
-	return corev1.PodSpec{
-		Containers: []corev1.Container{main}, Volumes: volumes,
-		RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: ptr.To(false),
-	}, nil
+	return corev1.PodSpec{Containers: []corev1.Container{main}, Volumes: volumes, AutomountServiceAccountToken: ptr.To(false)}, nil
 }
 
 func (k *KubeVirt) renderLauncher(ctx context.Context, vmi *VMI, stateClaim string) (*corev1.Pod, error) {
@@ -141,6 +140,7 @@ func (k *KubeVirt) renderLauncher(ctx context.Context, vmi *VMI, stateClaim stri
 	}
 	spec, err := k.podSpec(ctx, vmi.Namespace, "compute", volumes)
 	spec.NodeSelector = labels.Merge(vmi.Spec.NodeSelector, labels.Set{LabelSchedulable: "true"})
+	spec.RestartPolicy = corev1.RestartPolicyNever
 	spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: unpausedGate}}
 	spec.TerminationGracePeriodSeconds = ptr.To[int64](60)
 	return &corev1.Pod{
@@ -161,7 +161,8 @@ func markAsTarget(pod *corev1.Pod, migration *VMIM) {
 }
 
 // ensureHotplugPod gives a running launcher the pod that mounts its hotplugged
-// disks. The migration is nil unless the launcher is a target.
+// disks, and whose container restarts if it exits. The migration is nil unless
+// the launcher is a target.
 func (k *KubeVirt) ensureHotplugPod(ctx context.Context, vmi *VMI, launcher *corev1.Pod, migration *VMIM) error {
 	volumes := podVolumes(vmi, true)
 	if len(volumes) == 0 || !podUp(launcher) || k.hotplugPod(launcher) != nil {

@@ -16,8 +16,8 @@ import (
 )
 
 // admission returns the two webhooks. Neither covers a status. The validator
-// admits every update of a claim or a Kubernetes Node, but they fail while it
-// is down.
+// admits every update of a claim, but they fail while it is down. Only v1.11.0
+// covered Kubernetes Nodes too.
 func (l *Longhorn) admission() []standin.Webhook {
 	var own []registrationv1.RuleWithOperations
 	for _, resource := range []string{"volumes", "volumeattachments", "engines", "replicas", "backups"} {
@@ -28,7 +28,6 @@ func (l *Longhorn) admission() []standin.Webhook {
 		{Name: "validator.longhorn.io", Handle: l.validate, Rules: append(slices.Clone(own),
 			standin.Rule(groupVersion.Group, "replicas", registrationv1.Delete),
 			standin.Rule("", "persistentvolumeclaims", registrationv1.Update),
-			standin.Rule("", "nodes", registrationv1.Update),
 		)},
 	}
 }
