@@ -40,7 +40,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	logs, events := logtest.NewGlobal(), record.NewFakeRecorder(1000)
 	owner, compute, storage := s.startWrangler(events), s.startWorkqueue(migration.Compute), s.startControllerRuntime(migration.Storage)
 
-	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforePorts)
+	m := s.Migrate("move", s.Nodes[1], kubevirt.Transfer)
 	// Longhorn waits, so that the outcome cannot overtake either report.
 	resume := s.Longhorn.HoldDeletions()
 	s.Abort(m, "wrong target")
@@ -53,7 +53,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	if len(leases.Items) != 1 || token.Cause.By != "harvester-migration-abort" {
 		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)
 	}
-	if !wrote(owner, "create", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) || !wrote(compute, "delete", "pods") {
+	if !wrote(owner, "create", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) {
 		t.Errorf("a host has not done its part: %v", s.Writes())
 	}
 	s.Until("an Event with the reason", func() bool { return len(events.Events) > 0 && strings.Contains(<-events.Events, "wrong target") })
@@ -69,10 +69,11 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	s.CheckSettledOn(s.Nodes[2])
 }
 
-// Only its target pod and the VMI still lead to a migration that was deleted before any host ran.
+// Only its target pod still leads to a migration that was deleted before any host ran.
 func TestHostsThatStartLateFinishTheJob(t *testing.T) {
 	s := newSite(t)
-	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforePorts)
+	m := s.Migrate("move", s.Nodes[1], kubevirt.BeforeHandoff)
+	s.VM.Hold(kubevirt.Unattended)
 	s.Must(m.Delete(s.Context()))
 	_, err := s.Dynamic.Resource(kubevirt.VMIMs).Namespace(s.Namespace).
 		Patch(s.Context(), m.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})

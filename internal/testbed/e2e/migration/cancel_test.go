@@ -69,6 +69,8 @@ func TestAStuckTargetLapses(t *testing.T) {
 	r := newRig(t)
 	m := r.migrate(kubevirt.BeforePorts)
 	r.run(shortWindow)
+	r.awaitBlocker(m, migration.ReasonAwaitingTarget)
+	r.kv.Skip(281 * time.Second)
 	if token := r.awaitAborted(m, cancellation.CauseLapsed); !strings.Contains(token.Cause.Reason, "not prepared within one window") {
 		t.Errorf("the reason is %q", token.Cause.Reason)
 	}

@@ -16,29 +16,29 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 )
 
-// An abort before the ports, with an orphaned ticket, makes every write that needs
-// no evidence. A dead target adds the forced ones.
+// An abort with an orphaned ticket makes the writes that need no evidence. A dead
+// target adds the forced ones.
 func TestCrashPoints(t *testing.T) {
 	t.Parallel()
 	t.Run("an orphaned ticket", func(t *testing.T) {
 		t.Parallel()
-		crash.Test(t, abortAfter(kubevirt.BeforePorts, func(r *rig) { r.orphanTickets(r.target) }))
+		crash.Test(t, abortAfter(func(r *rig) { r.orphanTickets(r.target) }))
 	})
 	t.Run("a fenced target", func(t *testing.T) {
 		testbed.Long(t)
 		t.Parallel()
-		crash.Test(t, abortAfter(kubevirt.Transfer, func(r *rig) {
+		crash.Test(t, abortAfter(func(r *rig) {
 			r.kill(r.target)
 			r.attest(r.target)
 		}))
 	})
 }
 
-func abortAfter(point kubevirt.Point, mishap func(*rig)) func(*testing.T) crash.Scenario {
+func abortAfter(mishap func(*rig)) func(*testing.T) crash.Scenario {
 	return func(t *testing.T) crash.Scenario {
 		r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 		r.withVM(kubevirt.VMOptions{Claims: r.claims("root")})
-		m := r.migrate(point)
+		m := r.migrate(kubevirt.Transfer)
 		mishap(r)
 		r.annotate(kubevirt.VMIMs, m.Namespace, m.Name, cancellation.AnnotationAbort, "crash test")
 		return crash.Scenario{

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -17,9 +19,9 @@ import (
 )
 
 // The migration is held where it is, so only belay can end it.
-func TestAbortBeforeThePortsIsAtOnce(t *testing.T) {
+func TestAbortBeforeTheHandoffIsAtOnce(t *testing.T) {
 	t.Parallel()
-	for _, point := range []kubevirt.Point{kubevirt.Queued, kubevirt.TargetPending, kubevirt.BeforeHandoff, kubevirt.BeforePorts} {
+	for _, point := range []kubevirt.Point{kubevirt.Queued, kubevirt.TargetPending, kubevirt.BeforeHandoff} {
 		t.Run(string(point), func(t *testing.T) {
 			longUnless(t, point != kubevirt.BeforeHandoff)
 			r := newRig(t)
@@ -27,6 +29,32 @@ func TestAbortBeforeThePortsIsAtOnce(t *testing.T) {
 			m := r.migrate(point)
 			r.kv.SilenceHandler(r.target)
 			r.cancel(m)
+			r.awaitAborted(m, cancellation.CauseRequested)
+		})
+	}
+}
+
+// No precondition could keep its ports, and then the guest, from overtaking a deletion.
+func TestAHandedOffTargetIsLeftToKubeVirt(t *testing.T) {
+	t.Parallel()
+	for name, portsCome := range map[string]bool{"the ports come": true, "the launcher gives up": false} {
+		t.Run(name, func(t *testing.T) {
+			longUnless(t, !portsCome)
+			r := newRig(t)
+			r.run(migration.Options{})
+			m := r.migrate(kubevirt.BeforePorts)
+			r.cancel(m)
+			r.awaitBlocker(m, migration.ReasonMigrationFinalizer)
+			if blocker := r.awaitBlocker(m, migration.ReasonAwaitingTarget); blocker.Object.Name != r.target {
+				t.Errorf("the blocker is %v", blocker)
+			}
+			r.expectTouched(kubevirt.VMIMs)
+			if portsCome {
+				r.vm.Hold(kubevirt.Transfer)
+				m.Release()
+			} else {
+				r.kv.Skip(281 * time.Second)
+			}
 			r.awaitAborted(m, cancellation.CauseRequested)
 		})
 	}
@@ -105,7 +133,7 @@ func TestF3ALingeringTargetHoldsUpTheOutcome(t *testing.T) {
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
 	r.withVM(kubevirt.VMOptions{Claims: r.claims("root"), Hotplug: r.claims("hot")}).run(migration.Options{})
-	m := r.migrate(kubevirt.BeforePorts)
+	m := r.migrate(kubevirt.Transfer)
 	release := r.Hold(standin.PodStop, isTarget(m))
 	r.cancel(m)
 	r.awaitBlocker(m, belay.ReasonPodRunning)
@@ -225,14 +253,14 @@ func TestMigrationsThatDeletingDoesNotUndo(t *testing.T) {
 	t.Run("storage", func(t *testing.T) {
 		r := newRig(t)
 		m := r.migrate(kubevirt.Transfer)
-		r.setMigratedVolumes(`[{"volumeName":"root","sourcePVCInfo":{"claimName":"root"},"destinationPVCInfo":{"claimName":"new"}}]`)
+		r.setVolumesChange(corev1.ConditionTrue)
 		r.run(migration.Options{})
 		r.cancel(m)
 		if blocker := r.awaitBlocker(m, migration.ReasonStorageMigration); !strings.Contains(blocker.Remedy, "original volumes") {
 			t.Errorf("the blocker is %+v", blocker)
 		}
 		r.expectTouched()
-		r.setMigratedVolumes("null")
+		r.setVolumesChange(corev1.ConditionFalse)
 		r.awaitAborted(m, cancellation.CauseRequested)
 	})
 	t.Run("cross-cluster", func(t *testing.T) {

@@ -3,6 +3,7 @@ package migration_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -364,9 +365,11 @@ func isTarget(m *kubevirt.Migration) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return pod.Labels[kubevirt.LabelMigrationUID] == string(m.UID) }
 }
 
-// setMigratedVolumes writes the status as KubeVirt, whom alone admission lets.
-func (r *rig) setMigratedVolumes(list string) {
-	patch := []byte(`{"status":{"migratedVolumes":` + list + `}}`)
+// setVolumesChange begins or ends a storage migration as KubeVirt, whom alone admission lets.
+func (r *rig) setVolumesChange(status corev1.ConditionStatus) {
+	conditions := slices.DeleteFunc(slices.Clone(r.vm.VMI().Status.Conditions), func(c kubevirt.Condition) bool { return c.Type == "VolumesChange" })
+	conditions = append(conditions, kubevirt.Condition{Type: "VolumesChange", Status: status})
+	patch := fmt.Appendf(nil, `{"status":{"conditions":%s}}`, must(json.Marshal(conditions))(r))
 	must(r.As("virt-controller").Dynamic.Resource(kubevirt.VMIs).Namespace(r.Namespace).Patch(r.ctx, r.vm.Name, types.MergePatchType, patch, metav1.PatchOptions{}))(r)
 }
 

@@ -214,7 +214,8 @@ func TestAMigrationDeletedBeforeItWasSeen(t *testing.T) {
 	t.Parallel()
 	t.Run("its pod remains", func(t *testing.T) {
 		r := newRig(t)
-		m := r.migrate(kubevirt.BeforePorts)
+		m := r.migrate(kubevirt.BeforeHandoff)
+		r.vm.Hold(kubevirt.Unattended)
 		r.Must(m.Delete(r.ctx))
 		r.patch(kubevirt.VMIMs, m.Namespace, m.Name, `{"metadata":{"finalizers":null}}`)
 		r.run(migration.Options{})

@@ -2,6 +2,7 @@ package soak_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -66,7 +67,10 @@ var anyMoment = []means{
 
 // byLapse shortens the window of a migration whose target is stuck.
 var byLapse = means{cause: cancellation.CauseLapsed, abort: func(ctx context.Context, w *world, f *flight) error {
-	_, err := w.tokens.Update(ctx, f.m.UID, cancellation.Change{Window: time.Second})
+	token, err := w.tokens.Update(ctx, f.m.UID, cancellation.Change{Window: time.Second})
+	if err == nil && token.State == cancellation.Active {
+		return errors.New("the token has not lapsed")
+	}
 	return err
 }}
 

@@ -134,8 +134,8 @@ func (w *world) migrate(ctx context.Context, g *guest, p plan) error {
 	if err := w.abort(ctx, f, p); err != nil {
 		return err
 	}
-	// A lapse needs the target to stay stuck, and a lost race needs the abort to arrive.
-	if p.means.cause != cancellation.CauseLapsed && p.at != losing {
+	// A lost race needs the abort to arrive.
+	if p.at != losing {
 		release()
 	}
 	if err := w.verify(ctx, f, p); err != nil {
