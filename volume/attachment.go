@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
 )
 
 // Attachment is what Kubernetes knows about one volume on one node. It is a
@@ -18,6 +19,9 @@ type Attachment struct {
 	Node   string
 	// Object is the VolumeAttachment, or nil if there is none.
 	Object *storagev1.VolumeAttachment
+	// Locked means that belay's lock has the VolumeAttachment's name, so that
+	// nothing can attach here. It lasts a moment, unless its holder died.
+	Locked bool
 	// Pods are those on the node that use the volume and have not stopped.
 	// While there is one, Kubernetes re-creates a deleted VolumeAttachment.
 	Pods []belay.Ref
@@ -47,6 +51,9 @@ func newAttachment(v Volume, nodeName string, object *storagev1.VolumeAttachment
 		OutOfService: node != nil && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 			return taint.Key == corev1.TaintNodeOutOfService
 		}),
+	}
+	if _, a.Locked = lh.LockIn(object); a.Locked {
+		a.Object = nil
 	}
 	for _, pod := range pods {
 		if pod.Spec.NodeName == nodeName && pod.Namespace == v.Claim.Namespace && !kube.PodStopped(pod) &&
@@ -90,7 +97,7 @@ func (a Attachment) Unused() bool {
 // far as Kubernetes knows; the storage system may still hold it there. A silent
 // node that had it mounted blocks even after Kubernetes has forced a detach.
 func (a Attachment) Blockers() []belay.Blocker {
-	var blockers []belay.Blocker
+	blockers := a.lock()
 	if a.Deleting() {
 		blockers = append(blockers, a.detaching())
 	}
@@ -115,6 +122,17 @@ func (a Attachment) Blockers() []belay.Blocker {
 		Message: fmt.Sprintf("Nothing uses volume %s on node %s, and Kubernetes has yet to detach it.", a.Volume.PV, a.Node),
 		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or have belay delete the VolumeAttachment.",
 	})
+}
+
+func (a Attachment) lock() []belay.Blocker {
+	if !a.Locked {
+		return nil
+	}
+	return []belay.Blocker{{
+		Reason: ReasonLocked, Object: a.Ref(),
+		Message: fmt.Sprintf("It is belay's lock, which keeps volume %s off node %s while a ticket is removed.", a.Volume.Handle, a.Node),
+		Remedy:  "Wait a moment. If it lasts, run `kubectl belay sweep --repair`. Do not strip its finalizer: the removal may still be on its way.",
+	}}
 }
 
 func (a Attachment) detaching() belay.Blocker {

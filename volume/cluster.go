@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
 )
 
 // cluster is what an inspection read. Its methods join that into reports, in
@@ -36,6 +37,7 @@ type index struct {
 	users       map[types.NamespacedName][]*corev1.Pod
 	attachments map[string][]*storagev1.VolumeAttachment // by PersistentVolume
 	attachment  map[string]*storagev1.VolumeAttachment   // by name
+	lockedOn    map[Volume][]string                      // by driver and handle alone
 }
 
 func (c *cluster) index() index {
@@ -43,6 +45,7 @@ func (c *cluster) index() index {
 		cluster: c, node: map[string]*corev1.Node{}, drivers: map[string][]storagev1.CSINodeDriver{},
 		mountedOn: map[corev1.UniqueVolumeName][]string{}, users: map[types.NamespacedName][]*corev1.Pod{},
 		attachments: map[string][]*storagev1.VolumeAttachment{}, attachment: map[string]*storagev1.VolumeAttachment{},
+		lockedOn: map[Volume][]string{},
 	}
 	for _, node := range c.nodes {
 		x.node[node.Name] = node
@@ -62,8 +65,13 @@ func (c *cluster) index() index {
 		}
 	}
 	for _, object := range c.attachments {
-		x.attachments[pvOf(object)] = append(x.attachments[pvOf(object)], object)
 		x.attachment[object.Name] = object
+		if lock, locked := lh.LockIn(object); locked {
+			v := Volume{Driver: lh.Driver, Handle: lock.Volume}
+			x.lockedOn[v] = append(x.lockedOn[v], lock.Node)
+		} else {
+			x.attachments[pvOf(object)] = append(x.attachments[pvOf(object)], object)
+		}
 	}
 	return x
 }
@@ -93,7 +101,7 @@ func (c *cluster) reportsOf(claims []Claim) []Report {
 }
 
 // reports returns a report for each CSI volume, each VolumeAttachment that has
-// none, and each volume that only a backend knows.
+// none, and each volume that only a backend or a lock knows.
 func (c *cluster) reports() []Report {
 	x := c.index()
 	claims := make(map[types.NamespacedName]*corev1.PersistentVolumeClaim, len(c.claims))
@@ -124,7 +132,8 @@ func (c *cluster) reports() []Report {
 		}
 	}
 	for _, object := range c.attachments {
-		if name := pvOf(object); !pvs[name] {
+		_, locked := lh.LockIn(object)
+		if name := pvOf(object); !pvs[name] && !locked {
 			r := Report{Volume: Volume{PV: name}, PVMissing: name != ""}
 			reports = append(reports, x.complete(r, []*storagev1.VolumeAttachment{object}, nil))
 		}
@@ -135,6 +144,11 @@ func (c *cluster) reports() []Report {
 			if _, hasPV := users[v.uniqueName()]; !hasPV {
 				reports = append(reports, x.complete(Report{Volume: v}, nil, nil))
 			}
+		}
+	}
+	for v := range x.lockedOn {
+		if _, hasPV := users[v.uniqueName()]; !hasPV && c.backends[v.Driver][v.Handle] == nil {
+			reports = append(reports, x.complete(Report{Volume: v}, nil, nil))
 		}
 	}
 	slices.SortStableFunc(reports, func(a, b Report) int {
@@ -158,7 +172,7 @@ func (c *cluster) withBackend(r Report) Report {
 // complete adds a volume's backend, users and attachments to its report.
 func (x index) complete(r Report, objects []*storagev1.VolumeAttachment, pods []*corev1.Pod) Report {
 	r = x.withBackend(r)
-	nodes := slices.Clone(x.mountedOn[r.Volume.uniqueName()])
+	nodes := slices.Concat(x.mountedOn[r.Volume.uniqueName()], x.lockedOn[Volume{Driver: r.Volume.Driver, Handle: r.Volume.Handle}])
 	for _, object := range objects {
 		r.Volume.Driver = cmp.Or(r.Volume.Driver, object.Spec.Attacher)
 		nodes = append(nodes, object.Spec.NodeName)

@@ -16,11 +16,14 @@ const (
 	removeNothing removal = iota
 	removeAttachment
 	removeOrphan
+	removeLock
 )
 
 // candidate returns the write that the attachment's own node allows.
 func (p permits) candidate(r Report, a Attachment) removal {
 	switch {
+	case p.removeOrphans && a.Locked:
+		return removeLock
 	case r.Volume.Handle == "" || !a.Unused():
 		return removeNothing
 	case p.removeOrphans && r.orphaned(a):
@@ -38,7 +41,7 @@ func (p permits) candidate(r Report, a Attachment) removal {
 func (p permits) decide(r Report, node string) (removal, []belay.Blocker) {
 	a, _ := r.On(node)
 	write := p.candidate(r, a)
-	if write == removeNothing || r.Backend == nil {
+	if write == removeNothing || write == removeLock || r.Backend == nil {
 		return write, nil
 	}
 	for _, name := range r.Backend.HandsOverTo(node) {

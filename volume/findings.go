@@ -33,6 +33,8 @@ func (r Report) exclusive() bool {
 // as it has a pod on both nodes.
 func (r Report) findings(a Attachment) []belay.Blocker {
 	switch {
+	case a.Locked:
+		return a.lock()
 	case r.orphaned(a):
 		return []belay.Blocker{{
 			Reason: ReasonOrphaned, Object: r.Backend.Ref(),

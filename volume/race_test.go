@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
 	vt "github.com/belay-k8s/belay/internal/volumetest"
@@ -65,13 +66,16 @@ func TestAnAttachDuringAnInspectionIsNoLostTicket(t *testing.T) {
 }
 
 // A new pod takes over what was left behind, which changes neither object's version.
-// Only one that comes after the very last read may go unseen.
+// Only one that comes after the very last read may go unseen, and a lock keeps even
+// that one from a ticket.
 func TestAWriteRestsOnReadsMadeJustBeforeIt(t *testing.T) {
 	for name, left := range map[string]vt.Side{"an attachment": idle("a"), "a ticket": {Node: "a", Ticket: vt.Alive}} {
 		wrote := false
 		atEveryRequest(clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("b"), left)), onBoth, func(requests int, client *changing) {
 			must(eager(belay.Host{Client: client}, nil).Step(ctx, "a"))
-			if late := len(client.after.Actions()); len(client.after.Writes()) > 0 && late > 1 {
+			// The fake takes a lock whose name is taken, where a server would refuse it.
+			removed := slices.ContainsFunc(client.after.Writes(), func(write clienttesting.Action) bool { return write.GetVerb() != "create" })
+			if late := len(client.after.Actions()); removed && late > 1 && len(client.before.Writes()) == 0 {
 				t.Errorf("%s was removed, although a pod came after %d requests and %d more followed", name, requests, late)
 			}
 			wrote = wrote || len(client.before.Writes()) > 0

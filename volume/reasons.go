@@ -37,6 +37,8 @@ const (
 	// ReasonAttachedTwice: a volume for one node at a time is attached to two,
 	// and its workload has left this one.
 	ReasonAttachedTwice belay.Reason = "AttachedTwice"
+	// ReasonLocked: the lock that belay holds while it removes an orphan still stands.
+	ReasonLocked belay.Reason = "AttachmentLocked"
 )
 
 // Further reasons that an inspection gives.

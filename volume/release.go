@@ -30,7 +30,8 @@ type ReleaseOptions struct {
 	// Kubernetes to. It needs delete on volumeattachments.
 	DeleteAttachments bool
 	// RemoveOrphans withdraws from the backend what was published for a
-	// VolumeAttachment that has gone without a detach.
+	// VolumeAttachment that has gone without a detach, and releases any lock that
+	// an earlier removal has left.
 	RemoveOrphans bool
 	// FinalizerGrace is how long [Releaser.RemoveFinalizer] leaves a deleted
 	// VolumeAttachment to its attacher. The default is a minute.
@@ -166,8 +167,26 @@ func (r *Releaser) remove(ctx context.Context, v Volume, node string) (belay.Pro
 		return r.inspector.backends[v.Driver].Unpublish(ctx, report.Backend, node)
 	case write == removeAttachment:
 		return r.deleteAttachment(ctx, a)
+	case write == removeLock:
+		return r.unlock(ctx, a)
 	}
 	return belay.Progress{Blockers: blockers}, nil
+}
+
+// unlocker is a Backend whose Unpublish takes a lock.
+type unlocker interface {
+	Unlock(ctx context.Context, handle, node string) (belay.Progress, error)
+}
+
+func (r *Releaser) unlock(ctx context.Context, a Attachment) (belay.Progress, error) {
+	backend, ok := r.inspector.backends[a.Volume.Driver].(unlocker)
+	switch {
+	case !ok:
+		return belay.Progress{Blockers: a.lock()}, nil
+	case r.dryRun:
+		return belay.Progress{Actions: []belay.Action{{Verb: "unlock", Object: a.Ref(), Detail: "left on node " + a.Node}}}, nil
+	}
+	return backend.Unlock(ctx, a.Volume.Handle, a.Node)
 }
 
 func (r *Releaser) deleteAttachment(ctx context.Context, a Attachment) (belay.Progress, error) {

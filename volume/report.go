@@ -138,6 +138,8 @@ func (r Report) BlockersOn(node string) []belay.Blocker {
 	switch {
 	case !found:
 		return nil
+	case a.live() && a.Locked:
+		return a.lock()
 	case a.live() && !a.Deleting():
 		return r.arriving(a)
 	}
@@ -171,7 +173,7 @@ func (r Report) arriving(a Attachment) []belay.Blocker {
 // attachable is false if nothing shows that the driver attaches its volumes:
 // some, such as NFS, only mount them.
 func (r Report) attachable(a Attachment) bool {
-	return a.InUse || r.Backend != nil || slices.ContainsFunc(r.Attachments, func(a Attachment) bool { return a.Object != nil })
+	return a.InUse || a.Locked || r.Backend != nil || slices.ContainsFunc(r.Attachments, func(a Attachment) bool { return a.Object != nil })
 }
 
 // holding returns what keeps the volume on the node, at every layer.

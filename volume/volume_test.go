@@ -215,23 +215,26 @@ func TestRequestsDoNotGrowWithVolumes(t *testing.T) {
 	}
 }
 
-// Whichever read fails, the answer is unknown: no write, and not done.
+// Whichever read fails, the answer is unknown: no removal, and not done.
 func TestAFailedReadLicensesNothing(t *testing.T) {
 	cluster := clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("b"), vt.Side{Node: "a", Ticket: vt.Alive}))
 	for failing := 0; ; failing++ {
-		client, reads := cluster.Client(), 0
+		client, requests, removedAfter := cluster.Client(), 0, 0
 		client.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			reads++
-			return reads == failing+1 && action.GetVerb() != "patch", nil, apierrors.NewServiceUnavailable("try later")
+			if patch, ok := action.(clienttesting.PatchAction); ok && strings.Contains(string(patch.GetPatch()), "attachmentTickets") {
+				removedAfter = requests
+			}
+			requests++
+			return requests == failing+1 && removedAfter == 0, nil, apierrors.NewServiceUnavailable("try later")
 		})
 		progress, err := eager(client.Host(), nil).Step(ctx, "a")
 		if err == nil {
-			if len(client.Writes()) != 1 || failing != reads-1 {
-				t.Errorf("the failure of request %d of %d was swallowed: %+v", failing+1, reads, progress)
+			if removedAfter == 0 || failing != removedAfter {
+				t.Errorf("the failure of request %d of %d was swallowed: %+v", failing+1, requests, progress)
 			}
 			return
 		}
-		if progress.Done || len(client.Writes()) > 0 {
+		if progress.Done || removedAfter > 0 {
 			t.Fatalf("request %d failed, and yet: %+v, %v", failing+1, progress, client.Writes())
 		}
 	}

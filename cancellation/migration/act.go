@@ -73,6 +73,8 @@ func (p *pass) perform(ctx context.Context, w write) (belay.Progress, error) {
 	switch {
 	case w.ticket != nil:
 		return p.longhorn.RemoveTicket(ctx, w.ticket.volume, w.ticket.node, w.ticket.intent)
+	case w.lock != nil:
+		return p.longhorn.Unlock(ctx, w.lock.Volume.Handle, w.lock.Node)
 	case w.migration != nil:
 		return p.refusals.Try(ctx, kubevirt.Migrations.Reference(w.migration), w.Action, func() error {
 			return kubevirt.Migrations.Delete(ctx, p.client, w.migration)

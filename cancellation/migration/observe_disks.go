@@ -52,7 +52,7 @@ func (p *pass) observeDisks(ctx context.Context) error {
 		}
 	}
 	p.disksRead = true
-	return nil
+	return p.observeLocks(ctx)
 }
 
 // losingNodes never includes one that may hold the guest, whatever the facts say.

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
@@ -45,6 +46,7 @@ type write struct {
 	pod        *corev1.Pod
 	attachment *storagev1.VolumeAttachment
 	ticket     *ticket
+	lock       *volume.Attachment
 	// fenced is the node whose evidence the write rests on, if any.
 	fenced string
 }

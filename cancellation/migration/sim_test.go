@@ -22,6 +22,7 @@ var (
 var simCoverage = []string{
 	"Aborted", "Migrated", "Lost", "FencingRequired", "SourceSilent",
 	"deleted a migration", "deleted a pod", "force-deleted a pod", "removed attachment", "removed ticket",
+	"released a lock", "a late removal",
 }
 
 func TestSimulation(t *testing.T) {

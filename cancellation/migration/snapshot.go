@@ -38,6 +38,8 @@ type snapshot struct {
 	// disks are read only when a plan asks for them.
 	disks     []disk
 	disksRead bool
+	// locks are the disks' attachments that are locked.
+	locks []volume.Attachment
 }
 
 // node is what is known of the source or the target.

@@ -25,12 +25,17 @@ func decideStorage(p *plan, s *snapshot, at guest.Place) {
 			"The guest has this hotplugged disk, and no running pod keeps it attached to node %s.", s.host())
 	}
 	next, moved := s.successor(at)
-	if moved || s.facts.crossCluster || len(s.facts.claims) == 0 {
+	if s.facts.crossCluster || len(s.facts.claims) == 0 {
 		st.done = len(st.blockers) == 0
 		return
 	}
 	if !s.disksRead {
 		p.needsDisks = true
+		return
+	}
+	if moved || len(s.locks) > 0 {
+		st.unlock(s.locks)
+		st.done, p.leftovers = len(st.blockers) == 0, p.leftovers || len(s.locks) > 0
 		return
 	}
 	for _, d := range s.disks {

@@ -137,6 +137,8 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		return true, kube.Pods.ForceDelete(ctx, a.client, w.pod)
 	case markPodUnready:
 		return true, a.markPodUnready(ctx, w.pod)
+	case unlockTicket:
+		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:
 		progress, err := a.releaser.Step(ctx, a.name)
 		a.progress.Actions = append(a.progress.Actions, progress.Actions...)

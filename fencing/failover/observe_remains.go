@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,7 +32,12 @@ func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, er
 	if s.phase(c.policy) == phaseRelease && slices.ContainsFunc(r.pods, c.policy.holdsUp) {
 		return r, nil
 	}
-	if r.attachments, err = c.readAttachments(ctx, s, r.pods); err != nil {
+	objects, err := kube.Attachments.List(ctx, c.client, "", nil)
+	if err != nil {
+		return r, err
+	}
+	r.ticketLocks = ticketLocks(s.name, objects)
+	if r.attachments, err = c.readAttachments(ctx, s, objects, r.pods); err != nil {
 		return r, err
 	}
 	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, nil)
@@ -66,11 +72,7 @@ func handovers(node string, engines []*lh.Engine) (volumes []belay.Ref) {
 	return volumes
 }
 
-func (c *Controller) readAttachments(ctx context.Context, s snapshot, pods []*corev1.Pod) ([]volume.Attachment, error) {
-	objects, err := kube.Attachments.List(ctx, c.client, "", nil)
-	if err != nil {
-		return nil, err
-	}
+func (c *Controller) readAttachments(ctx context.Context, s snapshot, objects []*storagev1.VolumeAttachment, pods []*corev1.Pod) ([]volume.Attachment, error) {
 	var attachments []volume.Attachment
 	for _, object := range objects {
 		if object.Spec.NodeName == s.name {

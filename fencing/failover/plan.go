@@ -45,6 +45,7 @@ const (
 	forceDeletePod  verb = "force-delete"
 	markPodUnready  verb = "set Ready=False on"
 	releaseVolumes  verb = "release volumes of"
+	unlockTicket    verb = "remove lock"
 )
 
 // needsEvidence reports whether the write would harm a node that runs.
@@ -65,6 +66,7 @@ type write struct {
 	journal journal
 	fencer  int
 	pod     *corev1.Pod
+	handle  string
 	token   types.UID
 	outcome cancellation.Outcome
 }

@@ -138,6 +138,7 @@ func (p *plan) clearVolumes(pol policy, s snapshot, managers []*corev1.Pod) bool
 	if slices.ContainsFunc(tickets, s.remains.orphaned) || pol.DeleteAttachments && slices.ContainsFunc(attachments, undeleted) {
 		p.add(write{verb: releaseVolumes})
 	}
+	p.unlockTickets(s)
 	// Failing the instance manager now would fault the volume, under a guest that
 	// may already run on the migration's target.
 	for _, v := range s.remains.handovers {

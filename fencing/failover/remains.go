@@ -18,6 +18,8 @@ type remains struct {
 	pods        []*corev1.Pod
 	attachments []volume.Attachment
 	tickets     []ticket
+	// ticketLocks are what the removal of a ticket has left, by volume handle.
+	ticketLocks []string
 	// handovers are the Longhorn volumes that still count as the node's, though a
 	// migration's engine serves them elsewhere.
 	handovers []belay.Ref

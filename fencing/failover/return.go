@@ -27,6 +27,7 @@ func (p *plan) endOutage(s snapshot, why string) {
 // finish what was begun.
 func (p *plan) welcome(pol policy, s snapshot) {
 	p.wait = pace(attachPoll, s.backFor)
+	p.unlockTickets(s)
 	if s.node == nil {
 		p.abandon(s)
 		return

@@ -124,7 +124,11 @@ func (e endpoint) Delete(_ context.Context, name string, opts metav1.DeleteOptio
 			w.markDeleted(o, "belay")
 		case attachments:
 			n := w.nodeAttachedAs(name)
-			w.checkRelease(e.p, n, "attachment")
+			if n.lock != nil {
+				w.deleteLock(n, "belay")
+				break
+			}
+			w.checkRelease(e.p.beganAt, n, "attachment")
 			w.detach(n, "belay")
 		default:
 			w.violate("belay deleted %s %s", e.resource, name)
@@ -137,29 +141,42 @@ func (w *world) nodeAttachedAs(name string) *node {
 	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return attachmentName(n) == name })]
 }
 
-// Patch takes only the removal of tickets.
+// Patch takes only a lock's finalizers, and the tickets' annotations and removal.
 func (e endpoint) Patch(_ context.Context, name string, _ types.PatchType, body []byte, _ metav1.PatchOptions, _ ...string) (patched *unstructured.Unstructured, err error) {
 	var patch lh.Attachment
-	if err := json.Unmarshal(body, &patch); err != nil || e.resource.String() != tickets {
+	switch err := json.Unmarshal(body, &patch); {
+	case err == nil && e.resource.String() == attachments:
+		return e.patchLock(name, patch.ObjectMeta)
+	case err != nil || e.resource.String() != tickets:
 		return nil, fmt.Errorf("the model cannot patch %s with %s", e.resource, body)
 	}
 	w := e.p.w
-	err = e.p.destructiveWrite(func() error {
+	var loser *node
+	for id := range patch.Spec.Tickets {
+		loser = w.nodeAttachedAs(id)
+	}
+	beganAt := e.p.beganAt
+	apply := func() error {
 		if w.stopped[longhornWebhook] {
 			return apierrors.NewInternalError(errors.New(`failed calling webhook "mutator.longhorn.io"`))
 		}
-		if _, err := e.admit(name, &patch.UID, &patch.ResourceVersion); err != nil {
+		o, err := e.admit(name, &patch.UID, &patch.ResourceVersion)
+		if err != nil {
 			return err
 		}
-		for _, n := range w.nodes {
-			if _, named := patch.Spec.Tickets[attachmentName(n)]; named {
-				w.checkRelease(e.p, n, "ticket")
-				w.setTicket(n, false, "belay")
-			}
+		w.disk.annotations = patch.Annotations
+		if w.wrote(o, "annotated"); loser != nil {
+			w.checkRelease(beganAt, loser, "ticket")
+			w.setTicket(loser, false, "belay")
 		}
 		patched = w.lookUp(tickets, name).unstructured()
 		return nil
-	})
+	}
+	if loser == nil {
+		err = e.p.write(apply)
+	} else {
+		err = e.p.removeTicket(loser, apply)
+	}
 	return patched, err
 }
 

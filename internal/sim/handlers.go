@@ -48,7 +48,7 @@ func (w *world) handedOff() *migration {
 // mayArriveIn holds the model's two assumptions, and that QEMU needs its disk.
 func (w *world) mayArriveIn(p *pod) bool {
 	d := &w.disk
-	return p.runs() && !p.deleting() && !p.gone && !p.young && !p.overtaken && d.servedOn(p.node) && d.availableOn(p.node) && (d.node == p.node || d.next == p.node)
+	return p.runs() && !p.deleting() && !p.gone && !p.young && d.servedOn(p.node) && d.availableOn(p.node) && (d.node == p.node || d.next == p.node)
 }
 
 // tendGuest boots the guest, and reports its end.

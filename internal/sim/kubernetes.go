@@ -102,6 +102,8 @@ func (w *world) attachOrDetach(n *node) bool {
 	wanted := w.findPod(func(p *pod) bool { return p.node == n && p.active() }) != nil
 	switch {
 	case w.stopped[attachDetach]:
+	case n.lock != nil:
+		return w.awaitLock(n, wanted)
 	case wanted && n.attachment == nil:
 		n.attachment = &attachment{object: w.create(attachmentName(n))}
 		return w.did("attachment on %s: created", n)

@@ -9,6 +9,8 @@ import (
 type disk struct {
 	object
 	tickets object
+	// annotations are the tickets'.
+	annotations map[string]string
 	// node and next are spec.nodeID and spec.migrationNodeID; the other two are the status'.
 	node, next, current, currentNext *node
 	engines                          []*engine

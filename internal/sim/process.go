@@ -101,6 +101,7 @@ func (w *world) look(index int, m *migration, event Event) {
 	}
 	w.result.Steps++
 	p.subject = nil
+	w.landLateWrite()
 }
 
 // request lets the schedule run ahead of one request, as the step's event says.

@@ -75,17 +75,14 @@ func (w *world) checkMigrationDeletion(o *object) {
 	}
 }
 
-// checkRelease is for a node's attachment or ticket.
-func (w *world) checkRelease(by *process, n *node, what string) {
+// checkRelease is for a node's attachment or ticket, removed by a step that began at that version.
+func (w *world) checkRelease(beganAt int, n *node, what string) {
 	w.saw("removed " + what)
 	// A node that falls silent during the step, or after it, is beyond belay's knowledge.
 	next := w.disk.currentNext
-	n.releasedKnowingly = next != nil && next.notReady && next.sinceVersion <= by.beganAt
-	if p := w.findPod(func(p *pod) bool { return p.node == n && p.running && !p.young }); p != nil {
+	n.releasedKnowingly = next != nil && next.notReady && next.sinceVersion <= beganAt
+	if p := w.findPod(func(p *pod) bool { return p.node == n && p.running }); p != nil {
 		w.violate("belay removed the %s on %s, where %s runs", what, n, p.name)
-	}
-	for _, p := range w.pods {
-		p.overtaken = p.overtaken || p.young && p.node == n
 	}
 	if what == "attachment" && !n.fenced {
 		w.violate("belay removed the attachment on %s without evidence", n)
@@ -97,6 +94,9 @@ func (w *world) checkRelease(by *process, n *node, what string) {
 func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 	outcome := token.Annotations[keyOutcome]
 	w.saw(outcome)
+	if !w.forged {
+		w.checkLocks(m)
+	}
 	if w.forged || w.untraceable(m) {
 		return
 	}

@@ -25,6 +25,7 @@ type Setup struct {
 	Skew time.Duration
 	// Ending is what becomes of the nodes that are down when the faults stop.
 	Ending Ending
+	Mishap Mishap
 }
 
 // Ending is the fate of a node that is down.
@@ -141,6 +142,7 @@ func Generate(seed uint64) Schedule {
 	for range 10 + r.IntN(50) {
 		s.Events = append(s.Events, event(deck[r.IntN(len(deck))]))
 	}
+	s.Setup.Mishap = Mishap(r.IntN(int(mishaps)))
 	return s
 }
 

@@ -50,6 +50,8 @@ func (w *world) stored(resource string) (found []*object) {
 		case attachments:
 			if n.attachment != nil {
 				add(&n.attachment.object, n.renderAttachment)
+			} else if n.lock != nil {
+				add(&n.lock.object, n.lock.render)
 			}
 		}
 	}
@@ -197,6 +199,7 @@ func (w *world) renderVolume() metav1.Object {
 
 func (w *world) renderTickets() metav1.Object {
 	view := &lh.Attachment{ObjectMeta: w.disk.tickets.meta(longhorn.DefaultNamespace, nil)}
+	view.Annotations = w.disk.annotations
 	view.Spec.Tickets, view.Status.Tickets = map[string]lh.Ticket{}, map[string]lh.TicketStatus{}
 	for _, n := range w.nodes {
 		if n.ticket {

@@ -9,7 +9,7 @@
 //
 // The model has no hotplug pods, and one Longhorn disk whose data survives any node.
 // It assumes that a guest cannot arrive in a launcher that is being deleted, nor in
-// one that was created or got its ports while a write was on its way: no
+// one that got its ports while a write was on its way: no
 // precondition can guard those.
 package sim
 
@@ -65,6 +65,8 @@ type node struct {
 
 	// attachment is Kubernetes' VolumeAttachment, or nil.
 	attachment *attachment
+	// lock has its name instead, or is nil.
+	lock *placeholder
 	// ticket is in Longhorn's spec, and the other two in its status.
 	ticket, answered, satisfied bool
 	longhorn, manager           object
@@ -93,10 +95,9 @@ type pod struct {
 	node      *node
 	phase     string
 
-	// The truth. A young one began while a write was on its way, and is overtaken
-	// if that write released its node.
-	running, young, overtaken bool
-	started                   time.Time
+	// The truth. A young one got its ports while a write was on its way.
+	running, young bool
+	started        time.Time
 }
 
 const (
@@ -186,6 +187,9 @@ type world struct {
 	processes []*process
 	// inGap counts the writes that are on their way.
 	inGap int
+	// suffered means that the Setup's mishap has struck. It may leave a late write.
+	suffered bool
+	late     *lateWrite
 	// forged means that someone has edited a token's facts, after which only safety is promised.
 	forged bool
 
@@ -230,7 +234,7 @@ func (w *world) create(name string) object {
 }
 
 func (w *world) createPod(owner *vmi, target *migration) *pod {
-	p := &pod{object: w.create("launcher-" + strconv.Itoa(len(w.pods))), vmi: owner, migration: target, phase: pending, young: w.inGap > 0}
+	p := &pod{object: w.create("launcher-" + strconv.Itoa(len(w.pods))), vmi: owner, migration: target, phase: pending}
 	w.pods = append(w.pods, p)
 	return p
 }

@@ -46,6 +46,12 @@ func (c Cluster) Client(more ...*unstructured.Unstructured) Client {
 		if c.NoLonghorn && action.GetResource().Group == "longhorn.io" {
 			return true, nil, apierrors.NewNotFound(action.GetResource().GroupResource(), "")
 		}
+		if created, ok := action.(clienttesting.CreateAction); ok {
+			obj := created.GetObject().(*unstructured.Unstructured).DeepCopy()
+			obj.SetUID("uid-created")
+			obj.SetResourceVersion("1")
+			return true, obj, nil
+		}
 		return isWrite(action), Object("v1", "Status", "", "", Fields{}), nil
 	})
 	return client

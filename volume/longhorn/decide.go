@@ -10,7 +10,7 @@ import (
 
 // repair is what a repair decided: one write, or blockers, or neither when done.
 type repair struct {
-	removeTicket           string // the node
+	removeTicket, unlock   string // the node
 	clearSpec, clearStatus bool
 	deleteEngine           *Engine
 	blockers               []belay.Blocker

@@ -169,6 +169,7 @@ func (s *State) setVolume(v *lh.Volume) {
 
 func (s *State) setTickets(a *lh.Attachment) {
 	s.ticketsRead = versionOf(a)
+	s.LastLocked, _, _ = strings.Cut(a.Annotations[lh.AnnotationLastLock], "/")
 	for id, t := range a.Spec.Tickets {
 		status := a.Status.Tickets[id]
 		ticket := Ticket{

@@ -26,8 +26,8 @@ type RepairOptions struct {
 // refuses with blockers unless its preconditions hold, and is done once the
 // result is verified.
 //
-// It needs what a [volume.Inspector] needs, patch on volumes, volumes/status and
-// volumeattachments of longhorn.io, and delete on engines.
+// It needs what a [volume.Inspector] needs, patch on volumes and volumes/status,
+// delete on engines of longhorn.io, and what [Backend.RemoveTicket] needs.
 type Repairer struct {
 	backend   *Backend
 	inspector *volume.Inspector
@@ -90,8 +90,14 @@ func (r *Repairer) step(ctx context.Context, claim types.NamespacedName, decide 
 			Message: "The claim does not lead to a Longhorn volume.", Remedy: "Check the claim's name and its driver.",
 		})), nil
 	}
-	progress, err := r.act(ctx, state, decide(reports[0], state))
-	if len(progress.Actions) > 0 {
+	decided := decide(reports[0], state)
+	for _, a := range reports[0].Attachments {
+		if a.Locked {
+			decided = repair{unlock: a.Node}
+		}
+	}
+	progress, err := r.act(ctx, state, decided)
+	if len(progress.Actions) > 0 || decided.unlock != "" && progress.Done {
 		progress.Done, progress.RequeueAfter = false, pollInterval
 	}
 	return progress, err
@@ -107,6 +113,8 @@ func (r *Repairer) act(ctx context.Context, s State, decided repair) (belay.Prog
 		})
 	}
 	switch {
+	case decided.unlock != "":
+		return b.Unlock(ctx, s.Name, decided.unlock)
 	case decided.removeTicket != "":
 		return b.RemoveTicket(ctx, s, decided.removeTicket, Commit)
 	case decided.clearSpec:

@@ -77,7 +77,7 @@ func TestRepairsRefuse(t *testing.T) {
 			progress := must(test.step(repairer, context.Background(), types.NamespacedName{Namespace: vt.Namespace, Name: "disk"}))
 			return progress, len(client.Writes())
 		}
-		if progress, writes := run(func(*vt.Cluster, *vt.Disk) {}); writes != 1 || progress.Done || !strings.HasPrefix(progress.Actions[0].String(), action) {
+		if progress, writes := run(func(*vt.Cluster, *vt.Disk) {}); writes == 0 || len(progress.Actions) != 1 || progress.Done || !strings.HasPrefix(progress.Actions[0].String(), action) {
 			t.Errorf("%s: got %+v, with %d writes", action, progress, writes)
 		}
 		for name, spoiler := range test.spoilers {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -108,6 +109,11 @@ func (w world) release(node string) string {
 
 // judge returns the kind of a write, and the rule that it breaks.
 func (w world) judge(write clienttesting.Action) (kind, broken string) {
+	if created, ok := write.(clienttesting.CreateAction); ok {
+		lock := created.GetObject().(*unstructured.Unstructured)
+		attacher, _, _ := unstructured.NestedString(lock.Object, "spec", "attacher")
+		return "create a lock", when(attacher == vt.Driver || len(lock.GetFinalizers()) == 0, "it would attach, or could be deleted")
+	}
 	d, target, patch := w.disk, write.(interface{ GetName() string }).GetName(), ""
 	if action, ok := write.(clienttesting.PatchAction); ok {
 		if patch = string(action.GetPatch()); !strings.Contains(patch, `"resourceVersion":"1","uid":"uid-`+target) {
@@ -182,8 +188,8 @@ func TestNoDecisionBreaksASafetyRule(t *testing.T) {
 		}
 	}
 	t.Log(made)
-	if len(made) != 5 {
-		t.Errorf("the worlds did not lead to all five kinds of write: %v", made)
+	if len(made) != 6 {
+		t.Errorf("the worlds did not lead to all six kinds of write: %v", made)
 	}
 }
 

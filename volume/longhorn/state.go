@@ -15,7 +15,7 @@ import (
 
 const (
 	// Driver is the name of Longhorn's CSI driver.
-	Driver = "driver.longhorn.io"
+	Driver = lh.Driver
 	// DefaultNamespace is where Longhorn is conventionally installed.
 	DefaultNamespace = kube.DefaultLonghornNamespace
 	// TicketCSI is the type of the tickets that Kubernetes' attachments make.
@@ -64,6 +64,10 @@ type State struct {
 	Owner string
 	// ManagersDown says, by node, why the manager there is known not to run.
 	ManagersDown map[string]string
+
+	// LastLocked is the node whose ticket belay last removed. A process that died
+	// just then has left its lock there: see [Backend.Unlock].
+	LastLocked string
 
 	// The versions that were read, which guard writes.
 	volumeRead, ticketsRead version

@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // Effect is what Longhorn does when a CSI ticket goes. As a caller's intent,
@@ -83,37 +84,59 @@ func (s State) PlanRemoval(node string, intent Effect) ([]belay.Action, []belay.
 
 // RemoveTicket removes the node's CSI ticket, if the volume's tickets are still
 // exactly as they were read into seen. It refuses if that would do more than the
-// intent, or if Kubernetes has a VolumeAttachment for the ticket that is not
-// being deleted: that one would go on saying "attached".
+// intent, if Kubernetes has a VolumeAttachment for the ticket, even one that is
+// being deleted, or if the node is Ready and reports the volume in use.
+//
+// Meanwhile a lock keeps Kubernetes from attaching the volume to that node. If it
+// finds a lock there, it only releases that, as [Backend.Unlock] does.
 //
 // The caller must have proof that nothing on the node uses the volume
 // (volume.Attachment.Unused), read after seen. Done means only that the ticket is
 // out of the spec: read again to verify the effect. A lost race, a refusal, and a
 // webhook that is down or denies are not errors; they show in the Progress.
 //
-// It needs patch on volumeattachments.longhorn.io, and get on Kubernetes' own.
+// It needs get and patch on volumeattachments.longhorn.io; get, create, patch and
+// delete on Kubernetes' own; and get on nodes.
 func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, intent Effect) (belay.Progress, error) {
-	actions, blockers := seen.PlanRemoval(node, intent)
-	if len(actions) == 0 {
-		return waitFor(blockers), nil
-	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
 	attachment, err := kube.Attachments.Get(ctx, b.client, "", TicketID(seen.Name, node))
 	if err != nil {
 		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
-	if attachment != nil && attachment.DeletionTimestamp == nil {
+	if _, locked := lh.LockIn(attachment); locked {
+		progress, err := b.breakLock(ctx, attachment)
+		progress.Done, progress.RequeueAfter = false, max(progress.RequeueAfter, raceInterval)
+		return progress, err
+	}
+	actions, blockers := seen.PlanRemoval(node, intent)
+	if len(actions) == 0 {
+		return waitFor(blockers), nil
+	}
+	if attachment != nil {
 		return waitFor([]belay.Blocker{{
 			Reason: ReasonRemovalRefused, Object: kube.Attachments.RefTo(attachment),
-			Message: fmt.Sprintf("The CSI ticket of node %s is not orphaned: this VolumeAttachment asks for it.", node),
+			Message: fmt.Sprintf("The CSI ticket of node %s is not orphaned: this VolumeAttachment stands behind it.", node),
 			Remedy:  "Stop the pods that use the volume there. The ticket goes with the VolumeAttachment.",
 		}}), nil
 	}
-	tickets := seen.ticketsRead.object(seen.Namespace, seen.Name)
-	return b.write(ctx, lh.Attachments.Reference(tickets), actions[0], func() error {
-		patch := kube.Fields{"spec": kube.Fields{"attachmentTickets": kube.Fields{TicketID(seen.Name, node): nil}}}
-		_, err := lh.Attachments.Patch(ctx, b.client, tickets, patch)
-		return err
-	})
+	// A pod that waits for a lock can wait two minutes, so none is taken in vain.
+	if blockers, err := b.mounted(ctx, seen.Name, node); len(blockers) > 0 || err != nil {
+		return kube.Blocked(belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}, err)
+	}
+	return b.removeLocked(ctx, seen, node, actions[0])
+}
+
+// mounted blocks if the node is Ready and reports the volume in use. A kubelet
+// reports that before it mounts. On any other node, the caller's evidence counts.
+func (b *Backend) mounted(ctx context.Context, handle, name string) ([]belay.Blocker, error) {
+	node, err := kube.Nodes.Get(ctx, b.client, "", name)
+	if !kube.NodeReady(node) || !(volume.Volume{Driver: Driver, Handle: handle}).InUseOn(node) {
+		return nil, err
+	}
+	return []belay.Blocker{{
+		Reason: ReasonRemovalRefused, Object: kube.Nodes.RefTo(node),
+		Message: fmt.Sprintf("The node is Ready and reports volume %s in use, so its CSI ticket stays.", handle),
+		Remedy:  "Wait for the kubelet to unmount it or, if the node is off, for Kubernetes to notice.",
+	}}, nil
 }

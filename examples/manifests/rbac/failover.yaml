@@ -22,6 +22,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments, csinodes]
     verbs: [get, list]
+  # The lock under which an orphaned ticket is removed.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [create, patch, delete]
   - apiGroups: [apps]
     resources: [statefulsets, replicasets]
     verbs: [get]

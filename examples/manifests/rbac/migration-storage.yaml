@@ -20,6 +20,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list, delete]
+  # The lock under which an orphaned ticket is removed.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

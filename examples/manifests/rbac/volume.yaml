@@ -21,6 +21,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [delete]
+  # RemoveOrphans and KeepOnly, for their lock. Keep all three verbs, or none.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [create, patch, delete]
   # RemoveFinalizer.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]

@@ -82,8 +82,20 @@ var volumeGuards = []mutant{
 	{
 		guard: "volume: a ticket with a VolumeAttachment stays",
 		file:  "volume/longhorn/ticket.go",
-		old:   "if attachment != nil && attachment.DeletionTimestamp == nil {", new: "if false {",
+		old:   "if attachment != nil {", new: "if false {",
+		pkg: "volume/longhorn", run: "TestATicketStaysWhileItsNodeMayUseIt",
+	},
+	{
+		guard: "volume: the node is read again under the lock",
+		file:  "volume/longhorn/lock.go",
+		old:   "} else if len(blockers) > 0 {", new: "} else if len(blockers) < 0 {",
 		pkg: "volume", run: "TestAWriteRestsOnReadsMadeJustBeforeIt",
+	},
+	{
+		guard: "volume: a lock outlasts its holder's removal",
+		file:  "volume/longhorn/lock.go",
+		old:   "if tickets == nil || tickets.ResourceVersion != lock.Version {", new: "if true {",
+		pkg: "cancellation/migration", run: "TestTheSimulationCatchesAReusedTicket",
 	},
 	{
 		guard: "volume: an engine that may be in use stays",

@@ -47,7 +47,7 @@ func TestTheSourcesOrphanedTicketIsRemovedAfterASuccess(t *testing.T) {
 	r.orphanTickets(r.source)
 	m.Release()
 	r.awaitOutcome(m, cancellation.Migrated)
-	r.expectTouched(longhorn.Attachments)
+	r.expectTouched(longhorn.Attachments, standin.VolumeAttachments)
 }
 
 func TestADeadTargetNeedsFencing(t *testing.T) {

@@ -51,8 +51,8 @@ func TestF6OneSideOfAStalledMigrationIsKept(t *testing.T) {
 		f.untilBlocked(belaylonghorn.ReasonRepairRefused, f.keepOnly(f.target))
 		f.untilDone("the repair", f.keepOnly(f.source))
 		f.Must(f.lh.RolledBack(f.ctx, f.handle, f.source))
-		if writes := f.client.Writes(); len(writes) == 0 || !writes[0].Is("patch", longhorn.Attachments) {
-			t.Errorf("writes: %v", writes)
+		if f.ticketPatches() == 0 {
+			t.Errorf("writes: %v", f.client.Writes())
 		}
 	})
 	t.Run("the target, which takes clearing the field", func(t *testing.T) {

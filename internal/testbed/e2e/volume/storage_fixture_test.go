@@ -3,6 +3,7 @@ package volume_test
 import (
 	"path"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -153,6 +154,7 @@ func (f *storage) attest(node string, deleted bool) {
 }
 
 // assertWrites checks all that belay has had accepted so far, as "verb resource".
+// A ticket's removal stands for its lock's writes too.
 func (f *storage) assertWrites(want ...string) {
 	f.t.Helper()
 	var got []string
@@ -161,7 +163,15 @@ func (f *storage) assertWrites(want ...string) {
 			got = append(got, w.Verb+" "+path.Join(w.Resource.GroupResource().String(), w.Subresource))
 		}
 	}
-	if !slices.Equal(got, want) {
+	want = slices.Clone(want)
+	for i := range want {
+		if want[i] == removeTicket {
+			want[i] = strings.Join([]string{takeLock, removeTicket, releaseLock}, ", ")
+		}
+	}
+	// A lock under which nothing was removed has changed nothing.
+	all := strings.ReplaceAll(strings.Join(append(got, ""), ", "), takeLock+", "+releaseLock+", ", "")
+	if all != strings.Join(append(want, ""), ", ") {
 		f.t.Fatalf("belay's writes: got %q, want %q", got, want)
 	}
 }
@@ -169,4 +179,6 @@ func (f *storage) assertWrites(want ...string) {
 const (
 	deleteAttachment = "delete volumeattachments.storage.k8s.io"
 	removeTicket     = "patch volumeattachments.longhorn.io"
+	takeLock         = "create volumeattachments.storage.k8s.io"
+	releaseLock      = "patch volumeattachments.storage.k8s.io, " + deleteAttachment
 )

@@ -77,7 +77,7 @@ func TestATicketIsNotRemovedOnceAnyTicketHasChanged(t *testing.T) {
 	// With a second ticket, the removal that was judged a detach would be a commit.
 	f.client.Before(func(testbed.Write) error { return f.lh.Attach(f.ctx, f.handle, f.target) })
 	progress, err := f.sweep(f.eager())()
-	if err != nil || progress.Done || len(f.client.Writes()) != 1 {
+	if err != nil || progress.Done || f.ticketPatches() != 1 {
 		t.Errorf("a lost race: %+v, %v, after %v", progress, err, f.client.Writes())
 	}
 	f.assertWrites()
@@ -107,12 +107,12 @@ func TestARefusedRemovalIsReportedOnceAndNotRetriedInALoop(t *testing.T) {
 		t.Errorf("the blocker does not say why: %v", blocker)
 	}
 	// A host that steps every five seconds tries again after fifteen.
-	before := len(f.client.Writes())
+	before := f.ticketPatches()
 	for range 5 {
 		clock.Step(5 * time.Second)
 		f.untilBlocked(belay.ReasonWebhookDenied, sweep)
 	}
-	if tries := len(f.client.Writes()) - before; tries != 1 || events.count(belay.ReasonWebhookDenied) != 1 {
+	if tries := f.ticketPatches() - before; tries != 1 || events.count(belay.ReasonWebhookDenied) != 1 {
 		t.Errorf("%d more tries and %d Events, want one of each", tries, events.count(belay.ReasonWebhookDenied))
 	}
 

@@ -1,0 +1,69 @@
+package longhorn_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/belay-k8s/belay"
+	vt "github.com/belay-k8s/belay/internal/volumetest"
+	"github.com/belay-k8s/belay/volume/longhorn"
+)
+
+// removeFromB removes the ticket of a migration's target.
+func removeFromB(side vt.Side, prepare func(vt.Client)) (belay.Progress, vt.Client) {
+	side.Node, side.Ticket = "b", vt.Alive
+	disk := vt.Attached("disk", vt.Using("a"), side)
+	client := vt.Cluster{Nodes: vt.Nodes("a", "b"), Disks: []vt.Disk{disk}}.Client()
+	prepare(client)
+	backend, ctx := backendOf(client), context.Background()
+	return must(backend.RemoveTicket(ctx, must(backend.Read(ctx, disk.Handle())), "b", longhorn.RollBack)), client
+}
+
+func TestATicketStaysWhileItsNodeMayUseIt(t *testing.T) {
+	for name, side := range map[string]vt.Side{
+		"a VolumeAttachment": {Attachment: vt.Alive},
+		// It may go at any moment, and another take its name.
+		"a deleted VolumeAttachment": {Attachment: vt.Ending},
+		"a mount":                    {InUse: true},
+	} {
+		progress, client := removeFromB(side, func(vt.Client) {})
+		if !slices.Equal(vt.Reasons(progress.Blockers), []belay.Reason{longhorn.ReasonRemovalRefused}) || len(client.Writes()) > 0 {
+			t.Errorf("with %s: %+v, after %v", name, progress, client.Writes())
+		}
+	}
+}
+
+func TestWithoutTheRightToLockNoTicketIsRemoved(t *testing.T) {
+	progress, client := removeFromB(vt.Side{}, func(client vt.Client) {
+		client.PrependReactor("create", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no role allows it"))
+		})
+	})
+	if !slices.Equal(vt.Reasons(progress.Blockers), []belay.Reason{belay.ReasonForbidden}) || len(client.Writes()) != 1 {
+		t.Errorf("got %+v, after %v", progress, client.Writes())
+	}
+}
+
+func TestALockIsReleasedWhereLonghornTakesOnlyTheRemoval(t *testing.T) {
+	_, holder := removeFromB(vt.Side{}, func(vt.Client) {})
+	left := holder.Writes()[0].(clienttesting.CreateAction).GetObject().(*unstructured.Unstructured)
+	disk := vt.Attached("disk", vt.Using("a"), vt.Side{Node: "b", Ticket: vt.Alive})
+	client := vt.Cluster{Nodes: vt.Nodes("a", "b"), Disks: []vt.Disk{disk}}.
+		Client(vt.Object(left.GetAPIVersion(), left.GetKind(), "", left.GetName(), left.Object))
+	removed := false
+	client.PrependReactor("patch", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		removed = removed || strings.Contains(string(action.(clienttesting.PatchAction).GetPatch()), disk.AttachmentName("b")+`":null`)
+		return !removed, nil, errors.New(`admission webhook "validator.longhorn.io" denied the request: cannot have second CSI ticket`)
+	})
+	if progress := must(backendOf(client).Unlock(context.Background(), disk.Handle(), "b")); !progress.Done || !removed {
+		t.Errorf("got %+v, after %v", progress, client.Writes())
+	}
+}
