@@ -5,7 +5,8 @@
 // for the wrong machine or a mistaken operator can still cause two writers on
 // one disk. Kubernetes has no transaction across objects either, so a node can
 // come back between a read of the evidence and the write that relies on it. Read
-// it just before each such write, and never keep it.
+// it just before each such write, never keep it, and apply it only to objects
+// that it [Evidence.Covers].
 //
 // Elapsed time, NotReady and the out-of-service taint are not evidence.
 //

@@ -12,6 +12,7 @@ import (
 type Reader interface {
 	// Evidence returns the evidence that holds for the node at this moment,
 	// from live reads, or nil if there is none. An error means unknown.
+	// Ask [Evidence.Covers] about each object that is to be forced.
 	Evidence(ctx context.Context, node string) (*Evidence, error)
 }
 
@@ -32,6 +33,13 @@ type Evidence struct {
 	By     string
 	Detail string
 }
+
+// Covers reports whether the evidence, which may be nil, speaks for an object
+// with that creationTimestamp. A younger one may be a later machine's.
+//
+// Both times are the API server's, in whole seconds. The evidence's own second
+// counts: no machine can join, take a disk and leave within it.
+func (e *Evidence) Covers(created time.Time) bool { return e != nil && !created.After(e.Time) }
 
 // MethodAttestation is the method of evidence that an operator gave.
 const MethodAttestation = "attestation"

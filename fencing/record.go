@@ -63,11 +63,19 @@ func stamp(t time.Time) string {
 type record struct {
 	Node string `json:"node"`
 	life
+	// LeaseUID is that of the Lease which holds a deleted Node's name.
+	LeaseUID types.UID `json:"leaseUID,omitempty"`
+
 	State    State    `json:"state"`
 	Strength Strength `json:"strength"`
 	Method   string   `json:"method"`
 	By       string   `json:"by"`
 	Detail   string   `json:"detail,omitempty"`
+}
+
+// stands reports whether nothing has voided the record.
+func (r record) stands(now sighting) bool {
+	return r.holds(now.life()) && (r.LeaseUID == "" || now.lease != nil && now.lease.UID == r.LeaseUID)
 }
 
 // holds reports whether the node has given no sign of life since the record.

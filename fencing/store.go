@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,12 +39,17 @@ type StoreOptions struct {
 // Store keeps evidence in the cluster, so that every controller acts on one
 // decision. Its reads are always live.
 //
+// Evidence of any strength holds only once the node's Lease is late: see
+// [LateAfter]. Keep a Store between calls, since one way to tell is to see the
+// Lease unchanged for that long.
+//
 // Evidence is void for good once the node renews its Lease, posts its status,
 // reports another boot ID or is registered anew. Deleting the Node voids it too,
 // unless the instance is [Gone]: attest again after the deletion.
 type Store struct {
-	client *kube.Client
-	opts   StoreOptions
+	client   *kube.Client
+	opts     StoreOptions
+	silences *silences
 }
 
 var _ Reader = (*Store)(nil)
@@ -61,7 +65,7 @@ func NewStore(host belay.Host, opts StoreOptions) (*Store, error) {
 	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
 		return nil, fmt.Errorf("evidence namespace %q: %s", opts.Namespace, problems[0])
 	}
-	return &Store{client: client, opts: opts}, nil
+	return &Store{client: client, opts: opts, silences: &silences{clock: client.Clock, nodes: map[string]silence{}}}, nil
 }
 
 // Options returns the store's options, with the defaults filled in.
@@ -80,9 +84,13 @@ func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
 	if r.Strength == Assumed && !s.opts.AllowAssumed {
 		return nil, nil
 	}
-	now, renewed, err := s.look(ctx, node)
-	if err != nil || !r.holds(lifeOf(now, renewed)) || s.vetoed(ctx, node, now, r.Strength) {
+	now, err := s.look(ctx, node)
+	if err != nil || !r.stands(now) || s.vetoed(ctx, node, now.node, r.Strength) {
 		return nil, err
+	}
+	// An instance that has gone with its Node has no kubelet to wait for.
+	if !now.lateFor(stored) && (now.node != nil || r.State != Gone) {
+		return nil, nil
 	}
 	return r.evidence(stored.CreationTimestamp.Time), nil
 }
@@ -106,16 +114,16 @@ func (s *Store) pulse(ctx context.Context, name string, node *corev1.Node) (Puls
 // Target reads the node for a call to a Fencer. It returns nil if there is no
 // such Node.
 func (s *Store) Target(ctx context.Context, node string) (*Target, error) {
-	found, renewed, err := s.look(ctx, node)
-	if found == nil || err != nil {
+	now, err := s.look(ctx, node)
+	if now.node == nil || err != nil {
 		return nil, err
 	}
-	return &Target{Node: found, Renewed: renewed}, nil
+	return &Target{Node: now.node, Renewed: now.renewed(), LateAfter: LateAfter(now.lease), Late: now.late()}, nil
 }
 
 // Record stores a reading as evidence. The target must have been read before
 // the reading was taken; if the node has shown life since, the error is
-// [ErrAlive]. Earlier evidence is replaced.
+// [ErrAlive]. Earlier evidence is replaced, unless it says the same.
 func (s *Store) Record(ctx context.Context, target Target, method string, reading Reading) (*Evidence, error) {
 	if target.Node == nil {
 		return nil, errors.New("cannot record evidence: the target has no Node")
@@ -139,9 +147,7 @@ func (s *Store) Revoke(ctx context.Context, node string) error {
 }
 
 // RemoveVoid deletes the node's record if the Node exists and has outlived it,
-// and returns what the record said, or nil. A record that survived its Node's
-// deletion must not outlast the next Node of that name: once that is deleted
-// too, the record would hold again. Package failover sees to this.
+// and returns what the record said, or nil.
 func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) {
 	stored, err := s.stored(ctx, node)
 	if stored == nil || err != nil {
@@ -151,8 +157,8 @@ func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) 
 	if err != nil {
 		return nil, err
 	}
-	now, renewed, err := s.look(ctx, node)
-	if now == nil || r.holds(lifeOf(now, renewed)) {
+	now, err := s.look(ctx, node)
+	if now.node == nil || r.stands(now) {
 		return nil, err
 	}
 	if err := configMaps.Delete(ctx, s.client, stored); err != nil {
@@ -185,14 +191,14 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 	if err != nil {
 		return nil, err
 	}
-	node, renewed, err := s.look(ctx, r.Node)
+	now, err := s.look(ctx, r.Node)
 	if err != nil {
 		return nil, err
 	}
-	if !r.holds(lifeOf(node, renewed)) {
+	if !r.stands(now) {
 		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
 	}
-	if pulse, err := s.pulse(ctx, r.Node, node); err == nil && pulse == PulseAlive {
+	if pulse, err := s.pulse(ctx, r.Node, now.node); err == nil && pulse == PulseAlive {
 		return nil, fmt.Errorf("%w: node %s still writes its second heartbeat", ErrAlive, r.Node)
 	}
 	if stored != nil {
@@ -201,8 +207,10 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 			return nil, err
 		}
 		// Replacing leaves a moment with no evidence, so a second process that
-		// saw the same keeps the first one's record.
-		if earlier.life == r.life && earlier.State == r.State && earlier.Strength == r.Strength {
+		// saw the same keeps the first one's record. An operator who attests
+		// again means to cover what has come since.
+		same := earlier.life == r.life && earlier.State == r.State && earlier.Strength == r.Strength
+		if same && r.Strength != Attested && now.lateFor(stored) {
 			return earlier.evidence(stored.CreationTimestamp.Time), nil
 		}
 		if err := configMaps.Delete(ctx, s.client, stored); err != nil {
@@ -229,20 +237,19 @@ func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, err
 	return stored, nil
 }
 
-// look returns the Node, nil if it was deleted, and when its Lease was renewed.
-func (s *Store) look(ctx context.Context, name string) (*corev1.Node, time.Time, error) {
+// look reads the Node and its Lease.
+func (s *Store) look(ctx context.Context, name string) (now sighting, err error) {
 	if err := checkNodeName(name); err != nil {
-		return nil, time.Time{}, err
+		return sighting{}, err
 	}
-	node, err := kube.Nodes.Get(ctx, s.client, "", name)
-	if err != nil {
-		return nil, time.Time{}, err
+	if now.node, err = kube.Nodes.Get(ctx, s.client, "", name); err != nil {
+		return sighting{}, err
 	}
-	lease, err := kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, name)
-	if lease == nil || lease.Spec.RenewTime == nil {
-		return node, time.Time{}, err
+	if now.lease, err = kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, name); err != nil {
+		return sighting{}, err
 	}
-	return node, lease.Spec.RenewTime.Time, nil
+	now.silentFor = s.silences.measure(name, now)
+	return now, nil
 }
 
 func checkNodeName(name string) error {

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/belay-k8s/belay"
 )
@@ -29,8 +32,16 @@ type fixedPulse struct {
 
 func (f fixedPulse) Pulse(context.Context, *corev1.Node) (Pulse, error) { return f.pulse, f.err }
 
+// hurried is a clock on which every sleep is over at once.
+type hurried struct{ *clocktesting.FakeClock }
+
+func (h hurried) NewTimer(d time.Duration) clock.Timer {
+	defer h.Step(d)
+	return h.FakeClock.NewTimer(d)
+}
+
 func storeWith(t *testing.T, objects ...runtime.Object) *Store {
-	store, err := NewStore(belay.Host{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objects...)}, StoreOptions{})
+	store, err := NewStore(belay.Host{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objects...), Clock: hurried{clocktesting.NewFakeClock(lastRenewal)}}, StoreOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}

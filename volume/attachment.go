@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
 )
@@ -37,8 +38,8 @@ type Attachment struct {
 	// PluginMissing means that the driver has left the node's CSINode, so that
 	// nothing there can unmount. [Reader.Attachments] does not look.
 	PluginMissing bool
-	// Fenced means that there is evidence that the node has stopped.
-	// [Reader.Attachments] leaves it for the caller to set.
+	// Fenced means that there is evidence that the node has stopped, and that it
+	// covers Object. [Reader.Attachments] leaves it to [Attachment.SetEvidence].
 	Fenced bool
 }
 
@@ -62,6 +63,15 @@ func newAttachment(v Volume, nodeName string, object *storagev1.VolumeAttachment
 		}
 	}
 	return a
+}
+
+// SetEvidence sets Fenced from the node's evidence, which may be nil. A node whose
+// evidence is older than the VolumeAttachment counts as silent.
+func (a *Attachment) SetEvidence(evidence *fencing.Evidence) {
+	a.Fenced = evidence != nil && (a.Object == nil || evidence.Covers(a.Object.CreationTimestamp.Time))
+	if evidence != nil && !a.Fenced {
+		a.NodeReady = false
+	}
 }
 
 func (a *Attachment) addPod(pod *corev1.Pod) {

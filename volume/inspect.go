@@ -178,7 +178,7 @@ func (i *Inspector) markFenced(ctx context.Context, reports []Report, mayBeFence
 	if i.evidence == nil {
 		return nil
 	}
-	fenced := map[string]bool{}
+	fenced := map[string]*fencing.Evidence{}
 	for _, r := range reports {
 		for n, a := range r.Attachments {
 			if _, asked := fenced[a.Node]; !asked && mayBeFenced(a) {
@@ -186,9 +186,9 @@ func (i *Inspector) markFenced(ctx context.Context, reports []Report, mayBeFence
 				if err != nil {
 					return err
 				}
-				fenced[a.Node] = evidence != nil
+				fenced[a.Node] = evidence
 			}
-			r.Attachments[n].Fenced = fenced[a.Node]
+			r.Attachments[n].SetEvidence(fenced[a.Node])
 		}
 	}
 	return nil

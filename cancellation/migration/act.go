@@ -63,7 +63,7 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 	if (vmi == nil) != (seen == nil) || vmi != nil && vmi.ResourceVersion != seen.ResourceVersion {
 		return errMoved
 	}
-	if w.fenced != "" && !p.fenced(ctx, w.fenced) {
+	if w.fenced != "" && !p.evidence(ctx, w.fenced).Covers(w.created()) {
 		return errMoved
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
@@ -170,19 +171,24 @@ func (p *pass) observeRest(ctx context.Context) error {
 	}
 	for _, name := range kubevirt.SortedNames(names) {
 		n := p.nodes[name]
-		n.fenced = p.fenced(ctx, name)
+		evidence := p.evidence(ctx, name)
+		n.fenced = evidence != nil && !slices.ContainsFunc(p.pods, func(pod *corev1.Pod) bool {
+			return pod.Spec.NodeName == name && !kube.PodStopped(pod) && !evidence.Covers(pod.CreationTimestamp.Time)
+		})
 		p.nodes[name] = n
 	}
 	p.watchSource()
 	return nil
 }
 
-// fenced is false if the evidence cannot be read, which holds up only what needs it.
-func (p *pass) fenced(ctx context.Context, node string) bool {
+// evidence is nil if it cannot be read, which holds up only what needs it.
+func (p *pass) evidence(ctx context.Context, node string) *fencing.Evidence {
 	if p.opts.Evidence == nil {
-		return false
+		return nil
 	}
 	evidence, err := p.opts.Evidence.Evidence(ctx, node)
-	p.notice(err)
-	return err == nil && evidence != nil
+	if p.notice(err); err != nil {
+		return nil
+	}
+	return evidence
 }

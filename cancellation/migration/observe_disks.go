@@ -90,9 +90,9 @@ func (p *pass) observePlacements(ctx context.Context, node string, volumes []vol
 			return err
 		}
 	}
-	fenced := p.fenced(ctx, node)
+	evidence := p.evidence(ctx, node)
 	for i, attachment := range attachments {
-		attachment.Fenced = fenced
+		attachment.SetEvidence(evidence)
 		p.disks[i].placements[node] = placement{Attachment: attachment, taken: slices.ContainsFunc(others, func(pod *corev1.Pod) bool {
 			return slices.Contains(kube.PodClaims(pod), attachment.Volume.Claim.Name)
 		})}

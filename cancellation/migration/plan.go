@@ -3,6 +3,7 @@ package migration
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -107,4 +108,15 @@ func (s *snapshot) late(stage int) []belay.Blocker {
 		return isRole
 	})
 	return token.Late(stage)
+}
+
+// created is when the write's object was made, or zero if it does not say.
+func (w write) created() time.Time {
+	switch {
+	case w.pod != nil:
+		return w.pod.CreationTimestamp.Time
+	case w.attachment != nil:
+		return w.attachment.CreationTimestamp.Time
+	}
+	return time.Time{}
 }

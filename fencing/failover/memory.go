@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/clock"
@@ -21,6 +22,8 @@ type recollection struct {
 	// itself was seen.
 	renewTime, changed time.Time
 	proven             bool
+	// lateAfter is the fencing.LateAfter of the Lease.
+	lateAfter time.Duration
 
 	// Since when each has held without a break, or zero.
 	unready, calm, fenced, back time.Time
@@ -71,6 +74,14 @@ func (m *memory) forget(node string) {
 	delete(m.nodes, node)
 }
 
+// saw notes a node's Lease.
+func (m *memory) saw(lease *coordinationv1.Lease) {
+	if lease.Spec.RenewTime != nil {
+		m.edit(lease.Name, func(r *recollection) { r.lateAfter = fencing.LateAfter(lease) })
+		m.sawLease(lease.Name, lease.Spec.RenewTime.Time)
+	}
+}
+
 // sawLease notes the renewTime of a node's Lease.
 func (m *memory) sawLease(node string, renewTime time.Time) recollection {
 	return m.edit(node, func(r *recollection) {
@@ -86,7 +97,7 @@ func (m *memory) sawLease(node string, renewTime time.Time) recollection {
 func (m *memory) place(p policy, s *snapshot, target *fencing.Target) {
 	s.outage = cmp.Or(s.journal.Outage, outageDeleted)
 	if target != nil {
-		s.node, s.outage = target.Node, target.Outage()
+		s.node, s.outage, s.lateAfter = target.Node, target.Outage(), target.LateAfter
 		seen := m.sawLease(s.name, target.Renewed)
 		s.silentFor, s.renewing = m.clock.Since(seen.changed), seen.proven
 	}
@@ -105,7 +116,7 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 	s.peers = make([]peer, len(nodes))
 	for i, node := range nodes {
 		seen := m.recall(node.Name)
-		renews := seen.proven && m.clock.Since(seen.changed) < p.LookAfter
+		renews := seen.proven && m.clock.Since(seen.changed) < p.forLease(seen.lateAfter).LookAfter
 		s.peers[i] = peerOf(node)
 		s.peers[i].selected = p.selector.Matches(labels.Set(node.Labels))
 		s.peers[i].healthy = renews && kube.NodeReady(node) && node.Name != s.name

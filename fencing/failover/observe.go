@@ -126,9 +126,7 @@ func (c *Controller) readPeers(ctx context.Context, s *snapshot) error {
 		return err
 	}
 	for _, lease := range leases {
-		if lease.Spec.RenewTime != nil {
-			c.memory.sawLease(lease.Name, lease.Spec.RenewTime.Time)
-		}
+		c.memory.saw(lease)
 	}
 	c.memory.countPeers(c.policy, s, nodes)
 	return nil

@@ -33,7 +33,8 @@ type Options struct {
 	// which MinHealthyPercent is counted. The default is all.
 	NodeSelector string
 	// LookAfter is how long a node's Lease may go unchanged before the fencers
-	// are read. The default, 12 s, suits the kubelet's 10 s.
+	// are read. The default is 12 s. It is at least the Lease's own
+	// [fencing.LateAfter].
 	LookAfter time.Duration
 
 	// PowerOff allows powering off a node that is silent and unready. It needs

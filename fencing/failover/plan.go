@@ -115,6 +115,7 @@ func (p *plan) block(reason belay.Reason, remedy, format string, args ...any) {
 
 // decide is the whole policy. It does no I/O and reads no clock.
 func decide(p policy, s snapshot) plan {
+	p = p.forLease(s.lateAfter)
 	out := plan{node: s.ref(), saved: s.journal}
 	switch s.phase(p) {
 	case phaseHealthy:

@@ -50,12 +50,6 @@ func TestRelease(t *testing.T) {
 			},
 			writes: verbs{saveJournal, cancelMigration, markUnknown, addTaint, forceDeletePod, markPodUnready},
 		},
-		"attested, but renewing": {
-			change: func(_ *policy, s *snapshot) {
-				*s = snapshot{name: "a", node: newNode("a", corev1.ConditionFalse), outage: "o1", renewing: true, evidence: &fencing.Evidence{Strength: fencing.Attested}}
-			},
-			done: true,
-		},
 		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
 		"beating": {
 			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse = beating{}, fencing.PulseAlive },

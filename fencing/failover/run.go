@@ -2,7 +2,6 @@ package failover
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -39,8 +38,8 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 	})
 	queue.Watch(ctx, loop.Source{Resource: kube.Leases.GVR, Namespace: corev1.NamespaceNodeLease}, func(obj *unstructured.Unstructured) {
-		if lease, err := kube.Leases.Decode(obj); err == nil && lease.Spec.RenewTime != nil {
-			c.memory.sawLease(lease.Name, lease.Spec.RenewTime.Time)
+		if lease, err := kube.Leases.Decode(obj); err == nil {
+			c.memory.saw(lease)
 		}
 	})
 	queue.Watch(ctx, loop.Source{Resource: configMaps.GVR, Namespace: c.policy.store.Namespace}, func(obj *unstructured.Unstructured) {
@@ -62,8 +61,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // stepUnlessIdle never reports done, since the loop would then stop looking.
 func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Progress, error) {
 	before := c.memory.recall(node)
-	untilLate := func(r recollection) time.Duration { return c.policy.LookAfter - c.client.Clock.Since(r.changed) }
-	if left := untilLate(before); before.idle && left > 0 {
+	if left := c.policy.forLease(before.lateAfter).LookAfter - c.client.Clock.Since(before.changed); before.idle && left > 0 {
 		return belay.Progress{RequeueAfter: left}, nil
 	}
 	progress, err := c.Step(ctx, node)

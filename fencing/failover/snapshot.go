@@ -25,6 +25,13 @@ type policy struct {
 	longhornNamespace string
 }
 
+// forLease returns the policy for a node whose Lease is late only after that long.
+func (p policy) forLease(lateAfter time.Duration) policy {
+	p.LookAfter = max(p.LookAfter, lateAfter)
+	p.UnreadyGrace = max(p.UnreadyGrace, lateAfter)
+	return p
+}
+
 // phase is the part of a failover that a node is in.
 type phase int
 
@@ -53,6 +60,8 @@ type snapshot struct {
 	// last change was seen.
 	silentFor time.Duration
 	renewing  bool
+	// lateAfter is the fencing.LateAfter of the Lease.
+	lateAfter time.Duration
 	// How long each has been seen to hold.
 	unreadyFor, calmFor, fencedFor, backFor time.Duration
 	// holdsLock means that this process has taken the node's locks; lockDue, that
@@ -100,9 +109,7 @@ func (s snapshot) phase(p policy) phase {
 	switch {
 	case s.journal.Outage != "" && s.journal.Outage != s.outage:
 		return phaseOutageEnded
-	// An operator may be wrong about a node that renews its Lease; a power
-	// source that was read after the last renewal is not.
-	case s.evidence != nil && (s.evidence.Strength != fencing.Attested || s.node == nil || s.late(p)):
+	case s.evidence != nil:
 		return phaseRelease
 	case s.node != nil && s.late(p):
 		return phaseFence
@@ -115,7 +122,7 @@ func (s snapshot) phase(p policy) phase {
 // late reports whether the node is worth a look. A process that has just
 // started goes by what others have seen.
 func (s snapshot) late(p policy) bool {
-	return s.silentFor >= p.LookAfter || s.journal.Outage == s.outage ||
+	return s.silentFor >= p.forLease(s.lateAfter).LookAfter || s.journal.Outage == s.outage ||
 		!s.renewing && readyStatus(s.node) == corev1.ConditionUnknown
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -99,7 +100,7 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 		return Instance{}, err
 	}
 	for _, doubt := range seen.doubts(hosts) {
-		if fenced, err := p.fenced(ctx, doubt.host); err != nil || !fenced {
+		if fenced, err := p.fenced(ctx, doubt.host, seen.started(doubt.host)); err != nil || !fenced {
 			return Instance{State: doubt.state, SystemUUID: seen.systemUUID(), Detail: doubt.detail}, err
 		}
 	}
@@ -110,12 +111,12 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 }
 
 // fenced accepts no assumed evidence, as the reading will count as observed.
-func (p *KubeVirt) fenced(ctx context.Context, host string) (bool, error) {
+func (p *KubeVirt) fenced(ctx context.Context, host string, started time.Time) (bool, error) {
 	if p.evidence == nil {
 		return false, nil
 	}
 	evidence, err := p.evidence.Evidence(ctx, host)
-	return evidence != nil && evidence.Strength != fencing.Assumed, err
+	return evidence.Covers(started) && evidence.Strength != fencing.Assumed, err
 }
 
 // Stop halts the VM, and has its launchers killed: a guest that hangs would

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -167,6 +168,16 @@ func (s *snapshot) launcherHosts() []string {
 		hosts = append(hosts, pod.Spec.NodeName)
 	}
 	return kubevirt.SortedNames(hosts)
+}
+
+// started is when the youngest launcher on the host was made, or zero.
+func (s *snapshot) started(host string) (last time.Time) {
+	for _, pod := range s.launchers {
+		if pod.Spec.NodeName == host && pod.CreationTimestamp.After(last) {
+			last = pod.CreationTimestamp.Time
+		}
+	}
+	return last
 }
 
 func beingKilled(pod *corev1.Pod) bool {

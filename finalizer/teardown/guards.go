@@ -139,7 +139,7 @@ func (g *Guards) migration(ctx context.Context, m *kubevirt.Migration) ([]belay.
 	}
 	targets := pods(all).where(func(pod *corev1.Pod) bool { return pod.Labels[kubevirt.LabelMigrationUID] == string(m.UID) })
 	left := append(pods(all).ofVMI(m.Spec.VMIName), targets...).unstopped()
-	silent, err := g.read.silent(ctx, left.nodes())
+	silent, err := g.read.silent(ctx, left)
 	return slices.Compact(left.running(silent)), err
 }
 
@@ -155,7 +155,7 @@ func (g *Guards) vmi(ctx context.Context, vmi *kubevirt.VMI) ([]belay.Blocker, e
 		hosts = append(hosts, state.SourceNode, state.TargetNode)
 	}
 	hosts = kubevirt.SortedNames(hosts)
-	silent, err := g.read.silent(ctx, append(left.nodes(), hosts...))
+	silent, err := g.read.silent(ctx, left, hosts...)
 	if err != nil {
 		return nil, err
 	}

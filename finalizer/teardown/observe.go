@@ -75,7 +75,7 @@ func (c *Controller) observeDeleted(ctx context.Context, s *snapshot) (err error
 	if s.pods, err = kube.Pods.List(ctx, c.client, namespace, nil); err != nil {
 		return err
 	}
-	if s.silent, err = c.read.silent(ctx, s.pods.ofVMI(s.name).unstopped().nodes()); err != nil {
+	if s.silent, err = c.read.silent(ctx, s.pods.ofVMI(s.name).unstopped()); err != nil {
 		return err
 	}
 	if err = c.observeClaims(ctx, s); err != nil {

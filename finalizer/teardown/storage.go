@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/belay-k8s/belay"
@@ -38,18 +39,18 @@ func newReader(host belay.Host, opts GuardOptions) (*reader, error) {
 	return &reader{client: client, volumes: volumes, longhorn: backend, evidence: opts.Evidence}, nil
 }
 
-func (r *reader) fenced(ctx context.Context, node string) (bool, error) {
+func (r *reader) fenced(ctx context.Context, node string) (*fencing.Evidence, error) {
 	if r.evidence == nil {
-		return false, nil
+		return nil, nil
 	}
-	evidence, err := r.evidence.Evidence(ctx, node)
-	return evidence != nil && err == nil, err
+	return r.evidence.Evidence(ctx, node)
 }
 
-// silent returns those of the nodes that are neither Ready nor fenced.
-func (r *reader) silent(ctx context.Context, nodes []string) (map[string]bool, error) {
+// silent returns those of the pods' nodes, and of the others, that are neither
+// Ready nor fenced since their pods were made.
+func (r *reader) silent(ctx context.Context, left pods, others ...string) (map[string]bool, error) {
 	silent := map[string]bool{}
-	for _, name := range kubevirt.SortedNames(nodes) {
+	for _, name := range kubevirt.SortedNames(append(left.nodes(), others...)) {
 		node, err := kube.Nodes.Get(ctx, r.client, "", name)
 		if err != nil {
 			return nil, err
@@ -57,11 +58,13 @@ func (r *reader) silent(ctx context.Context, nodes []string) (map[string]bool, e
 		if kube.NodeReady(node) {
 			continue
 		}
-		fenced, err := r.fenced(ctx, name)
+		evidence, err := r.fenced(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		silent[name] = !fenced
+		silent[name] = evidence == nil || slices.ContainsFunc(left, func(pod *corev1.Pod) bool {
+			return pod.Spec.NodeName == name && !evidence.Covers(pod.CreationTimestamp.Time)
+		})
 	}
 	return silent, nil
 }
@@ -127,9 +130,9 @@ func (r *reader) attachments(ctx context.Context, node string, volumes ...volume
 	if err != nil || found[0].NodeReady {
 		return found, err
 	}
-	fenced, err := r.fenced(ctx, node)
+	evidence, err := r.fenced(ctx, node)
 	for i := range found {
-		found[i].Fenced = fenced
+		found[i].SetEvidence(evidence)
 	}
 	return found, err
 }

@@ -172,7 +172,7 @@ func (p *process) Evidence(_ context.Context, name string) (*fencing.Evidence, e
 	if n := p.w.nodeNamed(name); n == nil || !n.fenced {
 		return nil, nil
 	}
-	return &fencing.Evidence{Node: name, Strength: fencing.Observed, State: fencing.Off}, nil
+	return &fencing.Evidence{Node: name, Strength: fencing.Observed, State: fencing.Off, Time: p.w.now}, nil
 }
 
 func (w *world) nodeNamed(name string) *node {

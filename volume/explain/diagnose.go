@@ -77,7 +77,7 @@ func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
 		return finalizers(ref, pod)
 	case node == "":
 		return unschedulable(pod)
-	case g.fenced[node]:
+	case g.fenced[node].Covers(pod.CreationTimestamp.Time):
 		return []belay.Blocker{{
 			Reason: belay.ReasonPodRunning, Object: ref,
 			Message: fmt.Sprintf("Node %s is fenced, so no kubelet will end the pod.", node), Remedy: "Force-delete it, as a failover does.",

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
@@ -23,7 +24,7 @@ type guest struct {
 	migrations      []*kubevirt.Migration
 	pods            []*corev1.Pod
 	nodes           map[string]*corev1.Node // nil for one that is gone
-	fenced          map[string]bool
+	fenced          map[string]*fencing.Evidence
 	volumes         []volume.Report
 }
 
@@ -144,7 +145,7 @@ func (e *Explainer) observeNodes(ctx context.Context, g *guest) (err error) {
 			names = append(names, pod.Spec.NodeName)
 		}
 	}
-	g.nodes, g.fenced = map[string]*corev1.Node{}, map[string]bool{}
+	g.nodes, g.fenced = map[string]*corev1.Node{}, map[string]*fencing.Evidence{}
 	for _, name := range kubevirt.SortedNames(names) {
 		if g.nodes[name], err = kube.Nodes.Get(ctx, e.client, "", name); err != nil {
 			return err
@@ -154,7 +155,7 @@ func (e *Explainer) observeNodes(ctx context.Context, g *guest) (err error) {
 			if err != nil {
 				return err
 			}
-			g.fenced[name] = evidence != nil
+			g.fenced[name] = evidence
 		}
 	}
 	return nil

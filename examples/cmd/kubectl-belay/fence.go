@@ -81,6 +81,9 @@ func (f *fencer) run(ctx context.Context, args []string) (err error) {
 	switch {
 	case f.attest:
 		err = f.write(belay.Action{Verb: "record evidence for", Detail: f.reason}, func() error {
+			if now, _ := f.store.Target(ctx, f.node.Name); now == nil || !now.Late {
+				writeLine(f.ErrOut, "Waiting to see that the node no longer renews its Lease.")
+			}
 			_, err := f.store.Attest(ctx, f.node.Name, fencing.Attestation{By: f.user(ctx), Reason: f.reason, NodeDeleted: f.nodeDeleted})
 			return err
 		})

@@ -1,5 +1,6 @@
 # For a person who runs "kubectl belay fence --attest" or "--revoke", beside the
-# role evidence-reader. Whoever has it can have any unready node's disks released.
+# role evidence-reader. Whoever has it can have the disks of any node
+# whose Lease is late released.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -9,3 +10,15 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, delete]
+---
+# For --node-deleted: a Lease that a later machine of that name takes over, which
+# voids the attestation.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: belay-attest
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]

@@ -51,13 +51,31 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: a reading older than a sign of life is not stored",
 		file:  "fencing/store.go",
-		old:   "if !r.holds(lifeOf(node, renewed)) {", new: "if !r.holds(lifeOf(node, renewed)) && false {",
+		old:   "if !r.stands(now) {", new: "if false {",
 		pkg: "fencing", run: "TestRefusedEvidence",
+	},
+	{
+		guard: "fencing: evidence waits for a late Lease",
+		file:  "fencing/store.go",
+		old:   "if !now.lateFor(stored) && ", new: "if false && ",
+		pkg: "fencing", run: "TestEvidenceWaitsForALateLease",
+	},
+	{
+		guard: "fencing: evidence covers nothing younger",
+		file:  "fencing/evidence.go",
+		old:   "e != nil && !created.After(e.Time)", new: "e != nil",
+		pkg: "fencing", run: "TestCovers",
+	},
+	{
+		guard: "fencing: an attestation ends with the Lease that holds its name",
+		file:  "fencing/attest.go",
+		old:   "\t\tr.LeaseUID = now.lease.UID\n", new: "",
+		pkg: failoverE2E, run: "TestF29",
 	},
 	{
 		guard: "fencing: a Ready node cannot be attested",
 		file:  "fencing/attest.go",
-		old:   "case kube.NodeReady(found):", new: "case kube.NodeReady(nil):",
+		old:   "case kube.NodeReady(now.node):", new: "case kube.NodeReady(nil):",
 		pkg: "fencing", run: "TestRefusedEvidence",
 	},
 	{

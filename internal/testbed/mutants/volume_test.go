@@ -16,7 +16,7 @@ var volumeGuards = []mutant{
 	{
 		guard: "volume: a taint is no evidence",
 		file:  "volume/inspect.go",
-		old:   ".Fenced = fenced[a.Node]", new: ".Fenced = fenced[a.Node] || a.OutOfService",
+		old:   ".SetEvidence(fenced[a.Node])", new: ".Fenced = fenced[a.Node] != nil || a.OutOfService",
 		pkg: "volume", run: "TestStepOnOneNode",
 	},
 	{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -150,9 +151,11 @@ func (k *Kubelets) renewLease(ctx context.Context, node string) error {
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
+	// A kubelet renews four times in the Lease's duration.
+	duration := int32(math.Ceil(4 * k.heartbeat.Seconds()))
 	_, err = k.kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Name: node},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: ptr.To[int32](40), RenewTime: ptr.To(metav1.NowMicro())},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: &duration, RenewTime: ptr.To(metav1.NowMicro())},
 	}, metav1.CreateOptions{})
 	return err
 }

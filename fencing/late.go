@@ -1,0 +1,104 @@
+package fencing
+
+import (
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+)
+
+// defaultLeaseSeconds is the kubelet's nodeLeaseDurationSeconds.
+const defaultLeaseSeconds = 40
+
+// LateAfter returns how long a node's Lease, which may be nil, must go unchanged
+// to be late. A kubelet renews four times in the Lease's duration, and gets a
+// fifth of that period on top: 12 s by default. The result is whole seconds.
+func LateAfter(lease *coordinationv1.Lease) time.Duration {
+	seconds := time.Duration(defaultLeaseSeconds)
+	if lease != nil && lease.Spec.LeaseDurationSeconds != nil && *lease.Spec.LeaseDurationSeconds > 0 {
+		seconds = time.Duration(*lease.Spec.LeaseDurationSeconds)
+	}
+	return (3*seconds + 9) / 10 * time.Second
+}
+
+// sighting is one live read of a node.
+type sighting struct {
+	// node and lease are nil if there is none.
+	node  *corev1.Node
+	lease *coordinationv1.Lease
+	// silentFor is how long this process has seen no sign of life.
+	silentFor time.Duration
+}
+
+func (s sighting) renewed() time.Time {
+	if s.lease == nil || s.lease.Spec.RenewTime == nil {
+		return time.Time{}
+	}
+	return s.lease.Spec.RenewTime.Time
+}
+
+func (s sighting) life() life { return lifeOf(s.node, s.renewed()) }
+
+// written is when the API server, by its own clock, last changed the Lease. It
+// is zero if that is not known.
+func (s sighting) written() (last time.Time) {
+	if s.lease != nil {
+		for _, entry := range s.lease.ManagedFields {
+			if entry.Time != nil && entry.Time.After(last) {
+				last = entry.Time.Time
+			}
+		}
+	}
+	return last
+}
+
+// late reports whether the Lease is known to be late. It never uses the node's clock.
+func (s sighting) late() bool {
+	switch {
+	case s.silentFor >= LateAfter(s.lease):
+		return true
+	case s.node == nil:
+		return s.lease == nil
+	}
+	for _, c := range s.node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			// Unknown outlasts the silence until the kubelet has posted its status.
+			return c.Status == corev1.ConditionUnknown && !s.written().After(c.LastTransitionTime.Time)
+		}
+	}
+	return s.lease == nil
+}
+
+// lateFor reports whether the Lease is late, or already was when the record was stored.
+func (s sighting) lateFor(stored *corev1.ConfigMap) bool {
+	written := s.written()
+	return s.late() || !written.IsZero() && stored.CreationTimestamp.Sub(written) >= LateAfter(s.lease)
+}
+
+// silences remembers since when each node has given no sign of life.
+type silences struct {
+	clock clock.PassiveClock
+	mu    sync.Mutex
+	nodes map[string]silence
+}
+
+type silence struct {
+	life  life
+	since time.Time
+}
+
+// measure notes a node's signs of life, and returns how long they have been the same.
+func (s *silences) measure(node string, now sighting) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.node == nil && now.lease == nil {
+		delete(s.nodes, node)
+		return 0
+	}
+	if before, ok := s.nodes[node]; !ok || before.life != now.life() {
+		s.nodes[node] = silence{life: now.life(), since: s.clock.Now()}
+	}
+	return s.clock.Since(s.nodes[node].since)
+}
