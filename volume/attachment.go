@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
 )
@@ -24,7 +25,8 @@ type Attachment struct {
 	// nothing can attach here. It lasts a moment, unless its holder died.
 	Locked bool
 	// Pods are those on the node that use the volume and have not stopped.
-	// While there is one, Kubernetes re-creates a deleted VolumeAttachment.
+	// While there is one, Kubernetes re-creates a deleted VolumeAttachment. A VM's
+	// launcher counts for the disks that were hotplugged into it too.
 	Pods []belay.Ref
 	// Leaving means that there are Pods, and that all are being deleted.
 	Leaving bool
@@ -41,6 +43,9 @@ type Attachment struct {
 	// Fenced means that there is evidence that the node has stopped, and that it
 	// covers Object. [Reader.Attachments] leaves it to [Attachment.SetEvidence].
 	Fenced bool
+
+	// unmounted means that the disk is hotplugged here, and has lost its hotplug pod.
+	unmounted bool
 }
 
 // newAttachment joins a VolumeAttachment and its node, which may each be nil.
@@ -114,6 +119,8 @@ func (a Attachment) Blockers() []belay.Blocker {
 	switch {
 	case !a.NodeReady && !a.Fenced && (len(a.Pods) > 0 || a.InUse || a.Object != nil && a.NodeGone):
 		return append(blockers, a.fencingRequired())
+	case len(a.losing()) > 0:
+		return append(blockers, a.losing()...)
 	case len(a.Pods) > 0:
 		return append(blockers, a.podBlockers()...)
 	case a.InUse && !a.Fenced:
@@ -132,6 +139,14 @@ func (a Attachment) Blockers() []belay.Blocker {
 		Message: fmt.Sprintf("Nothing uses volume %s on node %s, and Kubernetes has yet to detach it.", a.Volume.PV, a.Node),
 		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or have belay delete the VolumeAttachment.",
 	})
+}
+
+// losing names a disk that Kubernetes takes, or has taken, from a running guest.
+func (a Attachment) losing() []belay.Blocker {
+	if !a.unmounted || !a.live() {
+		return nil
+	}
+	return []belay.Blocker{guest.DiskUnmounted(a.Volume.Claim.Namespace, a.Volume.Claim.Name, a.Node)}
 }
 
 func (a Attachment) lock() []belay.Blocker {
@@ -178,7 +193,7 @@ func (a Attachment) podBlockers() []belay.Blocker {
 		blocker := belay.Blocker{
 			Reason: belay.ReasonPodRunning, Object: pod,
 			Message: fmt.Sprintf("The pod keeps volume %s on node %s.", a.Volume.PV, a.Node),
-			Remedy:  "Stop or move its workload. Do not delete the VolumeAttachment: that pulls the disk from under the pod.",
+			Remedy:  "Stop or move its workload; for a VM, act on the VM and leave its pods. Do not delete the VolumeAttachment: that pulls the disk from under the pod.",
 		}
 		if a.Fenced {
 			blocker.Remedy = "The node is fenced: force-delete the pod, as a failover does."

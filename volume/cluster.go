@@ -22,6 +22,7 @@ type cluster struct {
 	backends    map[string]map[string]BackendState // by driver, then handle
 	attachments []*storagev1.VolumeAttachment
 	pods        []*corev1.Pod
+	unmounted   map[claimOnNode]bool
 	nodes       []*corev1.Node
 	csiNodes    []*storagev1.CSINode
 	pvs         []*corev1.PersistentVolume
@@ -209,6 +210,7 @@ func (x index) attachmentOn(node string, v Volume, objects []*storagev1.VolumeAt
 			a.addPod(pod)
 		}
 	}
+	a.unmounted = x.unmounted[claimOnNode{v.Claim, node}]
 	if v.Handle == "" && object != nil {
 		a.InUse = mounts(x.node[node], object)
 	}

@@ -35,6 +35,8 @@ func (r Report) findings(a Attachment) []belay.Blocker {
 	switch {
 	case a.Locked:
 		return a.lock()
+	case len(a.losing()) > 0:
+		return a.losing()
 	case r.orphaned(a):
 		return []belay.Blocker{{
 			Reason: ReasonOrphaned, Object: r.Backend.Ref(),

@@ -26,7 +26,8 @@ type InspectOptions struct {
 // Inspector reports on volumes, and writes nothing.
 //
 // It needs get and list on pods, nodes, persistentvolumeclaims,
-// persistentvolumes, volumeattachments and csinodes, and what its backends need.
+// persistentvolumes, volumeattachments and csinodes; list on
+// virtualmachineinstances if any VM runs; and what its backends need.
 type Inspector struct {
 	reader   Reader
 	backends map[string]Backend
@@ -129,6 +130,9 @@ func (i *Inspector) readKubernetes(ctx context.Context, c *cluster, namespace, n
 		c.pods, err = kube.Pods.Select(ctx, client, namespace, onNode(node))
 	}
 	if err != nil {
+		return err
+	}
+	if c.unmounted, err = addHotplugged(ctx, client, namespace, c.pods); err != nil {
 		return err
 	}
 	if c.nodes, err = kube.Nodes.List(ctx, client, "", nil); err != nil {

@@ -16,7 +16,10 @@ import (
 
 // Reader follows a few claims to their attachments. It reads objects by name,
 // so its cost does not grow with the cluster, and it writes nothing.
-type Reader struct{ client *kube.Client }
+type Reader struct {
+	client   *kube.Client
+	podsOnly bool
+}
 
 // NewReader returns a Reader. It does no I/O.
 func NewReader(host belay.Host) (*Reader, error) {
@@ -26,6 +29,10 @@ func NewReader(host belay.Host) (*Reader, error) {
 	}
 	return &Reader{client: client}, nil
 }
+
+// PodsOnly returns a Reader that reads no VMIs, and so takes a hotplugged disk to be
+// unused once no pod names it. It is for a caller that knows where the guest runs.
+func (r *Reader) PodsOnly() *Reader { return &Reader{client: r.client, podsOnly: true} }
 
 // Claims follows each named claim to its volume. A claim that is missing,
 // unbound or not CSI says so in its State; an error means unknown.
@@ -52,7 +59,8 @@ func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) 
 // Attachments returns the state of each volume on one node, in the order given,
 // whether or not it is attached there.
 //
-// It needs get on volumeattachments and nodes, and list on pods.
+// It needs get on volumeattachments and nodes, and list on pods and, where a VM
+// runs, on virtualmachineinstances.
 func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume) ([]Attachment, error) {
 	if node == "" {
 		return nil, errors.New("read attachments: the node's name is empty")
@@ -69,13 +77,16 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 			return nil, err
 		}
 	}
-	pods := map[string][]*corev1.Pod{}
+	pods, unmounted := map[string][]*corev1.Pod{}, map[string]map[claimOnNode]bool{}
 	for _, v := range volumes {
 		namespace := v.Claim.Namespace
 		if _, read := pods[namespace]; read || namespace == "" {
 			continue
 		}
 		found, err := kube.Pods.Select(ctx, r.client, namespace, onNode(node))
+		if err == nil && !r.podsOnly {
+			unmounted[namespace], err = addHotplugged(ctx, r.client, namespace, found)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -88,6 +99,7 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	attachments := make([]Attachment, len(volumes))
 	for i, v := range volumes {
 		attachments[i] = newAttachment(v, node, objects[i], nodeObject, pods[v.Claim.Namespace])
+		attachments[i].unmounted = unmounted[v.Claim.Namespace][claimOnNode{v.Claim, node}]
 	}
 	return attachments, nil
 }

@@ -1,6 +1,9 @@
 package volume
 
-import "github.com/belay-k8s/belay"
+import (
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/guest"
+)
 
 // Reasons why a volume stays on a node, beside [belay.ReasonPodRunning] and
 // [belay.ReasonFencingRequired].
@@ -37,6 +40,8 @@ const (
 	// ReasonAttachedTwice: a volume for one node at a time is attached to two,
 	// and its workload has left this one.
 	ReasonAttachedTwice belay.Reason = "AttachedTwice"
+	// ReasonDiskUnmounted: no pod keeps a hotplugged disk on its guest's node.
+	ReasonDiskUnmounted = guest.ReasonDiskUnmounted
 	// ReasonLocked: the lock that belay holds while it removes an orphan still stands.
 	ReasonLocked belay.Reason = "AttachmentLocked"
 )

@@ -17,7 +17,8 @@ type Report struct {
 	Volume Volume
 	// Claim has no State if no claim belongs to the volume.
 	Claim Claim
-	// Users are the pods that name the claim, in any phase.
+	// Users are the pods that name the claim, in any phase, and the launchers of a VM
+	// into which it was hotplugged.
 	Users []User
 	// Attachments has an entry, sorted by node, wherever there is a pod, a
 	// mount, a VolumeAttachment or a trace in the backend.
@@ -138,8 +139,8 @@ func (r Report) BlockersOn(node string) []belay.Blocker {
 	switch {
 	case !found:
 		return nil
-	case a.live() && a.Locked:
-		return a.lock()
+	case a.live() && (a.Locked || a.unmounted):
+		return append(a.lock(), a.losing()...)
 	case a.live() && !a.Deleting():
 		return r.arriving(a)
 	}
@@ -152,7 +153,7 @@ func (r Report) arriving(a Attachment) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonNotPublished, Object: a.Ref(),
 			Message: fmt.Sprintf("Kubernetes shows volume %s attached to node %s, but the storage system has no such request.", r.Volume.PV, a.Node),
-			Remedy:  "The attacher will not ask again. Stop the pods that use the volume there, and start them once this VolumeAttachment has gone.",
+			Remedy:  "The attacher will not ask again. Stop the workload that uses the volume there, and start it once this VolumeAttachment has gone. For a VM, abort its migration or stop the VM, and leave its pods.",
 		}}
 	case !r.attachable(a) || a.Object != nil && a.Object.Status.Attached:
 		return nil

@@ -18,7 +18,7 @@ func (p *pass) observeLocks(ctx context.Context) error {
 		for _, node := range kubevirt.SortedNames(append(append(d.nodes(), d.longhorn.Published()...), d.longhorn.LastLocked)) {
 			on, read := d.placements[node]
 			if !read && node != p.host() {
-				found, err := p.volumes.Attachments(ctx, node, d.Volume)
+				found, err := p.volumes.PodsOnly().Attachments(ctx, node, d.Volume)
 				if err != nil {
 					return err
 				}

@@ -80,7 +80,7 @@ func (p *pass) observePlacements(ctx context.Context, node string, volumes []vol
 	if len(volumes) == 0 {
 		return nil
 	}
-	attachments, err := p.volumes.Attachments(ctx, node, volumes...)
+	attachments, err := p.volumes.PodsOnly().Attachments(ctx, node, volumes...)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ const (
 	// ReasonGuestUnlocated: KubeVirt's reports do not say where the guest runs.
 	ReasonGuestUnlocated = guest.ReasonUnlocated
 	// ReasonDiskUnmounted: no pod keeps a hotplugged disk on the guest's node.
-	ReasonDiskUnmounted belay.Reason = "HotplugDiskUnmounted"
+	ReasonDiskUnmounted = guest.ReasonDiskUnmounted
 	// ReasonStateRecovery: KubeVirt's recovery Job has to read the persistent TPM or
 	// EFI state before the migration can end.
 	ReasonStateRecovery belay.Reason = "StateRecoveryJob"

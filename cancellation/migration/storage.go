@@ -1,7 +1,6 @@
 package migration
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,9 +19,7 @@ func decideStorage(p *plan, s *snapshot, at guest.Place) {
 		return
 	}
 	for _, claim := range guest.Unmounted(s.vmi, s.pods) {
-		st.block(ReasonDiskUnmounted, kube.Claims.Ref(s.subject.Namespace, claim),
-			fmt.Sprintf("Let KubeVirt's hotplug pod run on node %s: uncordon it, or make room. If the guest has paused on an I/O error, restart the VM.", s.host()),
-			"The guest has this hotplugged disk, and no running pod keeps it attached to node %s.", s.host())
+		st.blockers = append(st.blockers, guest.DiskUnmounted(s.subject.Namespace, claim, s.host()))
 	}
 	next, moved := s.successor(at)
 	if s.facts.crossCluster || len(s.facts.claims) == 0 {

@@ -1,13 +1,18 @@
 package guest
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
+
+// ReasonDiskUnmounted is the blocker for a disk that is [Unmounted].
+const ReasonDiskUnmounted belay.Reason = "HotplugDiskUnmounted"
 
 // Hotplugged returns the claims of the disks that were hotplugged into the guest. They
 // are the guest's whichever pod names them, and while none does.
@@ -41,4 +46,13 @@ func Unmounted(vmi *kubevirt.VMI, pods []*corev1.Pod) []string {
 				slices.Contains(kube.PodClaims(pod), claim)
 		})
 	})
+}
+
+// DiskUnmounted returns the blocker for a claim that is [Unmounted] on the guest's node.
+func DiskUnmounted(namespace, claim, node string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonDiskUnmounted, Object: kube.Claims.Ref(namespace, claim),
+		Message: fmt.Sprintf("The guest has this hotplugged disk, and no running pod keeps it attached to node %s.", node),
+		Remedy:  fmt.Sprintf("Let KubeVirt's hotplug pod run on node %s: uncordon it, or make room. If the guest has paused on an I/O error, restart the VM.", node),
+	}
 }

@@ -33,6 +33,9 @@ func HotplugPods(ctx context.Context, c *kube.Client, namespace string) ([]*core
 	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: ComponentHotplug})
 }
 
+// IsLauncher reports whether the pod is one in which a guest runs, or can come to.
+func IsLauncher(pod *corev1.Pod) bool { return pod.Labels[LabelComponent] == ComponentLauncher }
+
 // IsHotplug reports whether the pod mounts hotplugged disks for a launcher.
 func IsHotplug(pod *corev1.Pod) bool { return pod.Labels[LabelComponent] == ComponentHotplug }
 

@@ -29,9 +29,10 @@ const (
 	LabelVMIName      = "kubevirt.io/vmi-name"        // on a migration
 	LabelCreatedBy    = "kubevirt.io/created-by"      // on a launcher: the VMI's UID
 	LabelMigrationUID = "kubevirt.io/migrationJobUID" // on a target's pods, even after it has won
-	LabelComponent    = "kubevirt.io"                 // on a pod: "virt-launcher" or ComponentHotplug
+	LabelComponent    = "kubevirt.io"                 // on a pod: ComponentLauncher or ComponentHotplug
 
-	ComponentHotplug = "hotplug-disk"
+	ComponentLauncher = "virt-launcher"
+	ComponentHotplug  = "hotplug-disk"
 
 	AnnotationMigrationName = "kubevirt.io/migrationJobName"    // beside LabelMigrationUID
 	AnnotationEvacuation    = "kubevirt.io/evacuationMigration" // on a migration: the node being emptied

@@ -84,7 +84,7 @@ func (e *Explainer) Migration(ctx context.Context, key types.NamespacedName) (*T
 }
 
 func (e *Explainer) launchers(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
-	return kube.Pods.List(ctx, e.client, namespace, labels.Set{kubevirt.LabelComponent: "virt-launcher"})
+	return kube.Pods.List(ctx, e.client, namespace, labels.Set{kubevirt.LabelComponent: kubevirt.ComponentLauncher})
 }
 
 func vmiOf(pod *corev1.Pod) string {

@@ -24,7 +24,7 @@ func (s State) refuse(why, remedy string, causes ...belay.Blocker) repair {
 func keepOnly(r volume.Report, s State, survivor string) repair {
 	kept, _ := r.On(survivor)
 	if s.Shared {
-		return s.refuse("The volume is shared over NFS, and does not migrate.", "Stop the pods that should not use it.")
+		return s.refuse("The volume is shared over NFS, and does not migrate.", "Stop the workloads that should not use it.")
 	}
 	if len(kept.Pods) == 0 || kept.Leaving || !kept.NodeReady || kept.Fenced || kept.Deleting() || !s.HasTicket(survivor) {
 		return s.refuse(fmt.Sprintf("Node %s cannot keep the volume: it must be Ready, and have a pod that stays and a CSI ticket.", survivor),

@@ -85,7 +85,7 @@ func (s State) stuckMigration() []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonMigrationStalled, Object: s.Ref(),
 			Message: fmt.Sprintf("No engine serves the volume, and its migration cannot end: %s, with CSI tickets on %v.", s.position(), s.Published()),
-			Remedy:  "Choose the side to keep, and stop the other's pod. The repair KeepOnly does the rest.",
+			Remedy:  "Abort the VM's migration, or stop the VM; either launcher may hold the guest, so leave both. Once one side is left, the repair KeepOnly does the rest.",
 		}}
 	}
 	return nil

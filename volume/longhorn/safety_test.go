@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -195,6 +196,8 @@ func TestNoDecisionBreaksASafetyRule(t *testing.T) {
 
 const worlds = 500
 
+var endsAPod = regexp.MustCompile(`(?i)(stop|delete) the (\S+ )?(pod|launcher)`)
+
 // exercise runs every step that can write, and checks what each returns.
 func (w world) exercise(client vt.Client, dryRun, permitted bool, fail func(string, ...any)) {
 	ctx, claim := context.Background(), types.NamespacedName{Namespace: vt.Namespace, Name: w.disk.Name}
@@ -211,6 +214,14 @@ func (w world) exercise(client vt.Client, dryRun, permitted bool, fail func(stri
 		return p.Done
 	}
 	done(releaser.Sweep(ctx))
+	inspector := must(volume.NewInspector(client.Host(), volume.InspectOptions{Backends: []volume.Backend{backend}, Evidence: w}))
+	for _, report := range must(inspector.All(ctx)) {
+		for _, blocker := range report.Blockers() {
+			if endsAPod.MatchString(blocker.Remedy) && !strings.HasPrefix(blocker.Remedy, "The node is fenced") {
+				fail("a remedy would end a pod that may hold a guest: %s", blocker.Remedy)
+			}
+		}
+	}
 	for _, node := range nodeNames {
 		if done(releaser.Step(ctx, node)) && w.holds(node) {
 			fail("node %s was reported released", node)
@@ -225,7 +236,7 @@ func (w world) exercise(client vt.Client, dryRun, permitted bool, fail func(stri
 			}
 		}
 	}
-	guard := must(volume.NewInspector(client.Host(), volume.InspectOptions{Backends: []volume.Backend{backend}, Evidence: w})).DetachedGuard()
+	guard := inspector.DetachedGuard()
 	for _, obj := range w.Objects() {
 		for _, node := range nodeNames {
 			if obj.GetName() != w.disk.AttachmentName(node) {

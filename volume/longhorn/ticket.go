@@ -117,7 +117,7 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 		return waitFor([]belay.Blocker{{
 			Reason: ReasonRemovalRefused, Object: kube.Attachments.RefTo(attachment),
 			Message: fmt.Sprintf("The CSI ticket of node %s is not orphaned: this VolumeAttachment stands behind it.", node),
-			Remedy:  "Stop the pods that use the volume there. The ticket goes with the VolumeAttachment.",
+			Remedy:  "Stop or move the workload that uses the volume there. The ticket goes with the VolumeAttachment.",
 		}}), nil
 	}
 	// A pod that waits for a lock can wait two minutes, so none is taken in vain.

@@ -15,10 +15,10 @@ rules:
     resources: [csinodes, volumeattachments]
     verbs: [list]
   - apiGroups: [kubevirt.io]
-    resources: [virtualmachines, virtualmachineinstances]
+    resources: [virtualmachines]
     verbs: [get]
   - apiGroups: [kubevirt.io]
-    resources: [virtualmachineinstancemigrations]
+    resources: [virtualmachineinstances, virtualmachineinstancemigrations]
     verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -17,6 +17,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list]
+  # Which disks are hotplugged into a running VM.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [list]
   # DeleteAttachments.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]

@@ -26,6 +26,12 @@ var volumeGuards = []mutant{
 		pkg: "volume", run: "TestStepOnOneNode",
 	},
 	{
+		guard: "volume: a launcher keeps its hotplugged disks",
+		file:  "volume/guests.go",
+		old:   "range guest.Hotplugged(vmi) {", new: "range []string{} {",
+		pkg: "volume", run: "TestAHotpluggedDiskStaysWithItsGuest",
+	},
+	{
 		guard: "volume: a migration's source goes last",
 		file:  "volume/decide.go",
 		old:   "range r.Backend.HandsOverTo(node) {", new: "range []string{} {",
