@@ -78,3 +78,31 @@ func (r Report) attachedElsewhere(a Attachment) (found []belay.Blocker) {
 	}
 	return found
 }
+
+// leaving reports whether Kubernetes has asked for the volume to leave the node, or
+// has let go of it, and the driver or its backend has yet to finish.
+func (r Report) leaving(a Attachment) bool {
+	if len(a.Pods) > 0 || a.Object != nil {
+		return len(a.Pods) == 0 && a.Deleting()
+	}
+	return r.Backend != nil && !r.published(a.Node) && len(r.Backend.Detached(a.Node)) > 0
+}
+
+// migrator is the state of a backend that migrates volumes live.
+type migrator interface{ NoMigration() []belay.Blocker }
+
+// abandonedMigration returns what is left of a migration that no two nodes ask for.
+func (r Report) abandonedMigration() []belay.Blocker {
+	state, migrates := r.Backend.(migrator)
+	asking := slices.DeleteFunc(slices.Clone(r.Attachments), func(a Attachment) bool {
+		return a.Object == nil && len(a.Pods) == 0 && !r.published(a.Node)
+	})
+	if !migrates || len(asking) > 1 {
+		return nil
+	}
+	left := state.NoMigration()
+	if len(left) == 0 {
+		return nil
+	}
+	return append(r.Backend.Diagnose(), left...)
+}

@@ -107,17 +107,30 @@ func (r *Releaser) step(ctx, survey context.Context, node string) (belay.Progres
 }
 
 // Sweep looks through the cluster for attachments whose node is gone, orphans in
-// a backend, and volumes attached twice with no migration. It returns each as a
-// blocker, and repairs those that the options allow and that are proven unused.
-// It is done when it finds none. Given nodes, it keeps to what is on those.
+// a backend, volumes attached twice with no migration, hotplugged disks that have
+// lost their pod, and detaches and migrations that have yet to finish. It returns
+// each as a blocker, and repairs those that the options allow and that are proven
+// unused. It is done when it finds none. Given nodes, it keeps to what is on those.
+//
+// RequeueAfter is a second while something is on its way out, and longer when all
+// that is left waits for a person.
 func (r *Releaser) Sweep(ctx context.Context, nodes ...string) (belay.Progress, error) {
 	reports, err := r.inspector.All(ctx)
 	if err != nil {
 		return kube.Blocked(belay.Progress{RequeueAfter: sweepInterval}, err)
 	}
-	return r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool {
-		return (len(nodes) == 0 || slices.Contains(nodes, a.Node)) && len(report.findings(a)) > 0
+	inScope := func(a Attachment) bool { return len(nodes) == 0 || slices.Contains(nodes, a.Node) }
+	progress, err := r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool {
+		return inScope(a) && (len(report.findings(a)) > 0 || report.leaving(a))
 	})
+	for _, report := range reports {
+		if left := report.abandonedMigration(); len(left) > 0 && (len(nodes) == 0 || slices.ContainsFunc(report.Attachments, inScope)) {
+			progress.Done, progress.RequeueAfter = false, pollInterval
+			progress.Blockers = append(progress.Blockers, left...)
+		}
+	}
+	progress.Blockers = withoutRepeats(progress.Blockers)
+	return progress, err
 }
 
 // release works on the chosen attachments. One that fails holds up no other.
@@ -137,6 +150,9 @@ func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Dura
 				if len(progress.Blockers) == 0 && !r.dryRun {
 					wait = pollInterval
 				}
+			}
+			if report.leaving(a) && (a.Object == nil || a.Object.Status.DetachError == nil) {
+				wait = pollInterval
 			}
 			total.Blockers = append(append(total.Blockers, report.findings(a)...), report.holding(a)...)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -158,6 +159,31 @@ func TestInspect(t *testing.T) {
 		want(t, name+": Claims", must(inspector.Claims(ctx, vt.Namespace, "disk"))[0].Blockers(), test.want...)
 		if writes := client.Writes(); len(writes) > 0 {
 			t.Errorf("%s: wrote %v", name, writes)
+		}
+	}
+}
+
+func TestASweepSeesWhatTheStorageHasYetToFinish(t *testing.T) {
+	spareEngine := vt.Attached("disk", vt.Using("a"))
+	spareEngine.Engines = append(spareEngine.Engines, vt.Engine{})
+	for name, test := range map[string]struct {
+		disk vt.Disk
+		want reasons
+	}{
+		"a migration": {vt.Attached("disk", vt.Using("a"), vt.Using("b")), nil},
+		"a rollback": {
+			vt.Attached("disk", vt.Using("a"), vt.Side{Node: "b"}),
+			reasons{longhorn.ReasonMigrating, longhorn.ReasonEngineRemains, longhorn.ReasonReplicaRemains},
+		},
+		"what is on no node": {spareEngine, reasons{longhorn.ReasonEngineRemains, longhorn.ReasonReplicaRemains}},
+		"a detach":           {vt.Attached("disk", vt.Side{Node: "a"}), reasons{longhorn.ReasonStillAttached, longhorn.ReasonEngineRemains}},
+		"the driver's part":  {vt.Disk{Name: "disk", Sides: []vt.Side{{Node: "a", Attachment: vt.Ending}}}, reasons{volume.ReasonDetaching}},
+	} {
+		client := clusterOf(vt.Node{}, test.disk).Client()
+		progress := must(eager(client.Host(), nil).Sweep(ctx))
+		want(t, name, progress.Blockers, test.want...)
+		if progress.Done != (test.want == nil) || progress.RequeueAfter > time.Second || len(client.Writes()) > 0 {
+			t.Errorf("%s: got %+v, after %v", name, progress, client.Writes())
 		}
 	}
 }

@@ -107,10 +107,16 @@ func TestSweep(t *testing.T) {
 	o.run(exitBlocked, "sweep").prints("^! OrphanedAttachment: .*" + spare.Handle)
 	o.run(exitBlocked, "sweep", "--repair", "--dry-run").prints("^would unpublish .*" + spare.Handle)
 	o.wroteNothing()
-	if view := decoded[progressView](o.run(exitOK, "sweep", "--repair", "-o", "json")); len(view.Actions) != 1 {
-		t.Errorf("the actions are %v", view.Actions)
+
+	// The ticket goes, and Longhorn does not react.
+	site.Longhorn.HangManagers()
+	repair := o.start("sweep", "--repair")
+	repair.awaitOutput(site.Cell, "was withdrawn")
+	o.run(exitBlocked, "sweep").prints("^! LonghornStillAttached: .*" + spare.Handle)
+	site.Must(site.Longhorn.StartManagers(ctx))
+	repair.exits(exitOK).prints("^remove ticket .*"+spare.Handle, "Nothing is left over")
+	if view := decoded[progressView](o.run(exitOK, "sweep", "--repair", "-o", "json")); len(view.Actions)+len(view.Blockers) > 0 {
+		t.Errorf("a second repair: %+v", view)
 	}
-	site.Must(site.Longhorn.Await(ctx, spare.Handle, func(s longhorn.State) bool { return len(s.CSINodes()) == 0 }))
-	o.run(exitOK, "sweep").prints("Nothing is left over")
 	site.CheckSettledOn(site.Nodes[0])
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -20,10 +19,12 @@ func sweepCommand(s *session) *cobra.Command {
 		Short: "Find the attachments that nothing will clean up",
 		Long: `Find the attachments that nothing will clean up: those of a node that is gone,
 Longhorn tickets with no VolumeAttachment, and volumes attached twice with no
-migration. It looks at the whole cluster, and the exit code is 5 if any remains.
+migration. It also shows a detach or a migration that the storage has yet to finish.
+It looks at the whole cluster, and the exit code is 5 if anything remains.
 
 With --repair it removes those that are proven unused: the node is Ready and has
-unmounted the volume, or is fenced. It never stops a pod.`,
+unmounted the volume, or is fenced. It then waits for the storage to finish. It
+never stops a pod.`,
 		Example: "  kubectl belay sweep\n  kubectl belay sweep --repair --dry-run",
 		Args:    cobra.NoArgs,
 		RunE:    s.connected(func(ctx context.Context, _ []string) error { return s.sweep(ctx, progress, repair) }),
@@ -55,12 +56,13 @@ func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
 	if len(first.Actions) > 0 && !f.dryRun {
 		err = f.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
 			progress, err := releaser.Sweep(ctx)
-			progress.Done = len(progress.Actions) == 0 && !slices.ContainsFunc(progress.Blockers, detaching)
+			// A sweep asks for a long pause when all that is left waits for a person.
+			progress.Done = progress.Done || len(progress.Actions) == 0 && progress.RequeueAfter > longestPause
 			return progress, err
 		})
 	}
 	err = errors.Join(err, s.result(f.view(), func() {
-		if s.sayBlockers(f.Blockers); len(f.Blockers) == 0 {
+		if s.sayBlockers(f.Blockers); len(f.Blockers) == 0 && f.Done {
 			s.say("Nothing is left over.")
 		}
 	}))
@@ -68,9 +70,4 @@ func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
 		return exitQuietly(exitBlocked)
 	}
 	return err
-}
-
-// detaching reports whether a finding is on its way out. Others wait for a person.
-func detaching(blocker belay.Blocker) bool {
-	return blocker.Reason == volume.ReasonDetaching
 }

@@ -68,7 +68,7 @@ func TestF7ALeftoverFieldIsBlankedOnlyOnAnUnusedVolume(t *testing.T) {
 	f := onLonghorn(t)
 	f.Must(f.lh.InterruptEngineSwitch(f.ctx, f.handle, f.target))
 	f.untilSeen(belaylonghorn.ReasonMigrationLeftover)
-	f.untilDone("a sweep, which repairs no such thing", f.sweep(f.eager()))
+	f.untilBlocked(belaylonghorn.ReasonMigrationLeftover, f.sweep(f.eager()))
 	repair := f.repair(f.repairer().ClearMigration)
 
 	f.Must(f.lh.AddTicket(f.ctx, f.handle, longhorn.NewTicket("backup", longhorn.TicketBackup, f.source, false)))

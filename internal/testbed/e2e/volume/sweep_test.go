@@ -43,7 +43,7 @@ func TestASweepLeavesAMigrationAloneAndRemovesItsOrphanOnRequest(t *testing.T) {
 
 	f.untilDone("the sweep", sweep)
 	f.assertWrites(removeTicket)
-	f.Must(f.lh.AwaitRolledBack(f.ctx, f.handle, f.source))
+	f.Must(f.lh.RolledBack(f.ctx, f.handle, f.source))
 }
 
 // Removing both at once, or the source's first, would commit the volume to the target.
