@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
+	lh "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -227,7 +228,7 @@ func (g *Guards) deprovisioned(ctx context.Context, pv *corev1.PersistentVolume)
 	}
 	v, _ := volume.FromPV(pv)
 	states, err := g.read.backends(ctx, v)
-	if state := states[v.PV]; err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 {
+	if state := states[v.PV]; err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 && !lh.Sharded(pv) {
 		return nil, err
 	}
 	return []belay.Blocker{unconfirmed(kube.Volumes.RefTo(pv), "Nothing shows that the volume's storage was deleted.")}, nil

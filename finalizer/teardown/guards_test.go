@@ -53,3 +53,14 @@ func TestKubeVirtsFinalizersWaitUntilNoGuestCanRun(t *testing.T) {
 		}
 	}
 }
+
+func TestAShardedVolumesStorageIsNeverTakenToBeDeleted(t *testing.T) {
+	guards := must(teardown.NewGuards(vt.Cluster{Nodes: vt.Nodes("a")}.Client().Host(), teardown.GuardOptions{}))
+	for layout, want := range map[string][]belay.Reason{"replicated": nil, "sharded": {teardown.ReasonBackendUnconfirmed}} {
+		csi := vt.Fields{"driver": vt.Driver, "volumeHandle": "vol", "volumeAttributes": vt.Fields{"dataLayout.type": layout}}
+		pv := vt.Object("v1", "PersistentVolume", "", "pv", vt.Fields{"spec": vt.Fields{"csi": csi}})
+		if blockers := must(must(guards.For(teardown.FinalizerProvisioner)).Check(context.Background(), pv)); !slices.Equal(vt.Reasons(blockers), want) {
+			t.Errorf("%s: got %v, want %v", layout, blockers, want)
+		}
+	}
+}

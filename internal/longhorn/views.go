@@ -3,6 +3,7 @@
 package longhorn
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -17,16 +18,23 @@ var (
 	Volumes     = kube.Resource[Volume]{GVR: GroupVersion.WithResource("volumes"), Kind: "Volume.longhorn.io"}
 	Attachments = kube.Resource[Attachment]{GVR: GroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment.longhorn.io"}
 	Engines     = kube.Resource[Engine]{GVR: GroupVersion.WithResource("engines"), Kind: "Engine.longhorn.io"}
+	Frontends   = kube.Resource[Frontend]{GVR: GroupVersion.WithResource("enginefrontends"), Kind: "EngineFrontend.longhorn.io"}
 	Replicas    = kube.Resource[Replica]{GVR: GroupVersion.WithResource("replicas"), Kind: "Replica.longhorn.io"}
 	Nodes       = kube.Resource[Node]{GVR: GroupVersion.WithResource("nodes"), Kind: "Node.longhorn.io"}
 )
 
 // Labels that Longhorn writes.
 const (
-	LabelVolume = "longhornvolume" // on an engine or a replica: its volume's name
+	LabelVolume = "longhornvolume" // on an engine, a frontend or a replica: its volume's name
 	LabelApp    = "app"            // on a manager's pod: AppManager
 	AppManager  = "longhorn-manager"
 )
+
+// Sharded reports whether a PersistentVolume's storage is erasure-coded shards, which
+// belay does not read. They can outlive their Volume.
+func Sharded(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pv.Spec.CSI.VolumeAttributes["dataLayout.type"] == "sharded"
+}
 
 // Condition is an entry of status.conditions.
 type Condition struct {
@@ -54,6 +62,7 @@ type Volume struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		AccessMode      string `json:"accessMode"`
+		DataEngine      string `json:"dataEngine"`
 		Migratable      bool   `json:"migratable"`
 		NodeID          string `json:"nodeID"`
 		MigrationNodeID string `json:"migrationNodeID"`
@@ -64,6 +73,8 @@ type Volume struct {
 		OwnerID                string `json:"ownerID"`
 		CurrentNodeID          string `json:"currentNodeID"`
 		CurrentMigrationNodeID string `json:"currentMigrationNodeID"`
+		CurrentEngineNodeID    string `json:"currentEngineNodeID"`
+		SwitchoverState        string `json:"switchoverState"`
 	} `json:"status"`
 }
 
@@ -106,6 +117,22 @@ type Engine struct {
 		CurrentState   string            `json:"currentState"`
 		OwnerID        string            `json:"ownerID"`
 		ReplicaModeMap map[string]string `json:"replicaModeMap"`
+	} `json:"status"`
+}
+
+// Frontend is the block device of a v2 volume on one node, from Longhorn 1.12.
+type Frontend struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		VolumeName string `json:"volumeName"`
+		NodeID     string `json:"nodeID"`
+		EngineName string `json:"engineName"`
+		Active     bool   `json:"active"`
+	} `json:"spec"`
+	Status struct {
+		CurrentState string `json:"currentState"`
+		OwnerID      string `json:"ownerID"`
+		Endpoint     string `json:"endpoint"`
 	} `json:"status"`
 }
 

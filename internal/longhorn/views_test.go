@@ -2,6 +2,7 @@ package longhorn_test
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,15 +20,20 @@ func TestEveryFieldIsInLonghornsCRDs(t *testing.T) {
 		longhorn.Replicas.GVR.Resource:    longhorn.Replica{},
 		longhorn.Nodes.GVR.Resource:       longhorn.Node{},
 	}
-	// It came with the v2 data engine's migration, in Longhorn 1.8.
-	later := map[string]bool{"longhorn-v1.5.5 replicas.spec.migrationEngineName": true}
+	// These came with the v2 data engine: in Longhorn 1.6, 1.8 and 1.12.
+	later := map[string]bool{
+		"longhorn-v1.5.5 volumes.spec.dataEngine":           true,
+		"longhorn-v1.5.5 replicas.spec.migrationEngineName": true,
+		"volumes.status.currentEngineNodeID":                true,
+		"volumes.status.switchoverState":                    true,
+	}
 	for _, release := range []string{"longhorn-v1.5.5", "longhorn-v1.11.3"} {
 		for resource, view := range views {
 			crd := volumetest.Recorded(t, "crds/"+release+"/"+resource+".yaml")[0]
 			versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
 			schema := field(versions[0].(map[string]any), "schema", "openAPIV3Schema")
 			for _, path := range missing(release+" "+resource, reflect.TypeOf(view), schema) {
-				if !later[path] {
+				if !later[path] && !later[strings.TrimPrefix(path, release+" ")] {
 					t.Errorf("%s is not in the CRD, or has another type there", path)
 				}
 			}

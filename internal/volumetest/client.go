@@ -20,7 +20,7 @@ import (
 var kinds = map[schema.GroupVersion][]string{
 	{Version: "v1"}:                            {"Pod", "Node", "PersistentVolume", "PersistentVolumeClaim"},
 	{Group: "storage.k8s.io", Version: "v1"}:   {"VolumeAttachment", "CSINode"},
-	{Group: "longhorn.io", Version: "v1beta2"}: {"Volume", "VolumeAttachment", "Engine", "Replica", "Node"},
+	{Group: "longhorn.io", Version: "v1beta2"}: {"Volume", "VolumeAttachment", "Engine", "EngineFrontend", "Replica", "Node"},
 	{Group: "kubevirt.io", Version: "v1"}:      {"VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"},
 }
 

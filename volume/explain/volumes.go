@@ -63,6 +63,9 @@ func addLonghorn(parent *Tree, s longhorn.State) {
 	for _, e := range s.Engines {
 		engines[e.Name] = tree.add(lh.Engines.Ref(s.Namespace, e.Name), e.Phase, on(e.Node), when(!e.Active, "inactive"), when(e.Deleting, deleting))
 	}
+	for _, f := range s.Frontends {
+		tree.add(lh.Frontends.Ref(s.Namespace, f.Name), f.Phase, on(f.Node), when(!f.Active, "inactive"), when(f.Deleting, deleting))
+	}
 	for _, r := range s.Replicas {
 		owner := engines[r.Engine]
 		if owner == nil {

@@ -24,7 +24,8 @@ type Options struct {
 // remembers a refused write, and waits before trying it again.
 //
 // Reading needs, in Longhorn's namespace, get and list on volumes,
-// volumeattachments, engines, replicas and nodes of longhorn.io, and list on pods.
+// volumeattachments, engines, replicas and nodes of longhorn.io, list on pods, and
+// list on enginefrontends if any volume uses the v2 data engine.
 type Backend struct {
 	client    *kube.Client
 	namespace string
@@ -72,7 +73,7 @@ func (b *Backend) Observe(ctx context.Context, handles ...string) (map[string]vo
 	}
 	found := make(map[string]volume.BackendState, len(states))
 	for handle, s := range states {
-		if s.Presence == Present || len(s.Tickets)+len(s.Engines)+len(s.Replicas) > 0 {
+		if s.Presence == Present || len(s.Tickets)+len(s.Engines)+len(s.Frontends)+len(s.Replicas) > 0 {
 			found[handle] = s
 		}
 	}

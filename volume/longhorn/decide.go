@@ -94,12 +94,19 @@ func removeExtraEngine(r volume.Report, s State) repair {
 		return repair{blockers: s.withManagers(going)}
 	}
 	const remedy = "Stop the workload, or find out by hand which engine serves it."
-	kept, extra := active[0], active[1]
-	if kept.Node != s.CurrentNode {
+	if s.Switchover != "" {
+		return s.refuse(fmt.Sprintf("Longhorn is moving the engine: switchoverState is %q.", s.Switchover), remedyWait)
+	}
+	kept, extra, home := active[0], active[1], s.engineNodeFor(s.CurrentNode)
+	if kept.Node != home {
 		kept, extra = extra, kept
 	}
-	if len(active) > 2 || s.CurrentNode == "" || kept.Node != s.CurrentNode || extra.Node == s.CurrentNode {
-		return s.refuse(fmt.Sprintf("The volume's currentNodeID, %q, does not tell one extra engine from the one to keep.", s.CurrentNode), remedy)
+	if len(active) > 2 || home == "" || kept.Node != home || extra.Node == home {
+		return s.refuse(fmt.Sprintf("The node that should have the engine, %q, does not tell one extra engine from the one to keep.", home), remedy)
+	}
+	// With two active engines, Longhorn may give either's node as the engine's.
+	if s.backsAFrontend(extra) {
+		return s.refuse(fmt.Sprintf("Engine %s seems to be the extra one, but a frontend uses it.", extra.Name), remedy)
 	}
 	if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Engine == kept.Name && !r.Deleting }) {
 		return s.refuse(fmt.Sprintf("No replica belongs to engine %s, which would be kept.", kept.Name), remedy)

@@ -54,10 +54,11 @@ func (s State) activeEngines() []Engine {
 // extraEngines tells two active engines from the two engines of a migration.
 func (s State) extraEngines() []belay.Blocker {
 	active := s.activeEngines()
-	if len(active) < 2 {
+	if len(active) < 2 || s.Switchover != "" {
 		return nil
 	}
-	extra := slices.DeleteFunc(slices.Clone(active), func(e Engine) bool { return e.Node == s.CurrentNode })
+	home := s.engineNodeFor(s.CurrentNode)
+	extra := slices.DeleteFunc(slices.Clone(active), func(e Engine) bool { return e.Node == home })
 	if len(extra) == 0 {
 		extra = active
 	}
@@ -65,8 +66,8 @@ func (s State) extraEngines() []belay.Blocker {
 	for i, e := range extra {
 		blockers[i] = belay.Blocker{
 			Reason: ReasonTwoActiveEngines, Object: lh.Engines.Ref(s.Namespace, e.Name),
-			Message: fmt.Sprintf("%d engines are active. This one is on node %q, and the volume's currentNodeID is %q.", len(active), e.Node, s.CurrentNode),
-			Remedy:  "Delete the engine that is not on the current node, unless the guest runs there. The repair RemoveExtraEngine checks that.",
+			Message: fmt.Sprintf("%d engines are active. This one is on node %q, and the volume's should be on %q.", len(active), e.Node, home),
+			Remedy:  "Delete the extra engine with the repair RemoveExtraEngine, which checks that nothing uses it.",
 		}
 	}
 	return blockers

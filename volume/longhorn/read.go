@@ -26,9 +26,12 @@ type objects struct {
 	attachments []*lh.Attachment
 	volumes     []*lh.Volume
 	engines     []*lh.Engine
+	frontends   []*lh.Frontend
 	replicas    []*lh.Replica
 	nodes       []*lh.Node
 	managers    []*corev1.Pod
+	// frontendsRead is false with no v2 volume, and before Longhorn 1.12.
+	frontendsRead bool
 }
 
 func (b *Backend) read(ctx context.Context, handles []string) (map[string]State, error) {
@@ -69,6 +72,12 @@ func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, e
 	if found.engines, err = byLabel(ctx, b, lh.Engines, handles); err != nil {
 		return found, err
 	}
+	if slices.ContainsFunc(found.volumes, isV2) {
+		found.frontends, err = byLabel(ctx, b, lh.Frontends, handles)
+		if found.frontendsRead = err == nil; err != nil && !errors.Is(err, kube.ErrNotServed) {
+			return found, err
+		}
+	}
 	if found.replicas, err = byLabel(ctx, b, lh.Replicas, handles); err != nil {
 		return found, err
 	}
@@ -77,6 +86,17 @@ func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, e
 	}
 	found.managers, err = kube.Pods.List(ctx, b.client, b.namespace, labels.Set{lh.LabelApp: lh.AppManager})
 	return found, err
+}
+
+func isV2(v *lh.Volume) bool { return v.Spec.DataEngine == "v2" }
+
+// runsOn returns the node of a v2 engine or frontend. Longhorn blanks spec.nodeID to
+// stop one, and its owner then still has it.
+func runsOn(node, owner, phase string, deleting bool) string {
+	if node == "" && (deleting || phase != "" && phase != "stopped") {
+		return owner
+	}
+	return node
 }
 
 func byName[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
@@ -121,8 +141,11 @@ func (o objects) join(namespace string, handles []string) map[string]State {
 		}
 		return all[name]
 	}
+	v2 := map[string]bool{}
 	for _, v := range o.volumes {
+		v2[v.Name] = isV2(v)
 		of(v.Name).setVolume(v)
+		of(v.Name).HasFrontends = isV2(v) && o.frontendsRead
 	}
 	for _, a := range o.attachments {
 		of(a.Name).setTickets(a)
@@ -130,8 +153,12 @@ func (o objects) join(namespace string, handles []string) map[string]State {
 	rebuilding := map[string]bool{}
 	for _, e := range o.engines {
 		s := of(cmp.Or(e.Labels[lh.LabelVolume], e.Spec.VolumeName))
+		node := e.Spec.NodeID
+		if v2[s.Name] {
+			node = runsOn(node, e.Status.OwnerID, e.Status.CurrentState, e.DeletionTimestamp != nil)
+		}
 		s.Engines = append(s.Engines, Engine{
-			Name: e.Name, Node: e.Spec.NodeID, Active: e.Spec.Active, Deleting: e.DeletionTimestamp != nil,
+			Name: e.Name, Node: node, Active: e.Spec.Active, Deleting: e.DeletionTimestamp != nil,
 			Phase: e.Status.CurrentState, read: versionOf(e),
 		})
 		for replica, mode := range e.Status.ReplicaModeMap {
@@ -139,6 +166,13 @@ func (o objects) join(namespace string, handles []string) map[string]State {
 				rebuilding[replica] = true
 			}
 		}
+	}
+	for _, f := range o.frontends {
+		s, deleting := of(cmp.Or(f.Labels[lh.LabelVolume], f.Spec.VolumeName)), f.DeletionTimestamp != nil
+		s.Frontends = append(s.Frontends, Frontend{
+			Name: f.Name, Node: runsOn(f.Spec.NodeID, f.Status.OwnerID, f.Status.CurrentState, deleting), Engine: f.Spec.EngineName,
+			Active: f.Spec.Active, Deleting: deleting, Phase: f.Status.CurrentState, Endpoint: f.Status.Endpoint,
+		})
 	}
 	for _, r := range o.replicas {
 		s := of(cmp.Or(r.Labels[lh.LabelVolume], r.Spec.VolumeName))
@@ -165,6 +199,7 @@ func (s *State) setVolume(v *lh.Volume) {
 	s.Phase, s.Robustness, s.Owner = v.Status.State, v.Status.Robustness, v.Status.OwnerID
 	s.Node, s.MigrationNode = v.Spec.NodeID, v.Spec.MigrationNodeID
 	s.CurrentNode, s.CurrentMigrationNode = v.Status.CurrentNodeID, v.Status.CurrentMigrationNodeID
+	s.EngineNode, s.Switchover = v.Status.CurrentEngineNodeID, v.Status.SwitchoverState
 }
 
 func (s *State) setTickets(a *lh.Attachment) {

@@ -20,6 +20,8 @@ const (
 	ReasonStillAttached belay.Reason = "LonghornStillAttached"
 	// ReasonEngineRemains: an engine other than the serving one exists.
 	ReasonEngineRemains belay.Reason = "LonghornEngineRemains"
+	// ReasonFrontendRemains: a v2 volume's block device exists where it should not.
+	ReasonFrontendRemains belay.Reason = "LonghornFrontendRemains"
 	// ReasonReplicaRemains: a migration's replica exists.
 	ReasonReplicaRemains belay.Reason = "LonghornReplicaRemains"
 	// ReasonNotServing: no active engine runs, or the volume is faulted or unknown.

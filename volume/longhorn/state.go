@@ -55,10 +55,17 @@ type State struct {
 	Node, MigrationNode string
 	// CurrentNode and CurrentMigrationNode are their counterparts in the status.
 	CurrentNode, CurrentMigrationNode string
+	// EngineNode is status.currentEngineNodeID: a v2 engine can run on another node
+	// than the volume is attached to. Switchover is not empty while it moves.
+	EngineNode, Switchover string
 
 	Tickets  []Ticket
 	Engines  []Engine
 	Replicas []Replica
+	// HasFrontends means that the block device is an object of its own, as that of
+	// a v2 volume is from Longhorn 1.12.
+	HasFrontends bool
+	Frontends    []Frontend
 
 	// Owner is the node whose manager reconciles the volume and its tickets.
 	Owner string
@@ -100,6 +107,16 @@ type Engine struct {
 	read version
 }
 
+// Frontend is a v2 volume's block device on one node.
+type Frontend struct {
+	Name, Node string
+	// Engine is spec.engineName.
+	Engine           string
+	Active, Deleting bool
+	// Phase is status.currentState, and Endpoint the device's path.
+	Phase, Endpoint string
+}
+
 // Replica is a copy of the data or, if not Active, a migration's second process
 // on the same copy.
 type Replica struct {
@@ -137,7 +154,7 @@ func (s State) ticketsRef() belay.Ref { return lh.Attachments.Ref(s.Namespace, s
 // Migrating reports whether either migration field is set.
 func (s State) Migrating() bool { return s.MigrationNode != "" || s.CurrentMigrationNode != "" }
 
-// Nodes returns, sorted, the nodes that a ticket, an engine or the Volume names.
+// Nodes returns, sorted, the nodes that a ticket, an engine, a frontend or the Volume names.
 func (s State) Nodes() []string {
 	nodes := []string{s.Node, s.CurrentNode, s.MigrationNode, s.CurrentMigrationNode}
 	for _, t := range s.Tickets {
@@ -146,11 +163,18 @@ func (s State) Nodes() []string {
 	for _, e := range s.Engines {
 		nodes = append(nodes, e.Node)
 	}
+	for _, f := range s.Frontends {
+		nodes = append(nodes, f.Node)
+	}
 	return distinct(nodes)
 }
 
 // Published returns, sorted, the nodes that have the CSI driver's ticket in the spec.
+// Tickets that outlive their Volume publish nothing, and Longhorn refuses to edit them.
 func (s State) Published() []string {
+	if s.Presence == NoSuchVolume {
+		return nil
+	}
 	return s.ticketNodes(func(t Ticket) bool { return !s.isForeign(t) })
 }
 

@@ -67,3 +67,11 @@ func TestALockIsReleasedWhereLonghornTakesOnlyTheRemoval(t *testing.T) {
 		t.Errorf("got %+v, after %v", progress, client.Writes())
 	}
 }
+
+func TestATicketThatOutlivesItsVolumeIsLeftAlone(t *testing.T) {
+	s := longhorn.State{Name: "vol", Presence: longhorn.NoSuchVolume, Tickets: []longhorn.Ticket{csi("a")}}
+	if actions, _ := s.PlanRemoval("a", longhorn.Commit); len(actions) > 0 {
+		t.Errorf("got %v", actions)
+	}
+	want(t, "Detached", s.Detached("a"), longhorn.ReasonTicketRemains)
+}

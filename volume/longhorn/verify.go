@@ -21,9 +21,11 @@ const (
 //     or the status;
 //  2. both migration fields are empty;
 //  3. the volume is attached to the survivor, in the spec and the status;
-//  4. one engine exists, counting those being deleted: active, on the survivor;
+//  4. one engine exists, counting those being deleted: active, and on the survivor
+//     or the volume's EngineNode. So does one frontend, if the volume has those;
 //  5. every replica is active and belongs to that engine alone;
-//  6. that engine runs, and the volume is healthy or degraded.
+//  6. that engine runs, and the volume is healthy or degraded. Any frontend
+//     runs on the survivor, and has a device for that engine.
 //
 // Of a Shared volume, which does not migrate, it asks only for the survivor's
 // satisfied ticket. If a manager that must act is down, that blocker comes first.
@@ -50,8 +52,9 @@ func (s State) NoMigration() []belay.Blocker {
 }
 
 // Detached returns what still ties the volume to the node for a workload: its
-// CSI ticket, the attachment, a migration to it, or an engine there. What
-// another kind of ticket asks for, such as a backup's, does not count.
+// CSI ticket, the attachment, a migration to it, or an engine or frontend there.
+// What another kind of ticket asks for, such as a backup's, does not count, and
+// neither does an engine that serves another node.
 func (s State) Detached(node string) []belay.Blocker {
 	id := TicketID(s.Name, node)
 	blockers := s.ticketsRemain(func(t Ticket) bool { return !s.isForeign(t) && (t.Node == node || t.ID == id) })
@@ -68,10 +71,14 @@ func (s State) Detached(node string) []belay.Blocker {
 		})
 	}
 	for _, e := range s.Engines {
-		if e.Node == node && (e.Phase != "stopped" || !e.Active || e.Deleting) {
+		servesAnother := s.CurrentNode != node && s.engineNodeFor(s.CurrentNode) == node
+		if e.Node == node && (e.Phase != "stopped" && !servesAnother || !e.Active || e.Deleting) {
 			blockers = append(blockers, s.engineRemains(e))
 		}
 	}
+	blockers = append(blockers, s.frontendsRemain(func(f Frontend) bool {
+		return f.Node == node && (f.Phase != "stopped" || !f.Active || f.Deleting)
+	})...)
 	return s.withManagers(blockers)
 }
 
@@ -106,6 +113,11 @@ func (s State) managersDown() []belay.Blocker {
 	for _, e := range s.Engines {
 		if e.Deleting {
 			nodes = append(nodes, e.Node)
+		}
+	}
+	for _, f := range s.Frontends {
+		if f.Deleting {
+			nodes = append(nodes, f.Node)
 		}
 	}
 	for _, r := range s.Replicas {
@@ -164,6 +176,9 @@ func (s State) ticketsRemain(unwanted func(Ticket) bool) []belay.Blocker {
 			Message: fmt.Sprintf("Node %s still has CSI ticket %s.", t.Node, t.ID),
 			Remedy:  "It goes with the VolumeAttachment of that name. If there is none, the ticket is orphaned, and a sweep removes it.",
 		}
+		if s.Presence == NoSuchVolume {
+			blocker.Remedy = "The volume has gone, and garbage collection removes its tickets. If it lasts, check Longhorn's managers."
+		}
 		if t.Withdrawn {
 			blocker.Message, blocker.Remedy = fmt.Sprintf("CSI ticket %s was withdrawn, but is still in the status.", t.ID), remedyWait
 		}
@@ -207,15 +222,17 @@ func (s State) engineOn(node string) (Engine, bool) {
 	return Engine{}, false
 }
 
-// leftovers returns the engines and replicas that do not serve the node.
+// leftovers returns the engines, frontends and replicas that do not serve the node.
 func (s State) leftovers(node string) []belay.Blocker {
 	var blockers []belay.Blocker
-	kept, found := s.engineOn(node)
+	kept, found := s.engineOn(s.engineNodeFor(node))
 	for _, e := range s.Engines {
 		if !found || e.Name != kept.Name {
 			blockers = append(blockers, s.engineRemains(e))
 		}
 	}
+	device, _ := s.frontendOn(node)
+	blockers = append(blockers, s.frontendsRemain(func(f Frontend) bool { return f.Name != device.Name })...)
 	for _, r := range s.Replicas {
 		if !r.Active || r.Engine != kept.Name || r.MigrationEngine != "" {
 			blockers = append(blockers, belay.Blocker{
@@ -241,13 +258,14 @@ func (s State) engineRemains(e Engine) belay.Blocker {
 }
 
 func (s State) serving(node string) []belay.Blocker {
-	e, found := s.engineOn(node)
-	message := fmt.Sprintf("No active engine is on node %s.", node)
-	if found && e.Node == node {
+	home := s.engineNodeFor(node)
+	e, found := s.engineOn(home)
+	message := fmt.Sprintf("No active engine is on node %s.", home)
+	if found && e.Node == home {
 		if e.Phase == "running" && (s.Robustness == "healthy" || s.Robustness == "degraded") {
-			return nil
+			return s.frontendServes(node, e)
 		}
-		message = fmt.Sprintf("The engine on node %s is %q, and the volume's robustness is %q.", node, e.Phase, s.Robustness)
+		message = fmt.Sprintf("The engine on node %s is %q, and the volume's robustness is %q.", home, e.Phase, s.Robustness)
 	}
 	return []belay.Blocker{{Reason: ReasonNotServing, Object: s.Ref(), Message: message, Remedy: remedyHealth}}
 }

@@ -31,5 +31,5 @@ rules:
     resources: [volumes, volumeattachments]
     verbs: [get, list]
   - apiGroups: [longhorn.io]
-    resources: [engines, nodes, replicas]
+    resources: [engines, enginefrontends, nodes, replicas]
     verbs: [list]

@@ -90,7 +90,7 @@ metadata:
   namespace: longhorn-system
 rules:
   - apiGroups: [longhorn.io]
-    resources: [volumes, volumeattachments, engines, replicas, nodes]
+    resources: [volumes, volumeattachments, engines, enginefrontends, replicas, nodes]
     verbs: [get, list]
   # To remove a fenced node's orphaned CSI ticket.
   - apiGroups: [longhorn.io]

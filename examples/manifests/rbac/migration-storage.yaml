@@ -32,7 +32,7 @@ metadata:
   namespace: longhorn-system
 rules:
   - apiGroups: [longhorn.io]
-    resources: [volumes, volumeattachments, engines, replicas, nodes]
+    resources: [volumes, volumeattachments, engines, enginefrontends, replicas, nodes]
     verbs: [get, list]
   - apiGroups: [longhorn.io]
     resources: [volumeattachments]

@@ -47,7 +47,7 @@ rules:
     resources: [volumes, volumeattachments]
     verbs: [get, list]
   - apiGroups: [longhorn.io]
-    resources: [engines, nodes, replicas]
+    resources: [engines, enginefrontends, nodes, replicas]
     verbs: [list]
   # RemoveOrphans and KeepOnly.
   - apiGroups: [longhorn.io]

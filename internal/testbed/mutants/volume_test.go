@@ -110,6 +110,12 @@ var volumeGuards = []mutant{
 		pkg: "volume/longhorn", run: "TestRepairsRefuse",
 	},
 	{
+		guard: "volume: a frontend's engine stays",
+		file:  "volume/longhorn/decide.go",
+		old:   "if s.backsAFrontend(extra) {", new: "if false {",
+		pkg: "volume/longhorn", run: "TestNoEngineIsRemovedThatAV2VolumeMayUse",
+	},
+	{
 		guard: "volume: a used volume keeps its migration field",
 		file:  "volume/longhorn/decide.go",
 		old:   "if !user.Stopped {", new: "if false {",
