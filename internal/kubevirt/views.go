@@ -54,9 +54,15 @@ type VM struct {
 		} `json:"template"`
 	} `json:"spec"`
 	Status struct {
-		Created         bool   `json:"created"`
-		Ready           bool   `json:"ready"`
-		PrintableStatus string `json:"printableStatus"`
+		Created         bool        `json:"created"`
+		Ready           bool        `json:"ready"`
+		PrintableStatus string      `json:"printableStatus"`
+		Conditions      []Condition `json:"conditions"`
+		VolumeUpdate    struct {
+			Migration struct {
+				Volumes []MigratedVolume `json:"migratedVolumes"`
+			} `json:"volumeMigrationState"`
+		} `json:"volumeUpdateState"`
 	} `json:"status"`
 }
 
@@ -129,6 +135,7 @@ type Condition struct {
 
 // MigratedVolume is a disk that a storage migration copies to another claim.
 type MigratedVolume struct {
+	Name        string    `json:"volumeName"`
 	Source      ClaimInfo `json:"sourcePVCInfo"`
 	Destination ClaimInfo `json:"destinationPVCInfo"`
 }

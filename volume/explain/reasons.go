@@ -1,6 +1,9 @@
 package explain
 
-import "github.com/belay-k8s/belay"
+import (
+	"github.com/belay-k8s/belay"
+	locate "github.com/belay-k8s/belay/internal/guest"
+)
 
 // What KubeVirt's objects can show, beside the reasons of packages volume,
 // volume/longhorn and finalizer.
@@ -12,6 +15,9 @@ const (
 	ReasonTargetLeftover belay.Reason = "TargetPodLeftover"
 	// ReasonAbortPending: a migration was deleted, and KubeVirt has not ended it.
 	ReasonAbortPending belay.Reason = "AbortPending"
+	// ReasonManualRecovery: the guest ended during a storage migration, and KubeVirt
+	// does not start the VM.
+	ReasonManualRecovery = locate.ReasonManualRecovery
 	// ReasonStateOpen: the VMI shows a migration in flight that no longer exists.
 	ReasonStateOpen belay.Reason = "MigrationStateOpen"
 )

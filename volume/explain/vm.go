@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/fencing"
+	locate "github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
@@ -170,7 +171,7 @@ func (g guest) vmTree() *Tree {
 		return instance
 	}
 	tree := &Tree{Object: kubevirt.VMs.RefTo(g.vm), Status: phrase(g.vm.Status.PrintableStatus, when(g.vm.DeletionTimestamp != nil, deleting))}
-	tree.Blockers = finalizers(tree.Object, g.vm)
+	tree.Blockers = append(finalizers(tree.Object, g.vm), locate.ManualRecovery(g.vm)...)
 	if tree.Children = instance.Children; g.vmi != nil {
 		tree.Children = []*Tree{instance}
 	}

@@ -142,3 +142,15 @@ func TestAVMsDisksAreFoundInItsSpecAndItsPods(t *testing.T) {
 		t.Errorf("another VM shows in\n%s", text)
 	}
 }
+
+func TestAVMThatKubeVirtWillNotStartSaysWhichClaimsToPutBack(t *testing.T) {
+	s := newScene()
+	s.vmi, s.migration, s.source, s.target = nil, nil, nil, nil
+	set(s.vm, []any{vt.Fields{"type": "ManualRecoveryRequired", "status": "True"}}, "status", "conditions")
+	moved := vt.Fields{"volumeName": "root", "sourcePVCInfo": vt.Fields{"claimName": "old"}, "destinationPVCInfo": vt.Fields{"claimName": "new"}}
+	set(s.vm, []any{moved}, "status", "volumeUpdateState", "volumeMigrationState", "migratedVolumes")
+	tree := must(s.explainer().VM(ctx, key("vm1")))
+	if want(t, "VM", tree, "ManualRecoveryRequired"); !strings.Contains(tree.String(), `claim "old" in volume "root"`) {
+		t.Errorf("the original claim is not named in\n%s", tree)
+	}
+}
