@@ -116,6 +116,7 @@ func (e endpoint) Delete(_ context.Context, name string, opts metav1.DeleteOptio
 		case pods:
 			p, force := w.findPod(func(p *pod) bool { return &p.object == o }), opts.GracePeriodSeconds != nil && *opts.GracePeriodSeconds == 0
 			w.checkPodDeletion(e.p.subject.name, p, force)
+			p.doomed = true
 			if w.deletePod(p, "belay"); force && !p.gone {
 				w.remove(o)
 			}

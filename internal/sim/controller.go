@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -64,7 +65,7 @@ func (w *world) syncMigration(m *migration) bool {
 	case m.released:
 		return false
 	case m.final():
-		if m.released, m.state = true, v.stateOf(m); w.Legacy {
+		if m.released, m.state = true, v.stateOf(m); w.Release == KubeVirt11 {
 			m.state = v.state
 		}
 		return w.wrote(&m.object, "released")
@@ -86,11 +87,14 @@ func (w *world) drive(m *migration, v *vmi) bool {
 		return m.deleting() && state != nil && !state.AbortRequested && !state.Completed &&
 			w.editState("abort requested", func(s *kubevirt.MigrationState) { s.AbortRequested = true })
 	case m.phase == kubevirt.PhasePreparingTarget || m.phase == kubevirt.PhaseTargetReady || m.phase == kubevirt.PhaseFailed:
-		// Once ports are published, only a handler closes the state.
-		return !m.target.active() && state != nil && state.TargetPorts == nil && !state.Failed &&
-			w.editState("closed", func(s *kubevirt.MigrationState) {
-				s.Start, s.End, s.Failed, s.Completed = w.stamp(), w.stamp(), true, true
-			})
+		return state != nil && w.closesAlone(m, state) && w.editState("closed", func(s *kubevirt.MigrationState) {
+			if s.Start, s.End, s.Failed, s.Completed = cmp.Or(s.Start, w.stamp()), cmp.Or(s.End, w.stamp()), true, true; w.Release >= KubeVirt19 {
+				s.FailureReason = "Target pod is down"
+			}
+			if m.moved {
+				w.saw("a failure after the switch")
+			}
+		})
 	case state != nil:
 	case m.deleting(), m.target != nil && m.target.phase == pending && w.now.Sub(m.target.created) > pendingLimit:
 		return w.deletePod(m.target, "virt-controller")
@@ -106,7 +110,7 @@ func (w *world) drive(m *migration, v *vmi) bool {
 			v.state = &kubevirt.MigrationState{MigrationUID: m.uid, SourceNode: v.node.name, TargetNode: m.target.node.name}
 			w.handoffs++
 			m.handoffs = w.handoffs
-			if !w.Legacy {
+			if w.Release != KubeVirt11 {
 				v.state.SourcePod = m.source.name
 			}
 			w.wrote(&v.object, "handed off to %s", m.name)
@@ -116,11 +120,26 @@ func (w *world) drive(m *migration, v *vmi) bool {
 	return false
 }
 
+// closesAlone reports whether virt-controller records the failure without a handler.
+// Until 1.8.3 it did so only before the ports.
+func (w *world) closesAlone(m *migration, state *kubevirt.MigrationState) bool {
+	over, down := m.phase == kubevirt.PhaseFailed, !m.target.active()
+	switch {
+	case state.Failed:
+		return false
+	case w.Release >= KubeVirt19:
+		return over || down && state.Start == nil
+	case w.Release >= KubeVirt18 && over:
+		return state.End == nil
+	}
+	return down && state.TargetPorts == nil
+}
+
 func nextPhase(m *migration, v *vmi) kubevirt.Phase {
 	state := v.stateOf(m)
 	handedOff := m.phase == kubevirt.PhasePreparingTarget || m.phase == kubevirt.PhaseTargetReady || m.phase == kubevirt.PhaseRunning
 	switch {
-	case final(v.phase), state == nil && (m.deleting() || handedOff), m.target != nil && !m.target.active(), state != nil && state.Failed:
+	case final(v.phase), state == nil && (m.deleting() || handedOff), m.target != nil && !m.target.active(), m.hotplugDown, state != nil && state.Failed:
 		return kubevirt.PhaseFailed
 	case m.phase == "":
 		return kubevirt.PhasePending
@@ -169,7 +188,7 @@ func (w *world) syncVMI() bool {
 		v.node = current.node
 		return w.setPhase("Scheduled")
 	// KubeVirt 1.1 leaves a vanished launcher to the handler, or to its silence.
-	case v.node != nil && (current == nil && !w.Legacy || !current.active() && v.node.notReady):
+	case v.node != nil && (current == nil && w.Release != KubeVirt11 || !current.active() && v.node.notReady):
 		return w.setPhase(failed)
 	}
 	return false

@@ -11,6 +11,8 @@ const (
 	progressLimit = 150 * time.Second
 	// launcherLimit is how long one waits for a guest.
 	launcherLimit = 280 * time.Second
+	// exitLimit is how long one stays after its guest has left.
+	exitLimit = 45 * time.Second
 )
 
 // stage is how far QEMU has really got, whatever the handlers have reported.
@@ -29,6 +31,7 @@ type transfer struct {
 	stage    stage
 	aborting bool
 	began    time.Time
+	left     time.Time
 }
 
 func (w *world) handlerRuns(n *node) bool { return n != nil && n.reachable() && !n.handlerDown }
@@ -45,10 +48,10 @@ func (w *world) handedOff() *migration {
 	return nil
 }
 
-// mayArriveIn holds the model's two assumptions, and that QEMU needs its disk.
+// mayArriveIn is true also of a pod that has been deleted, until its kubelet acts.
 func (w *world) mayArriveIn(p *pod) bool {
 	d := &w.disk
-	return p.runs() && !p.deleting() && !p.gone && !p.young && d.servedOn(p.node) && d.availableOn(p.node) && (d.node == p.node || d.next == p.node)
+	return p.runs() && d.servedOn(p.node) && d.availableOn(p.node) && (d.node == p.node || d.next == p.node)
 }
 
 // tendGuest boots the guest, and reports its end.
@@ -64,7 +67,7 @@ func (w *world) tendGuest() bool {
 		return v.guest == nil && w.setPhase(failed)
 	case !current.runs():
 		return w.setPhase(failed)
-	case w.mayArriveIn(current):
+	case w.mayArriveIn(current) && !current.deleting():
 		v.guest = current
 		return w.setPhase(running)
 	}
@@ -93,10 +96,14 @@ func (w *world) tendSource() bool {
 		return w.editState("started", func(s *kubevirt.MigrationState) { s.Mode, s.Start = "PreCopy", w.stamp() })
 	case t.stage == postCopy && !state.PostCopy():
 		return w.editState("post-copy", func(s *kubevirt.MigrationState) { s.Mode = "PostCopy" })
-	case t.stage == switched && w.Legacy:
+	case t.stage == switched && w.Release == KubeVirt11:
 		return w.editState("completed", func(s *kubevirt.MigrationState) { s.End, s.Completed = w.stamp(), true })
 	case t.stage == broken:
-		return w.editState("failed", func(s *kubevirt.MigrationState) { s.End, s.Failed, s.Completed = w.stamp(), true, w.Legacy })
+		return w.editState("failed", func(s *kubevirt.MigrationState) {
+			if s.End, s.Failed, s.Completed = w.stamp(), true, w.Release == KubeVirt11 || w.Release >= KubeVirt19; w.Release != KubeVirt11 {
+				s.FailureReason = "Live migration failed"
+			}
+		})
 	}
 	return false
 }
@@ -110,13 +117,12 @@ func (w *world) tendTarget() bool {
 	t, state, arrived := v.transfer, v.state, v.node == m.target.node
 	switch {
 	case state.Failed:
-		return w.stop(m.target, "the migration failed")
+		return !arrived && w.stop(m.target, "the migration failed")
 	case final(v.phase):
 	case state.TargetPorts == nil:
-		m.target.young = m.target.young || w.inGap > 0
 		return w.editState("ports", func(s *kubevirt.MigrationState) { s.TargetPorts = map[string]int{"40001": 0} })
 	case t == nil || t.migration != m || t.stage != switched || state.Start == nil:
-	case !arrived && (!w.Legacy || state.Completed):
+	case !arrived && (w.Release != KubeVirt11 || state.Completed):
 		v.node = m.target.node
 		return w.editState("arrived", func(s *kubevirt.MigrationState) { s.End, s.TargetDomainReady = w.stamp(), w.stamp() })
 	case arrived && !state.Completed:
@@ -159,7 +165,10 @@ func (w *world) transfer() bool {
 }
 
 func (w *world) switchOver(t *transfer, to stage) bool {
-	t.stage, t.moved, w.vmi.guest = to, true, t.target
+	t.stage, t.moved, t.left, w.vmi.guest = to, true, w.now, t.target
+	if t.target.doomed {
+		w.violate("the guest arrived in %s, which belay had deleted", t.target.name)
+	}
 	return w.did("%s: the guest runs on %s (post-copy: %t)", t.name, t.target.node, to == postCopy)
 }
 
@@ -180,7 +189,7 @@ func (w *world) exitLaunchers() bool {
 		switch {
 		case !p.running || v.guest == p:
 		case t != nil && t.source == p && t.moved:
-			if t.stage == broken || t.stage == switched && (final(v.phase) || v.node != p.node) {
+			if t.stage == broken || t.stage == switched && (final(v.phase) || v.node != p.node || w.now.Sub(t.left) > exitLimit) {
 				return w.stop(p, "the guest has left")
 			}
 		case t != nil && t.target == p && t.stage == copying:
@@ -189,4 +198,11 @@ func (w *world) exitLaunchers() bool {
 		}
 	}
 	return false
+}
+
+// owesReport reports whether the node's guest has left in a migration that was closed as
+// failed, and its launcher there still shows as running.
+func (w *world) owesReport(n *node) bool {
+	v := w.vmi
+	return v != nil && v.phase == running && v.node == n && v.guest != w.currentPod(v) && w.currentPod(v).active() && v.state != nil && v.state.Failed
 }

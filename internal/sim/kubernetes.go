@@ -79,7 +79,7 @@ func (w *world) monitorNode(n *node) bool {
 	if n.notReady == n.reachable() {
 		return w.setReady(n, n.reachable())
 	}
-	if beat := w.now.Add(n.skew); w.handlerRuns(n) && beat.Sub(n.heartbeat).Abs() > time.Minute {
+	if beat := w.now.Add(n.skew); w.handlerRuns(n) && !w.owesReport(n) && beat.Sub(n.heartbeat).Abs() > time.Minute {
 		n.heartbeat = beat
 		return w.wrote(&n.object, "heartbeat")
 	}

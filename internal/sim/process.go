@@ -150,18 +150,11 @@ func (p *process) write(apply func() error) error {
 // all that happens while it is on its way is a gap that no precondition closes.
 func (p *process) destructiveWrite(apply func() error) error {
 	w := p.w
-	w.inGap++
 	if p.event.Kind == StepWritingLate {
 		w.did("a write of %s is delayed", p.name)
 		w.play(int(p.event.C))
 	}
-	err := p.write(apply)
-	if w.inGap--; w.inGap == 0 {
-		for _, launcher := range w.pods {
-			launcher.young = false
-		}
-	}
-	return err
+	return p.write(apply)
 }
 
 // Evidence implements fencing.Reader.

@@ -140,7 +140,7 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 // been overwritten in turn.
 func (w *world) untraceable(m *migration) bool {
 	later := w.handoffs - m.handoffs
-	return m.gone && (later > 1 || later == 1 && w.Legacy)
+	return m.gone && (later > 1 || later == 1 && w.Release == KubeVirt11)
 }
 
 func blockersOf(token *coordinationv1.Lease) (blockers []belay.Blocker) {

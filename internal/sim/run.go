@@ -141,6 +141,10 @@ func (w *world) disturbMigration(e Event, m *migration) {
 		if w.vmi != nil {
 			w.markDeleted(&w.vmi.object, "hand")
 		}
+	case EvictHotplugPod:
+		if m.target.runs() && !m.final() {
+			m.hotplugDown = w.did("%s: its target's hotplug pod is evicted", m.name)
+		}
 	case DeleteTarget:
 		w.deletePod(m.target, "hand")
 	default:

@@ -15,8 +15,9 @@ type Schedule struct {
 
 // Setup is what holds for a whole run.
 type Setup struct {
-	// Legacy plays KubeVirt 1.1. Restarts is the run strategy Always.
-	Legacy, Restarts bool
+	Release Release
+	// Restarts is the run strategy Always.
+	Restarts bool
 	// Processes is how many controllers there are, from one to three.
 	Processes int
 	// Variant is the program's to interpret.
@@ -27,6 +28,18 @@ type Setup struct {
 	Ending Ending
 	Mishap Mishap
 }
+
+// Release is the KubeVirt that is played.
+type Release uint8
+
+// The releases, in order.
+const (
+	KubeVirt11 Release = iota
+	KubeVirt17
+	KubeVirt18
+	KubeVirt19
+	releases
+)
 
 // Ending is the fate of a node that is down.
 type Ending uint8
@@ -78,6 +91,8 @@ const (
 	CrashGuest
 	DeleteVMI
 	DeleteTarget
+	// EvictHotplugPod fails a migration, and leaves its target running.
+	EvictHotplugPod
 
 	PowerOff
 	CutOff
@@ -103,7 +118,8 @@ const (
 var kindNames = [kinds]string{
 	"Move", "Wait", "Step", "StepStalling", "StepSlowly", "StepWritingLate", "StepLosingReply", "StepDying",
 	"Migrate", "Abort", "Annotate", "DeleteMigration", "BackdateToken", "DeleteToken",
-	"PostCopy", "BreakCopy", "CrashGuest", "DeleteVMI", "DeleteTarget", "PowerOff", "CutOff", "Fence", "FailOver", "Return", "SkewNode",
+	"PostCopy", "BreakCopy", "CrashGuest", "DeleteVMI", "DeleteTarget", "EvictHotplugPod",
+	"PowerOff", "CutOff", "Fence", "FailOver", "Return", "SkewNode",
 	"Toggle", "ToggleHandler", "ToggleKubelet", "Recover", "StripMigration", "StripAttachment", "StripToken", "SwapFacts",
 }
 
@@ -113,7 +129,7 @@ func (e Event) String() string { return fmt.Sprintf("%s(%d,%d,%d)", kindNames[e.
 var weights = [kinds]int{
 	Move: 130, Wait: 10, Step: 12, StepStalling: 8, StepSlowly: 8, StepWritingLate: 8, StepLosingReply: 3, StepDying: 3,
 	Migrate: 16, Abort: 5, Annotate: 5, DeleteMigration: 5, BackdateToken: 4, DeleteToken: 2,
-	PostCopy: 30, BreakCopy: 10, CrashGuest: 2, DeleteVMI: 2, DeleteTarget: 3,
+	PostCopy: 30, BreakCopy: 10, CrashGuest: 2, DeleteVMI: 2, DeleteTarget: 3, EvictHotplugPod: 5,
 	PowerOff: 5, CutOff: 4, Fence: 20, FailOver: 10, Return: 5, SkewNode: 3,
 	Toggle: 14, ToggleHandler: 6, ToggleKubelet: 5, Recover: 6,
 	StripMigration: 8, StripAttachment: 60, StripToken: 2, SwapFacts: 5,
@@ -124,7 +140,7 @@ var weights = [kinds]int{
 func Generate(seed uint64) Schedule {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := Schedule{Setup: Setup{
-		Legacy: r.IntN(4) == 0, Restarts: r.IntN(3) > 0, Processes: 1 + r.IntN(6)/2, Variant: uint8(r.Uint32()),
+		Release: Release(r.IntN(int(releases))), Restarts: r.IntN(3) > 0, Processes: 1 + r.IntN(6)/2, Variant: uint8(r.Uint32()),
 		Skew: time.Duration(r.IntN(21)-10) * time.Minute, Ending: Ending(r.IntN(int(endings))),
 	}}
 	var deck []Kind

@@ -7,10 +7,9 @@
 // checks the safety rules throughout, ends the faults, and then expects every
 // token to settle with the true outcome or to name a true blocker.
 //
-// The model has no hotplug pods, and one Longhorn disk whose data survives any node.
-// It assumes that a guest cannot arrive in a launcher that is being deleted, nor in
-// one that got its ports while a write was on its way: no
-// precondition can guard those.
+// The model has one Longhorn disk, whose data survives any node, and of hotplug pods
+// only that a target's can go down. It assumes that a launcher whose guest has left
+// exits, and is reported, before its handler has beaten twice.
 package sim
 
 import (
@@ -95,9 +94,9 @@ type pod struct {
 	node      *node
 	phase     string
 
-	// The truth. A young one got its ports while a write was on its way.
-	running, young bool
-	started        time.Time
+	// The truth. A doomed one was deleted by the code under test.
+	running, doomed bool
+	started         time.Time
 }
 
 const (
@@ -135,6 +134,7 @@ type migration struct {
 
 	vmi            *vmi
 	source, target *pod
+	hotplugDown    bool
 	// The truth: the guest has run on the target.
 	moved bool
 	// handoffs is how many there had been when its turn came, its own included.
@@ -185,8 +185,6 @@ type world struct {
 	choice    int
 	program   Program
 	processes []*process
-	// inGap counts the writes that are on their way.
-	inGap int
 	// suffered means that the Setup's mishap has struck. It may leave a late write.
 	suffered bool
 	late     *lateWrite
