@@ -145,7 +145,10 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 	defer c.run.timers.Enqueue(uid)
 	if malformed != nil {
 		if wasMalformed == nil || wasMalformed.Error() != malformed.Error() {
-			c.later(func() { c.manager.client.Logger(ctx).Error(malformed, "Leaving a token alone") })
+			c.later(func() {
+				c.manager.client.Logger(ctx).Error(malformed, "Leaving a token alone")
+				c.manager.warn(ctx, before.Subject, malformed)
+			})
 		}
 		return
 	}

@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // CauseKind is the way in which a token was cancelled, or a Context ended.
@@ -117,15 +114,3 @@ var ErrNotFound = errors.New("no such token")
 // ErrNothingToAbort is wrapped by a workflow's Abort when there is no such
 // operation, or it has finished and left nothing behind.
 var ErrNothingToAbort = errors.New("nothing to abort")
-
-// InvalidError says that a token's Lease, or an annotation on a subject, cannot
-// be understood. The object is left as it is.
-type InvalidError struct {
-	Object belay.Ref
-	Err    error
-}
-
-func (e *InvalidError) Error() string { return fmt.Sprintf("%s: %v", e.Object, e.Err) }
-
-// Unwrap leads to Err, by way of the error that steps report as InvalidInput.
-func (e *InvalidError) Unwrap() error { return kube.Invalid(e.Object, e.Err) }

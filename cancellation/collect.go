@@ -15,8 +15,8 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// deletionPoll is how often a deleted Lease that waits for its outcome is checked
-// for holding up its namespace.
+// deletionPoll is how often, at first, a deleted Lease that waits for its outcome is
+// checked for holding up its namespace.
 const deletionPoll = 5 * time.Second
 
 func lastAttended(t Token) time.Time {
@@ -43,7 +43,7 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 		return time.Time{}, nil
 	case !t.Deleted.IsZero():
 		if !t.Settled() {
-			if spared, ok := m.inGrace(ctx, t.Deleted); ok {
+			if spared, ok := m.inGrace(ctx, t.Deleted, m.graceEnds(t)); ok {
 				return spared, nil
 			}
 		}
@@ -54,14 +54,23 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 	return now.Add(recheck), m.discard(ctx, t, now)
 }
 
+// graceEnds is when a deleted Lease stops waiting for its outcome. If a cancelled one
+// went while its operation ran, the owner would open a new token and carry on.
+func (m *Manager) graceEnds(t Token) time.Time {
+	if t.State == Cancelled {
+		return latest(t.Deleted, lastAttended(t)).Add(m.opts.AbandonAfter)
+	}
+	return t.Deleted.Add(m.opts.DeletionGrace)
+}
+
 // inGrace reports whether a Lease deleted at that time may still wait for its
 // outcome, and if so when to ask again. None waits in a namespace that is going.
-func (m *Manager) inGrace(ctx context.Context, deleted time.Time) (time.Time, bool) {
+func (m *Manager) inGrace(ctx context.Context, deleted, ends time.Time) (time.Time, bool) {
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
 	now, _ := m.store.Estimate()
-	left := deleted.Add(m.opts.DeletionGrace).Sub(now)
-	return now.Add(min(deletionPoll, left)), left > 0 && !namespaceTerminating(m.store.ReadClock(ctx))
+	left, poll := ends.Sub(now), min(max(deletionPoll, now.Sub(deleted)/10), time.Minute)
+	return now.Add(min(poll, left)), left > 0 && !namespaceTerminating(m.store.ReadClock(ctx))
 }
 
 // freeMalformed lets go of a deleted Lease that cannot be understood, and so cannot
@@ -75,7 +84,7 @@ func (m *Manager) freeMalformed(ctx context.Context, name string) (spared time.T
 		_, malformed := decode(lease, m.opts.NamePrefix)
 		waiting := false
 		if lease.Annotations[keyVersion] != formatVersion {
-			spared, waiting = m.inGrace(ctx, deletedAt(lease))
+			spared, waiting = m.inGrace(ctx, deletedAt(lease), deletedAt(lease).Add(m.opts.DeletionGrace))
 		}
 		return withoutFinalizer(lease, malformed != nil && !waiting), nil
 	})

@@ -43,7 +43,8 @@ type CancellationContext = Context //nolint:revive // Users know it by this name
 // under the same name, as after a crash, carries on. The zero Participant only
 // listens: nobody waits for it.
 //
-// Join needs Run, and waits for it to sync. Call Leave when done.
+// Join needs Run, and waits for it to sync. Call Leave when done. Later stages wait
+// until the participant calls ReportStopped, even if its work succeeded. Do sees to both.
 func (m *Manager) Join(ctx context.Context, uid types.UID, participant Participant) (*Context, error) {
 	var join edit
 	if participant != (Participant{}) {

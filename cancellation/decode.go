@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +20,7 @@ func decode(lease *coordinationv1.Lease, namePrefix string) (Token, error) {
 	d := decoder{annotations: lease.Annotations}
 	token := d.token(lease, namePrefix)
 	if d.err != nil {
-		return Token{}, &InvalidError{Object: kube.Leases.RefTo(lease), Err: d.err}
+		return Token{}, unreadable(lease, namePrefix, d.err)
 	}
 	return token, nil
 }
@@ -57,9 +56,6 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 	if d.annotations[keyVersion] != formatVersion {
 		d.reject(keyVersion, "a format version that this release knows ("+formatVersion+")")
 		return Token{}
-	}
-	if lease.Labels[LabelToken] != "true" {
-		d.fail(fmt.Errorf("it lacks the label %s=true", LabelToken))
 	}
 	t := Token{
 		Lease:        kube.Leases.RefTo(lease),

@@ -13,7 +13,8 @@
 //
 // Others take part in either of two styles:
 //
-//   - With a context: [Manager.Join] returns a [Context] that ends on a cancel.
+//   - With a context: [Manager.Do] runs work under a [Context] that ends on a
+//     cancel, and then undoes it. [Manager.Join] returns only the Context.
 //   - In steps: [Manager.Subscribe] says when to look, [Manager.Check] answers
 //     from memory, and [Manager.Update] reports.
 //

@@ -2,7 +2,6 @@ package cancellation_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"time"
@@ -33,28 +32,8 @@ func ExampleNewManager() {
 	log.Fatal(tokens.Run(ctx))
 }
 
-// participate works until the token is cancelled, and then cleans up in its turn.
 func participate(ctx context.Context, tokens *cancellation.Manager, work, undo func(context.Context) error) error {
-	joined, err := tokens.Join(ctx, job.UID, cancellation.Participant{Name: "uploader", Stage: 1})
-	if err != nil {
-		return err
-	}
-	defer joined.Leave()
-	err = work(joined)
-
-	var cause cancellation.Cause
-	if !errors.As(context.Cause(joined), &cause) || cause.Local {
-		return err // No cancel was recorded, so undo nothing.
-	}
-	cleanup, done := joined.Cleanup(time.Minute)
-	defer done()
-	if err := joined.WaitForTurn(cleanup); err != nil {
-		return err // It names who is late.
-	}
-	if err := undo(cleanup); err != nil {
-		return err
-	}
-	return joined.ReportStopped(cleanup)
+	return tokens.Do(ctx, job.UID, cancellation.Participant{Name: "uploader", Stage: 1}, work, undo)
 }
 
 // An owner cancels, a participant in another process cleans up, and the owner
@@ -74,9 +53,10 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	stopped := make(chan error)
+	working, stopped := make(chan struct{}), make(chan error)
 	go func() {
 		stopped <- participate(ctx, cluster.Manager, func(ctx context.Context) error {
+			close(working)
 			<-ctx.Done()
 			fmt.Println(context.Cause(ctx))
 			return ctx.Err()
@@ -86,6 +66,7 @@ func Example() {
 		})
 	}()
 
+	<-working
 	if _, err := tokens.Cancel(ctx, job.UID, cancellation.CauseRequested, "maintenance"); err != nil {
 		panic(err)
 	}

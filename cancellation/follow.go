@@ -70,6 +70,10 @@ func (c *cache) Deleted(lease *coordinationv1.Lease) {
 	c.watched = lease.ResourceVersion
 	if e := c.entries[uid]; e != nil && e.leaseUID == lease.UID && compareVersions(e.version, lease.ResourceVersion) <= 0 {
 		c.remove(uid)
+		if e.held && e.deleted.IsZero() {
+			// Its finalizer would have held it, so it has only lost its label.
+			c.run.chores.Enqueue(uid)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
@@ -36,7 +37,8 @@ type Options struct {
 	// collected, unless its operation may still run. The default is a week.
 	AbandonAfter time.Duration
 	// DeletionGrace is how long the finalizer holds a deleted Lease for its
-	// outcome. The default is five minutes.
+	// outcome. The default is five minutes. A cancelled token waits until it is
+	// abandoned instead, since its Lease is the only record of the cancel.
 	DeletionGrace time.Duration
 
 	// WatchTimeout is how often the watch is resumed. One that has silently
@@ -69,6 +71,8 @@ type Manager struct {
 	store     *lease.Store
 	telemetry *telemetry.Instruments
 	cache     *cache
+	// warned holds the recent warnings of tokens that cannot be used.
+	warned *utilcache.LRUExpireCache
 }
 
 // NewManager does no I/O. The host needs no Client if opts has Leases.
@@ -85,7 +89,7 @@ func NewManager(host belay.Host, opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("create metrics: %w", err)
 	}
 	m := &Manager{client: &kube.Client{Host: kube.WithDefaults(host)}, opts: opts, store: store, telemetry: instruments}
-	m.cache = newCache(m)
+	m.cache, m.warned = newCache(m), utilcache.NewLRUExpireCacheWithClock(1024, m.client.Clock)
 	return m, nil
 }
 

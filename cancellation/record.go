@@ -25,6 +25,8 @@ type record struct {
 	now   time.Time
 	by    string
 	dirty bool
+	// relabelled means that the Lease had lost LabelToken.
+	relabelled bool
 }
 
 // newLease returns the Lease of an active token, with no more than its subject
@@ -97,6 +99,14 @@ func (r *record) commit(reason, by string) {
 	r.set(keyCommitReason, r.token.Commit.Reason)
 	r.set(keyCommittedBy, by)
 	r.set(keyCommittedAt, formatTime(r.now))
+}
+
+// relabel puts back the label without which no watch or list sees the token.
+func (r *record) relabel() {
+	if r.lease.Labels[LabelToken] != "true" {
+		metav1.SetMetaDataLabel(&r.lease.ObjectMeta, LabelToken, "true")
+		r.dirty, r.relabelled = true, true
+	}
 }
 
 // resolve records a pending request, and completes a verdict given by hand.
@@ -199,7 +209,7 @@ func (r *record) setFacts(facts map[string]string) error {
 		r.set(factPrefix+name, value)
 	}
 	if count, size := r.measure(factPrefix); count > maxFacts || size > MaxFactBytes {
-		return fmt.Errorf("%s: %d facts of %d bytes are over the limit of %d facts and %d bytes", r.token.Lease, count, size, maxFacts, MaxFactBytes)
+		return r.full("the facts that nobody needs", "%d facts of %d bytes are over the limit of %d facts and %d bytes", count, size, maxFacts, MaxFactBytes)
 	}
 	return nil
 }
@@ -222,7 +232,7 @@ func (r *record) enrol(p Participant, stopped bool) error {
 		}
 		p.Stage = r.token.Participants[i].Stage
 	} else if count, _ := r.measure(participantPrefix); count >= MaxParticipants {
-		return fmt.Errorf("%s has no room for participant %q: the limit is %d", r.token.Lease, p.Name, MaxParticipants)
+		return r.full("a participant that has stopped or does not exist", "it has no room for participant %q: the limit is %d", p.Name, MaxParticipants)
 	}
 	r.set(participantPrefix+p.Name, toJSON(storedParticipant{Stage: p.Stage, Stopped: stopped}))
 	return nil

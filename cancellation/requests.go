@@ -17,7 +17,7 @@ func (m *Manager) Open(ctx context.Context, spec Spec) (Token, error) {
 	if err := spec.validate(); err != nil {
 		return Token{}, fmt.Errorf("open a token for %s: %w", spec.Subject.Ref(), err)
 	}
-	return m.write(ctx, spec.Subject.UID, edit{open: &spec})
+	return m.write(ctx, spec.Subject.UID, edit{open: &spec, subject: spec.Subject})
 }
 
 // Resolve reads the token and records any pending request as its verdict: a
@@ -25,6 +25,12 @@ func (m *Manager) Open(ctx context.Context, spec Spec) (Token, error) {
 // where there is no health test. Every other write does the same first.
 func (m *Manager) Resolve(ctx context.Context, uid types.UID) (Token, error) {
 	return m.write(ctx, uid, edit{})
+}
+
+// ResolveSubject is Resolve for an owner. The subject gets its warning of a Lease that
+// cannot be used even if that Lease does not say whose it is.
+func (m *Manager) ResolveSubject(ctx context.Context, subject Subject) (Token, error) {
+	return m.write(ctx, subject.UID, edit{subject: subject})
 }
 
 // Cancel cancels the token. If it is cancelled already, the first cause stands. If

@@ -133,7 +133,7 @@ func (m *Manager) chore(ctx context.Context, uid types.UID) (belay.Progress, err
 	switch {
 	case err == nil:
 		spared, err = m.collect(ctx, token)
-	case errors.As(err, &malformed):
+	case errors.As(err, &malformed) && !malformed.full:
 		spared, err = m.freeMalformed(ctx, malformed.Object.Name)
 	case errors.Is(err, ErrNotFound):
 		err = nil

@@ -63,6 +63,9 @@ func (t *transition) finish(ctx context.Context, after Token, err error) {
 	if t.opened {
 		m.announce(ctx, after, corev1.EventTypeNormal, "TokenOpened", fmt.Sprintf("Opened %s with a window of %s.", after.Lease, after.Window))
 	}
+	if t.proposed.relabelled {
+		m.announce(ctx, after, corev1.EventTypeWarning, "TokenInvalid", fmt.Sprintf("%s had lost the label %s, which is back.", after.Lease, LabelToken))
+	}
 	if before.decided().IsZero() && after.State != Active {
 		m.telemetry.Decided(ctx, string(after.State), string(after.Cause.Kind))
 		if after.State == Cancelled {

@@ -8,6 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -16,6 +17,8 @@ import (
 type edit struct {
 	// open, if set, creates the token when there is none.
 	open *Spec
+	// subject, if the caller knows it, is warned even of a Lease that does not name it.
+	subject Subject
 	// apply runs after any pending request has been recorded.
 	apply func(*record) error
 	// adopt is a parent that apply attaches.
@@ -51,6 +54,9 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 			return nil, err
 		}
 		change.propose(ctx, before, r, current == nil)
+		if apivalidation.ValidateAnnotationsSize(r.lease.Annotations) != nil {
+			return nil, r.full("those that are not belay's", "its annotations would be over Kubernetes' limit of 256 KiB")
+		}
 		if current != nil {
 			// One empty entry turns the server's field tracking off. It swells a token and
 			// slows every write, to tell what the token records itself.
@@ -70,6 +76,7 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 	}
 	m.cache.poke(uid)
 	change.finish(ctx, token, err)
+	m.warn(ctx, e.subject, err)
 	return token, err
 }
 
@@ -108,6 +115,7 @@ func (m *Manager) revise(ctx context.Context, r *record, e edit, isNew bool) err
 			}
 		}
 	}
+	r.relabel()
 	r.resolve()
 	parent, attaching := r.token.Parent, isNew
 	if parent == "" {

@@ -53,6 +53,7 @@ func (e *Editor) StepBound(ctx context.Context, plan *Plan, binding Binding) (be
 		}), nil)
 	case len(late) > 0 && !token.Settled():
 		tally.Add(waiting(late...), nil)
+		report.Blockers = late
 	default:
 		var overdue []belay.Blocker
 		if !token.Deadline.IsZero() && !now.Before(token.Deadline) {

@@ -127,11 +127,12 @@ func (p *pass) advance(ctx context.Context) error {
 }
 
 func (p *pass) readToken(ctx context.Context) (err error) {
-	read := p.tokens.Resolve
 	if p.opts.DryRun {
-		read = p.tokens.Get
+		p.token, err = p.tokens.Get(ctx, p.subject.UID)
+	} else {
+		p.token, err = p.tokens.ResolveSubject(ctx, p.subject)
 	}
-	if p.token, err = read(ctx, p.subject.UID); err != nil && !errors.Is(err, cancellation.ErrNotFound) {
+	if err != nil && !errors.Is(err, cancellation.ErrNotFound) {
 		return err
 	}
 	p.now, err = p.tokens.Now(ctx)

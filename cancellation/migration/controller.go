@@ -50,10 +50,12 @@ type Options struct {
 	// MigrationTimeout and NodeDownTimeout, if set, replace the cluster's settings
 	// as the operands of the window. See package deadline.
 	MigrationTimeout, NodeDownTimeout time.Duration
-	// Timeout, if set, is a hard deadline for every migration.
+	// Timeout, if set, is a hard deadline for every migration but those of
+	// KubeVirt's workload updater, which would only make another.
 	Timeout time.Duration
 	// Strict makes the window a hard deadline, so that a healthy migration which
-	// outlasts it is aborted.
+	// outlasts it is aborted. It has the same exception. No deadline applies on a
+	// node that Harvester is upgrading.
 	Strict bool
 
 	// Evidence lets the losing side be cleared from a node that is fenced.

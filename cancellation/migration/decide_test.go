@@ -189,6 +189,7 @@ func TestJudge(t *testing.T) {
 			state.Configuration = &kubevirt.MigrationConfiguration{CompletionTimeoutPerGiB: ptr.To[int64](800), ProgressTimeout: ptr.To[int64](150)}
 		}
 	}
+	givenUp := func(s *snapshot) { s.state().FailureReason = "Live migration has been aborted" }
 	abortRelayed := func(s *snapshot) { s.state().AbortRequested = true }
 	for name, tc := range map[string]struct {
 		s       *snapshot
@@ -205,6 +206,7 @@ func TestJudge(t *testing.T) {
 		"deleted amid reads":   {s: queued(copying, abortRelayed, reportsFail), state: cancellation.Cancelled, kind: cancellation.CauseSubjectDeleted},
 		"the VMI ended":        {s: queued(copying, vmiFailed), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "has ended"},
 		"too slow":             {s: queued(copying, timedOut(5600*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "completion timeout of 5600 s"},
+		"given up as stalled":  {s: queued(copying, timedOut(400*time.Second), givenUp), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "for lack of progress: Live migration has been aborted"},
 		"hung":                 {s: queued(copying, timedOut(400*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "progress timeout of 150 s"},
 	} {
 		if got := judge(tc.s, tc.request); got.state != tc.state || got.kind != tc.kind || !strings.Contains(got.reason, tc.reason) {

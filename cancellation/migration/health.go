@@ -5,10 +5,12 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
@@ -29,13 +31,30 @@ type health struct {
 	renew bool
 	// trouble, if set, is why the token lapses once its window has run out.
 	trouble string
+	// lapsed means that it has.
+	lapsed   bool
+	blockers []belay.Blocker
 }
 
 func checkHealth(s *snapshot) health {
+	h := phaseHealth(s)
+	switch {
+	case h.trouble == "" || s.now.Before(s.token.Expires()):
+	case s.upgrading():
+		h.blockers = []belay.Blocker{s.sparedBlocker(h.trouble)}
+	default:
+		h.lapsed = true
+	}
+	return h
+}
+
+func phaseHealth(s *snapshot) health {
 	due := s.now.Sub(s.token.Renewed) >= s.token.Window/3
 	launcher, state := s.targetLauncher(), s.state()
 	switch {
-	case s.facts.crossCluster, launcher == nil && state == nil:
+	case launcher == nil && state == nil:
+		return health{renew: due, blockers: s.queueBlockers()}
+	case s.facts.crossCluster:
 		return health{renew: due}
 	case state != nil && state.Start != nil:
 		trouble := s.transferTrouble()
@@ -50,9 +69,22 @@ func checkHealth(s *snapshot) health {
 	// even if the owner was away at the time.
 	began := s.preparationBegan()
 	if s.now.Before(began.Add(s.token.Window)) {
-		return health{renew: s.token.Renewed.Before(began)}
+		// A renewal before that time would leave another due, at once.
+		return health{renew: s.token.Renewed.Before(began) && !s.now.Before(began)}
 	}
 	return health{trouble: fmt.Sprintf("the target on node %s was not prepared within one window", s.facts.target)}
+}
+
+func (s *snapshot) queueBlockers() []belay.Blocker {
+	waits := s.migration.Waits()
+	if len(waits) == 0 {
+		return nil
+	}
+	return []belay.Blocker{{
+		Reason: ReasonMigrationQueued, Object: s.subject.Ref(),
+		Message: fmt.Sprintf("KubeVirt makes no target yet: %s.", strings.Join(waits, "; ")),
+		Remedy:  "Wait for that to pass, clear it, or abort the migration.",
+	}}
 }
 
 func (s *snapshot) transferTrouble() string {

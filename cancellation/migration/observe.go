@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -138,7 +139,7 @@ func (p *pass) observeNodes(ctx context.Context) error {
 			return err
 		}
 		if found != nil {
-			p.nodes[name] = node{ready: kube.NodeReady(found), heartbeat: found.Annotations[kubevirt.AnnotationHeartbeat]}
+			p.nodes[name] = node{ready: kube.NodeReady(found), upgrading: harvester.Upgrading(found), heartbeat: found.Annotations[kubevirt.AnnotationHeartbeat]}
 		}
 	}
 	return nil

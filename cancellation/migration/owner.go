@@ -1,9 +1,11 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,6 +18,8 @@ import (
 // terms are what the cluster and the options ask of a token.
 type terms struct {
 	request cancellation.Request
+	// timeout is the shortest hard deadline that applies, or zero.
+	timeout time.Duration
 	// window is zero if the token's own stands.
 	window time.Duration
 	facts  map[string]string
@@ -27,16 +31,20 @@ func (p *pass) readTerms(ctx context.Context) terms {
 	t := terms{facts: p.facts.encode()}
 	limit := func(request cancellation.Request, err error) {
 		p.notice(err)
-		if request.Timeout > 0 && (t.request.Timeout == 0 || request.Timeout < t.request.Timeout) {
-			t.request.Timeout = request.Timeout
+		if request.Timeout > 0 && !p.upgrading() && (t.timeout == 0 || request.Timeout < t.timeout) {
+			t.timeout = request.Timeout
 		}
 	}
 	if p.migration != nil {
 		var err error
 		t.request, err = cancellation.ParseRequest(kubevirt.Migrations.Kind, p.migration)
-		p.notice(err)
+		limit(t.request, err)
 	}
-	limit(cancellation.Request{Timeout: p.opts.Timeout}, nil)
+	if p.workloadUpdate() {
+		t.facts[factWorkloadUpdate] = "true"
+	} else {
+		limit(cancellation.Request{Timeout: p.opts.Timeout}, nil)
+	}
 	if p.vmi != nil {
 		limit(cancellation.ParseRequest(kubevirt.VMIs.Kind, p.vmi))
 		vm, err := kubevirt.VMs.Get(ctx, p.client, p.vmi.Namespace, p.vmi.Name)
@@ -54,7 +62,7 @@ func (p *pass) readTerms(ctx context.Context) terms {
 	if err == nil {
 		t.facts[factWindow] = result.String()
 		// A hard deadline cannot be taken back, so it waits for the true window.
-		if p.opts.Strict {
+		if p.opts.Strict && !p.workloadUpdate() {
 			limit(cancellation.Request{Timeout: result.Window}, nil)
 		}
 	}
@@ -80,21 +88,25 @@ func (p *pass) own(ctx context.Context) error {
 	if v.state != cancellation.Active {
 		return p.record(ctx, v)
 	}
-	if p.opts.DryRun {
-		return nil
-	}
+	p.token.Window = cmp.Or(t.window, p.token.Window)
 	h := checkHealth(&p.snapshot)
 	if h.renew {
 		t.facts[factHeartbeat] = p.nodes[p.facts.source].heartbeat
 	}
-	err := p.update(ctx, cancellation.Change{
-		Renew: h.renew, Window: t.window, Timeout: t.request.Timeout, Facts: t.facts,
-		Report: &cancellation.Report{Participant: participant(Owner), Blockers: p.noticed},
-	})
-	if err != nil || h.trouble == "" || p.now.Before(p.token.Expires()) {
+	p.noticed = distinct(p.noticed, h.blockers)
+	var err error
+	if !p.opts.DryRun {
+		err = p.update(ctx, cancellation.Change{
+			Renew: h.renew, Window: t.window, Timeout: t.timeout, Facts: t.facts,
+			Report: &cancellation.Report{Participant: participant(Owner), Blockers: p.noticed},
+		})
+	} else if t.timeout > 0 && p.now.Sub(p.token.Opened) >= t.timeout {
+		err = p.record(ctx, cancelled(cancellation.CauseDeadline, fmt.Sprintf("the hard deadline of %s passed", t.timeout)))
+	}
+	if err != nil || !h.lapsed || p.token.State != cancellation.Active {
 		return err
 	}
-	return p.adopt(p.tokens.Lapse(ctx, p.subject.UID, h.trouble))
+	return p.record(ctx, cancelled(cancellation.CauseLapsed, h.trouble))
 }
 
 func (p *pass) open(ctx context.Context, t terms) error {
@@ -104,7 +116,7 @@ func (p *pass) open(ctx context.Context, t terms) error {
 		return nil
 	}
 	return p.adopt(p.tokens.Open(ctx, cancellation.Spec{
-		Subject: p.subject, Window: t.window, Timeout: t.request.Timeout, HealthTested: true,
+		Subject: p.subject, Window: t.window, Timeout: t.timeout, HealthTested: true,
 		Labels: map[string]string{LabelUID: string(p.subject.UID)}, Facts: t.facts,
 	}))
 }
@@ -119,6 +131,8 @@ func (p *pass) record(ctx context.Context, v verdict) error {
 	switch {
 	case p.opts.DryRun:
 		p.token = v.applied(p.token, p.now)
+	case v.kind == cancellation.CauseLapsed:
+		err = p.adopt(p.tokens.Lapse(ctx, p.subject.UID, v.reason))
 	case v.state == cancellation.Cancelled:
 		err = p.adopt(p.tokens.Cancel(ctx, p.subject.UID, v.kind, v.reason))
 	default:
@@ -158,6 +172,9 @@ func (p *pass) adopt(token cancellation.Token, err error) error {
 }
 
 func (p *pass) settle(ctx context.Context, verified plan) error {
+	for _, warning := range p.returning() {
+		verified.note = strings.TrimPrefix(verified.note+". "+warning.Message+" "+warning.Remedy, ". ")
+	}
 	if !p.opts.DryRun {
 		if err := p.adopt(p.tokens.Settle(ctx, p.subject.UID, verified.outcome, verified.note)); err != nil {
 			return err

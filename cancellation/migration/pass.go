@@ -56,14 +56,14 @@ func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 func (p *pass) advance(ctx context.Context) error {
 	owns := p.plays(Owner) || p.abort != nil
 	if err := p.readToken(ctx); err != nil {
-		return err
+		return p.fail(ctx, err)
 	}
 	undecided := p.token.State == "" || p.token.State == cancellation.Active
 	if p.token.Settled() || undecided && !owns {
 		p.progress.Done = p.token.Settled()
 		return nil
 	}
-	if !undecided && len(p.client.Caches) > 0 && p.onlyWaits(ctx) {
+	if !undecided && p.abort == nil && len(p.client.Caches) > 0 && p.onlyWaits(ctx) {
 		return nil
 	}
 	if err := p.observe(ctx); err != nil {
@@ -79,6 +79,9 @@ func (p *pass) advance(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := p.insist(ctx); err != nil {
+		return err
+	}
 	plan, err := p.plan(ctx)
 	if err != nil {
 		return p.fail(ctx, err)
@@ -87,18 +90,19 @@ func (p *pass) advance(ctx context.Context) error {
 }
 
 func (p *pass) readToken(ctx context.Context) (err error) {
-	read := p.tokens.Resolve
 	if p.opts.DryRun {
-		read = p.tokens.Get
+		p.token, err = p.tokens.Get(ctx, p.subject.UID)
+	} else {
+		p.token, err = p.tokens.ResolveSubject(ctx, p.subject)
 	}
-	if p.token, err = read(ctx, p.subject.UID); err != nil && !errors.Is(err, cancellation.ErrNotFound) {
+	if err != nil && !errors.Is(err, cancellation.ErrNotFound) {
 		return err
 	}
 	if p.now, err = p.tokens.Now(ctx); err != nil {
 		return err
 	}
-	if cause, ok := p.token.Pending(p.now); ok && p.opts.DryRun && p.token.State == cancellation.Active {
-		p.token = cancelled(cause.Kind, cause.Reason).applied(p.token, p.now)
+	if cause, ok := p.token.Pending(p.now); ok && p.opts.DryRun {
+		return p.record(ctx, cancelled(cause.Kind, cause.Reason))
 	}
 	return nil
 }
@@ -106,6 +110,9 @@ func (p *pass) readToken(ctx context.Context) (err error) {
 // plan completes the snapshot as far as this process's roles need, and decides.
 func (p *pass) plan(ctx context.Context) (plan, error) {
 	if err := p.observeRest(ctx); err != nil {
+		return plan{}, err
+	}
+	if err := p.observeAncestors(ctx); err != nil {
 		return plan{}, err
 	}
 	first := decide(&p.snapshot)

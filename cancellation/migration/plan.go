@@ -70,6 +70,10 @@ func decide(s *snapshot) plan {
 		return p
 	}
 	at := s.locate()
+	if s.spared(at) {
+		p.compute.blockers = []belay.Blocker{s.sparedBlocker(s.token.Cause.Reason)}
+		return p
+	}
 	decideCompute(&p, s, at)
 	decideStorage(&p, s, at)
 	p.compute.await(s.late(StageCompute))

@@ -34,6 +34,14 @@ const (
 	// ReasonStorageMigration: the migration copies disks, and KubeVirt starts it
 	// again until the VM's volumes are put back.
 	ReasonStorageMigration belay.Reason = "StorageMigration"
+	// ReasonMigrationQueued: KubeVirt has said why it makes no target yet.
+	ReasonMigrationQueued belay.Reason = "MigrationQueued"
+	// ReasonSparedForUpgrade: a lapse or a deadline would abort the migration, but
+	// Harvester is upgrading the node that it leaves.
+	ReasonSparedForUpgrade belay.Reason = "SparedForUpgrade"
+	// ReasonWorkloadUpdate: KubeVirt's workload updater will replace the migration.
+	// It is a warning, and does not hold up the outcome.
+	ReasonWorkloadUpdate belay.Reason = "WorkloadUpdateWillReturn"
 	// ReasonStepTimedOut: a step's requests took over ten seconds together.
 	ReasonStepTimedOut belay.Reason = "StepTimedOut"
 )

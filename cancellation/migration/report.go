@@ -29,7 +29,7 @@ func (p *plan) stageOf(role Role) *stage {
 func (p *pass) blockers(plan plan) []belay.Blocker {
 	switch {
 	case p.plays(Owner):
-		return distinct(plan.compute.blockers, plan.storage.blockers, plan.late)
+		return distinct(plan.compute.blockers, plan.storage.blockers, plan.late, p.returning())
 	case p.plays(Storage):
 		return distinct(plan.compute.blockers, plan.storage.blockers)
 	}

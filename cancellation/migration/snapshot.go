@@ -34,6 +34,8 @@ type snapshot struct {
 	// others are the VMI's other unfinished migrations.
 	others []types.UID
 	nodes  map[string]node
+	// ancestors are the tokens above this one. They are read only during an upgrade.
+	ancestors []cancellation.Token
 
 	// disks are read only when a plan asks for them.
 	disks     []disk
@@ -44,7 +46,7 @@ type snapshot struct {
 
 // node is what is known of the source or the target.
 type node struct {
-	ready, fenced bool
+	ready, fenced, upgrading bool
 	// heartbeat is virt-handler's, in the node's own time.
 	heartbeat string
 }

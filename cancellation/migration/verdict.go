@@ -52,7 +52,7 @@ func failure(s *snapshot) string {
 	}
 	reason := "KubeVirt failed the migration"
 	if limit := expiredLimit(state, s.vmi); limit != "" {
-		reason += " at " + limit
+		reason += " " + limit
 	}
 	if state.FailureReason != "" {
 		reason += ": " + state.FailureReason
@@ -71,9 +71,12 @@ func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
 	completion := deadline.Calculate(deadline.Inputs{GuestBytes: vmi.MigrationBytes(), VMIRate: config.CompletionTimeoutPerGiB}).Migration
 	switch {
 	case completion.Source == deadline.SourceVMI && took >= completion.Timeout:
-		return fmt.Sprintf("its completion timeout of %s", completion)
+		return fmt.Sprintf("at its completion timeout of %s", completion)
+	case state.FailureReason != "":
+		// From 1.9 a stall detector can give up at any time, so the time tells no more.
+		return "for lack of progress"
 	case config.ProgressTimeout != nil && *config.ProgressTimeout > 0 && int64(took/time.Second) >= *config.ProgressTimeout:
-		return fmt.Sprintf("its progress timeout of %d s", *config.ProgressTimeout)
+		return fmt.Sprintf("at its progress timeout of %d s", *config.ProgressTimeout)
 	}
-	return "its completion or its progress timeout"
+	return "at its completion or its progress timeout"
 }

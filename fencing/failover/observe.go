@@ -92,11 +92,13 @@ func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {
 	if s.journal.Token == "" {
 		return nil
 	}
-	read := c.tokens.Resolve
+	var token cancellation.Token
+	var err error
 	if c.policy.DryRun {
-		read = c.tokens.Get
+		token, err = c.tokens.Get(ctx, s.journal.Token)
+	} else {
+		token, err = c.tokens.ResolveSubject(ctx, cancellation.Subject{APIVersion: "v1", Kind: "Node", Name: s.name, UID: s.journal.Token})
 	}
-	token, err := read(ctx, s.journal.Token)
 	if errors.Is(err, cancellation.ErrNotFound) {
 		return nil
 	} else if err != nil {

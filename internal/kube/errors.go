@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -74,13 +75,19 @@ func IsDenied(err error) bool {
 type inputError struct {
 	object belay.Ref
 	err    error
+	remedy string
 }
 
 func (e *inputError) Error() string { return fmt.Sprintf("%s: %v", e.object, e.err) }
 func (e *inputError) Unwrap() error { return e.err }
 
 // Invalid returns the error for an object whose content cannot be used.
-func Invalid(object belay.Ref, cause error) error { return &inputError{object: object, err: cause} }
+func Invalid(object belay.Ref, cause error) error { return InvalidWithRemedy(object, cause, "") }
+
+// InvalidWithRemedy is Invalid where correcting one value may not be the way out.
+func InvalidWithRemedy(object belay.Ref, cause error, remedy string) error {
+	return &inputError{object: object, err: cause, remedy: remedy}
+}
 
 // BlockerFor turns bad input, or a failed request that a quick retry will not
 // cure, into a blocker. It returns false for any other error.
@@ -89,7 +96,7 @@ func BlockerFor(err error) (belay.Blocker, bool) {
 	if errors.As(err, &invalid) {
 		return belay.Blocker{
 			Reason: belay.ReasonInvalidInput, Object: invalid.object,
-			Message: fmt.Sprintf("It cannot be used: %v.", invalid.err), Remedy: "Correct or remove that value.",
+			Message: fmt.Sprintf("It cannot be used: %v.", invalid.err), Remedy: cmp.Or(invalid.remedy, "Correct or remove that value."),
 		}, true
 	}
 	var failed *requestError

@@ -276,6 +276,7 @@ type Migration struct {
 		Phase          Phase           `json:"phase,omitempty"`
 		MigrationState *MigrationState `json:"migrationState,omitempty"`
 		Transitions    []Transition    `json:"phaseTransitionTimestamps,omitempty"`
+		Conditions     []Condition     `json:"conditions,omitempty"`
 	} `json:"status"`
 }
 

@@ -53,9 +53,9 @@ var collectionCases = map[string]func(*scene){
 	"the finalizer holds a deleted Lease only for its grace": func(s *scene) {
 		m := s.process("owner", cancellation.Options{DeletionGrace: 2 * time.Second})
 		s.open(m, "a")
+		s.ok(m.Commit(s.ctx, "a", ""))
 		s.open(m, "newer")
 		s.open(m, "garbled")
-		joined := s.join(m, "a", "worker", 0)
 		s.annotate("newer", "version", "2")
 		s.annotate("garbled", "opened", "")
 		for _, uid := range []types.UID{"a", "newer", "garbled"} {
@@ -64,7 +64,31 @@ var collectionCases = map[string]func(*scene){
 		s.await("the garbled Lease to go", s.gone("garbled"))
 		s.inTime("the token to go", s.gone("a"))
 		s.inTime("the newer token to go", s.gone("newer"))
+	},
+
+	"a cancel by deletion outlasts the grace, until it is settled": func(s *scene) {
+		m := s.process("owner", cancellation.Options{DeletionGrace: time.Second})
+		s.open(m, "a")
+		joined := s.join(m, "a", "worker", 0)
+		s.delete("a")
 		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
+		// Two graces pass in turn.
+		for range 2 {
+			s.open(m, "committed")
+			s.ok(m.Commit(s.ctx, "committed", ""))
+			s.delete("committed")
+			s.inTime("the committed token to go", s.gone("committed"))
+		}
+		s.wantCause(s.open(m, "a"), cancellation.CauseLeaseDeleted)
+		s.ok(m.Settle(s.ctx, "a", cancellation.Aborted, ""))
+		s.want(s.gone("a")(), "the settled token stayed")
+	},
+
+	"a cancel by deletion that nobody attends to is abandoned": func(s *scene) {
+		m := s.process("owner", cancellation.Options{AbandonAfter: 2 * time.Second})
+		s.open(m, "a", healthTested)
+		s.delete("a")
+		s.inTime("the token to go", s.gone("a"))
 	},
 
 	"an uninstall drops every finalizer and cancels nothing": func(s *scene) {

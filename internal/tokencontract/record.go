@@ -6,11 +6,14 @@ import (
 	"math"
 	"reflect"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
@@ -31,6 +34,34 @@ func (s *scene) wantError(err error, parts ...string) {
 	for _, part := range parts {
 		s.want(err != nil && strings.Contains(err.Error(), part), "got the error %v, want one with %q", err, part)
 	}
+}
+
+// warnings records the Events about tokens that cannot be used.
+type warnings struct {
+	mu        sync.Mutex
+	bySubject map[types.UID][]string
+}
+
+// Event implements belay.EventRecorder.
+func (w *warnings) Event(object runtime.Object, eventType, reason, message string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if subject, ok := object.(*corev1.ObjectReference); ok && eventType == corev1.EventTypeWarning && reason == "TokenInvalid" {
+		w.bySubject[subject.UID] = append(w.bySubject[subject.UID], message)
+	}
+}
+
+func (w *warnings) on(subject types.UID) []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.bySubject[subject]
+}
+
+// recordWarnings applies to the managers that are made after it.
+func (s *scene) recordWarnings() *warnings {
+	w := &warnings{bySubject: map[types.UID][]string{}}
+	s.Host.Events = w
+	return w
 }
 
 var recordCases = map[string]func(*scene){
@@ -121,6 +152,60 @@ var recordCases = map[string]func(*scene){
 			s.want(m.Check(uid) == cancellation.Unknown, "Check(%s) = %s", uid, m.Check(uid))
 			s.want(s.lease(leaseName(uid)).ResourceVersion == versions[uid], "%s was written", uid)
 		}
+	},
+
+	"a Lease that cannot be used is a warning on its subject, with a remedy": func(s *scene) {
+		events := s.recordWarnings()
+		m := s.cli("owner", defaults)
+		remedies := map[types.UID]string{"garbled": "edit lease", "newer": "later release", "taken": "delete lease", "bloated": "not belay's", "crowded": "Remove a participant"}
+		for _, uid := range []types.UID{"garbled", "newer", "bloated", "crowded"} {
+			s.open(m, uid)
+		}
+		s.annotate("garbled", "blockers", "[")
+		s.annotate("newer", "version", "2")
+		must(s.Leases.Create(s.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: leaseName("taken")}}, metav1.CreateOptions{}))
+		s.edit("bloated", func(l *coordinationv1.Lease) {
+			room := 256<<10 - len("padding")
+			for name, value := range l.Annotations {
+				room -= len(name) + len(value)
+			}
+			l.Annotations["padding"] = strings.Repeat("x", room)
+		})
+		for i := range cancellation.MaxParticipants {
+			s.ok(m.Update(s.ctx, "crowded", report(fmt.Sprint("p", i))))
+		}
+		for uid, remedy := range remedies {
+			for range 2 {
+				_, err := m.ResolveSubject(s.ctx, spec(uid).Subject)
+				if err == nil {
+					_, err = m.Update(s.ctx, uid, report("owner"))
+				}
+				s.wantError(err, leaseName(uid), remedy)
+				blocker, _ := kube.BlockerFor(err)
+				s.want(blocker.Object.Name == leaseName(uid) && strings.Contains(blocker.Remedy, remedy), "blocker %+v", blocker)
+			}
+			got := events.on(uid)
+			s.want(len(got) == 1 && strings.Contains(got[0], leaseName(uid)) && strings.Contains(got[0], remedy), "%s has the warnings %q", uid, got)
+		}
+	},
+
+	"a running manager warns of damage unasked, and puts a label back": func(s *scene) {
+		events := s.recordWarnings()
+		m := s.process("owner", defaults)
+		s.open(m, "garbled")
+		s.open(m, "unlabelled")
+		s.annotate("garbled", "subject", "{")
+		s.edit("unlabelled", func(l *coordinationv1.Lease) { l.Labels = nil })
+		s.await("the warnings", func() bool { return len(events.on("garbled")) == 1 && len(events.on("unlabelled")) == 1 })
+		s.await("the token to be back", func() bool { return m.Check("unlabelled") == cancellation.Active })
+	},
+
+	"a token that has lost its label can be cancelled": func(s *scene) {
+		m := s.cli("cli", defaults)
+		s.open(m, "a")
+		s.edit("a", func(l *coordinationv1.Lease) { l.Labels = nil })
+		s.cancel(m, "a")
+		s.wantCause(must(m.List(s.ctx))[0], cancellation.CauseRequested)
 	},
 
 	"long names and any text work": func(s *scene) {

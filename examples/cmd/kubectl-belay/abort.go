@@ -190,7 +190,8 @@ func (a *aborter) report() error {
 	view := abortView{Evacuations: a.evacuated.Evacuations, progressView: a.progress.view()}
 	view.Blockers = notIn(nil, slices.Concat(view.Blockers, a.undoing()))
 	code := exitOK
-	if slices.ContainsFunc(view.Evacuations, func(e evacuation.Evacuation) bool { return e.Returns }) && !view.DryRun {
+	returns := slices.ContainsFunc(view.Evacuations, func(e evacuation.Evacuation) bool { return e.Returns })
+	if (returns || slices.ContainsFunc(view.Blockers, badToken)) && !view.DryRun {
 		code = exitBlocked
 	}
 	for _, token := range a.aborted {

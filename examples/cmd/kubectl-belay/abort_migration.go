@@ -165,6 +165,11 @@ func (a *aborter) settleDrain(ctx context.Context) {
 func (a *aborter) undoing() []belay.Blocker {
 	return slices.DeleteFunc(slices.Clone(a.evacuated.Blockers), func(b belay.Blocker) bool {
 		holdFailed := b.Object.Kind == kindVMI.name && b.Reason == belay.ReasonForbidden
-		return b.Reason != evacuation.ReasonWillReturn && b.Reason != evacuation.ReasonHoldUnavailable && !holdFailed
+		return b.Reason != evacuation.ReasonWillReturn && b.Reason != evacuation.ReasonHoldUnavailable && !holdFailed && !badToken(b)
 	})
+}
+
+// badToken reports whether the blocker is a Lease on which no cancel could be recorded.
+func badToken(b belay.Blocker) bool {
+	return b.Reason == belay.ReasonInvalidInput && b.Object.Kind == "Lease"
 }

@@ -6,6 +6,9 @@ import (
 	"sync"
 	"testing"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -117,6 +120,24 @@ func TestAbortLeavesToAControllerWhatItMayNotDo(t *testing.T) {
 	}
 	abort.exits(exitOK).prints("^vmim/move: Aborted")
 	site.CheckSettledOn(site.Nodes[0])
+}
+
+func TestAnAbortNamesTheLeaseInItsWay(t *testing.T) {
+	site := newSite(t)
+	site.VM.Hold(kubevirt.Transfer)
+	site.Must(site.VM.Evict(site.Context()))
+	m, err := site.VM.AwaitMigration(site.Context())
+	site.Must(err)
+	site.Must(m.Await(site.Context(), kubevirt.Transfer))
+	leases, name := site.Kube.CoordinationV1().Leases(site.TokenNamespace), cancellation.DefaultNamePrefix+string(m.UID)
+	_, err = leases.Create(site.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	site.Must(err)
+
+	o, remedy := newOperator(t, site.Cell, drainRoles...), "kubectl -n "+site.TokenNamespace+" delete lease "+name
+	o.run(exitFailed, "abort", "vmim/"+m.Name).prints(remedy)
+	o.run(exitBlocked, "abort", "drain/"+site.Nodes[0]).prints("^! InvalidInput: ", remedy)
+	site.Must(leases.Delete(site.Context(), name, metav1.DeleteOptions{}))
+	o.run(exitBlocked, "abort", "vmim/"+m.Name).prints(": Aborted")
 }
 
 func TestDrain(t *testing.T) {

@@ -4,6 +4,18 @@ const migrationE2E = "internal/testbed/e2e/migration"
 
 var migrationGuards = []mutant{
 	{
+		guard: "migration: a token that time cancelled aborts nothing during an upgrade",
+		file:  "cancellation/migration/plan.go",
+		old:   "if s.spared(at) {", new: "if false {",
+		pkg: "cancellation/migration", run: "TestTimeAbortsNothingOnANodeThatIsBeingUpgraded",
+	},
+	{
+		guard: "migration: no lapse during an upgrade",
+		file:  "cancellation/migration/health.go",
+		old:   "case s.upgrading():", new: "case false:",
+		pkg: "cancellation/migration", run: "TestALapse",
+	},
+	{
 		guard: "migration: the target is the loser, not the source",
 		file:  "internal/guest/pods.go",
 		old:   "		if m.MayBeOn(pod.Spec.NodeName) && !m.CrossCluster {\n			return false\n		}\n		switch at {\n		case OnSource:\n			return m.IsTarget(pod)",

@@ -79,8 +79,11 @@ func TestAMalformedLeaseHoldsUpNoOtherMigration(t *testing.T) {
 	owner := r.run(migration.Options{Workers: 1})
 	lease := r.token(broken).Lease
 	r.annotate(standin.Leases, lease.Namespace, lease.Name, "cancellation.harvesterhci.io/state", "Canceled?")
-	_, err := owner.Step(r.ctx, keyOf(broken))
-	expectError(t, err, lease.Name, "Canceled?")
+	progress, err := owner.Step(r.ctx, keyOf(broken))
+	expectError(t, err, "Canceled?", "edit lease "+lease.Name)
+	if !blockedBy(belay.ReasonInvalidInput)(progress) {
+		t.Errorf("got %+v", progress)
+	}
 
 	m := r.migrate(kubevirt.Transfer)
 	r.cancel(m)

@@ -98,7 +98,10 @@ func TestABoundPlanWaitsForItsTurnAndReports(t *testing.T) {
 	f.untilBlocked(finalizer.ReasonTokenActive, step)
 	_, err := tokens.Cancel(f.ctx, obj.UID, cancellation.CauseRequested, "the test says so")
 	f.Must(err)
-	f.untilBlocked(cancellation.ReasonParticipantLate, step)
+	late := f.untilBlocked(cancellation.ReasonParticipantLate, step)
+	if token, err := tokens.Get(f.ctx, obj.UID); err != nil || len(token.Blockers) != 1 || token.Blockers[0] != late {
+		t.Errorf("before its turn: %+v, %v", token, err)
+	}
 	_, err = tokens.Update(f.ctx, obj.UID, earlierStopped)
 	f.Must(err)
 	blocker := f.untilBlocked(finalizer.ReasonNotDeleting, step)

@@ -1,0 +1,78 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// factAbortAsked records a call to Abort on a token that time had cancelled first.
+const factAbortAsked = "abort-asked"
+
+// upgrading reports whether the guest is leaving a node that Harvester is upgrading.
+// Harvester shuts down a VM whose evacuation it sees fail, as an aborted one does, so
+// the owner then sets no deadline and records no lapse.
+func (s *snapshot) upgrading() bool { return s.nodes[s.facts.source].upgrading }
+
+// spared reports whether the migration goes on although its token is cancelled. That
+// takes a deadline from before the upgrade, or a limit that another program set on the
+// token or on an ancestor: any manager records those, knowing nothing of nodes.
+func (s *snapshot) spared(at guest.Place) bool {
+	if !s.upgrading() || s.token.State != cancellation.Cancelled || s.ending() || at != guest.OnSource && at != guest.InFlight {
+		return false
+	}
+	_, annotated := s.migration.Annotations[cancellation.AnnotationAbort]
+	return !annotated && s.token.Facts[factAbortAsked] == "" && !asked(s.token) && !slices.ContainsFunc(s.ancestors, asked)
+}
+
+// asked reports whether someone wants this very token cancelled.
+func asked(token cancellation.Token) bool {
+	switch token.Cause.Kind {
+	case "", cancellation.CauseLapsed, cancellation.CauseDeadline, cancellation.CauseParent:
+		return !token.Deleted.IsZero()
+	}
+	return true
+}
+
+func (s *snapshot) sparedBlocker(why string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonSparedForUpgrade, Object: kube.Nodes.Ref("", s.facts.source),
+		Message: fmt.Sprintf("Harvester is upgrading the node, so the migration is not aborted for this: %s.", why),
+		Remedy:  "Let it finish, and mend whatever holds it up. You can still abort it, but Harvester may then shut the VM down.",
+	}
+}
+
+// observeAncestors reads the tokens above a cancelled one, if it matters who asked.
+func (p *pass) observeAncestors(ctx context.Context) error {
+	p.ancestors = nil
+	for token := p.token; p.spared(p.locate()) && token.Parent != "" && len(p.ancestors) < cancellation.MaxAncestors; {
+		var err error
+		token, err = p.tokens.Get(ctx, token.Parent)
+		if err != nil && !errors.Is(err, cancellation.ErrNotFound) && !errors.As(err, new(*cancellation.InvalidError)) {
+			return err
+		}
+		p.ancestors = append(p.ancestors, token)
+	}
+	return nil
+}
+
+// insist makes the caller's abort count where the token's own cause does not.
+func (p *pass) insist(ctx context.Context) error {
+	if p.abort == nil || !p.spared(p.locate()) {
+		return nil
+	}
+	facts := map[string]string{factAbortAsked: "true"}
+	if p.opts.DryRun {
+		p.token.Facts = labels.Merge(p.token.Facts, facts)
+		return nil
+	}
+	return p.update(ctx, cancellation.Change{Facts: facts})
+}
