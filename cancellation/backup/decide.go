@@ -76,7 +76,7 @@ func decide(s standing, token cancellation.Token, abortAsked bool, undo *undoing
 	case s.object == nil && (token.State == cancellation.Committed || s.committed != ""):
 		p.outcome, p.note = cancellation.Lost, "It was deleted past its point of no return, before it finished."
 	case s.committed != "" && (cancelled || abortAsked):
-		p.block(ReasonCommitted, subject, "It cannot be aborted: "+s.committed+".", "Let it finish. To undo it afterwards, restore another backup or delete the new VM.")
+		p.block(ReasonCommitted, subject, "It cannot be aborted: "+s.committed+".", "Let it finish. To undo it afterwards, restore another backup or stop the new VM.")
 	case !cancelled:
 		if s.failing {
 			p.block(ReasonFailing, subject, "Harvester reports an error in its status, and retries with no time limit.", "Read its status and clear the cause, or abort it.")

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -185,6 +186,42 @@ func TestWhatACancelDoesToARestore(t *testing.T) {
 		tc.edit(s)
 		if got := summary(s, cancellation.Token{State: cancellation.Cancelled}, false); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}
+
+func TestAnAbortNeitherDeletesNorAdvisesDeletingAVMWhoseNameHasSnapshots(t *testing.T) {
+	elsewhere := func(kind, vm string, deletion *metav1.Time) []*harvester.Backup {
+		b := &harvester.Backup{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "monday", DeletionTimestamp: deletion}}
+		b.Spec.Type, b.Spec.Source.Name = kind, vm
+		return []*harvester.Backup{b}
+	}
+	cancelled := cancellation.Token{State: cancellation.Cancelled}
+	for name, tc := range map[string]struct {
+		edit   func(*restoreState)
+		atRisk bool
+	}{
+		"starting":             {func(*restoreState) {}, true},
+		"not turned on":        {func(s *restoreState) { s.mayDelete = false }, true},
+		"may have run":         {func(s *restoreState) { s.vmi, s.claims[0].Spec.VolumeName = nil, "pv" }, true},
+		"gone but VM and disk": {func(s *restoreState) { s.restore = nil }, true},
+		"gone but its VM":      {func(s *restoreState) { s.restore, s.claims = nil, nil }, true},
+		"no VM yet":            {func(s *restoreState) { s.vm, s.vmi = nil, nil }, false},
+		"its VM is deleted":    {func(s *restoreState) { s.vm.DeletionTimestamp = deleted }, false},
+	} {
+		s := startingRestore()
+		tc.edit(s)
+		want := summary(s, cancelled, false)
+		s.backups = slices.Concat(elsewhere("backup", "vm2", nil), elsewhere("snapshot", "vm3", nil), elsewhere("snapshot", "vm2", deleted))
+		if got := summary(s, cancelled, false); got != want {
+			t.Errorf("%s, with nothing to lose: got %q, want %q", name, got, want)
+		}
+		if tc.atRisk {
+			want = "SnapshotsAtRisk"
+		}
+		s.backups = append(s.backups, elsewhere("snapshot", "vm2", nil)...)
+		if got := summary(s, cancelled, false); got != want {
+			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
 }

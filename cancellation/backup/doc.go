@@ -9,7 +9,8 @@
 //     backups and tickets are gone. One that finished first, was imported, was
 //     once ready or is being restored from is never deleted.
 //   - A restore to a new VM is aborted by deleting that VM, until it boots, and
-//     only with [Options.DeleteRestoredVM].
+//     only with [Options.DeleteRestoredVM]. The VM stays if Harvester would delete
+//     the snapshots of a same-named VM along with it.
 //   - A restore that replaces a VM is Committed from the start.
 //
 // A backup's status holds the VM's Secrets. This package never decodes them.

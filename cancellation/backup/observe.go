@@ -86,8 +86,8 @@ func (s *backupState) observeDisks(ctx context.Context, c *Controller) error {
 	return err
 }
 
-// observeReaders looks in every namespace, since a restore may cross them.
-func (s *backupState) observeReaders(ctx context.Context, c *Controller) error {
+// observeDependents looks in every namespace, since a restore may cross them.
+func (s *backupState) observeDependents(ctx context.Context, c *Controller) error {
 	if s.backup == nil || deleting(s.backup) {
 		return nil
 	}
@@ -212,8 +212,13 @@ func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
 	return err
 }
 
-// observeReaders has nothing to find: nothing reads a restore.
-func (*restoreState) observeReaders(context.Context, *Controller) error { return nil }
+// observeDependents looks in every namespace, as Harvester does when a VM is deleted.
+func (s *restoreState) observeDependents(ctx context.Context, c *Controller) (err error) {
+	if s.vmStays() {
+		s.backups, err = harvester.Backups.List(ctx, c.client, "", nil)
+	}
+	return err
+}
 
 // claimsOf returns the claims that Harvester backs up and restores.
 func claimsOf(vm *kubevirt.VM) (claims names) {

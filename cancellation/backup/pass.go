@@ -31,8 +31,8 @@ type operation interface {
 	// facts are the token's.
 	observe(ctx context.Context, c *Controller, facts map[string]string) error
 	observeParts(ctx context.Context, c *Controller) error
-	// observeReaders reads what only an abort needs to know.
-	observeReaders(ctx context.Context, c *Controller) error
+	// observeDependents reads what an abort's deletion would harm.
+	observeDependents(ctx context.Context, c *Controller) error
 
 	standing() standing
 	// facts are what must be known to verify an abort once the object is gone.
@@ -107,7 +107,7 @@ func (p *pass) advance(ctx context.Context) error {
 
 	var undo *undoing
 	if abortable && unread == nil && p.token.State == cancellation.Cancelled {
-		if unread = op.observeReaders(ctx, p.Controller); unread == nil {
+		if unread = op.observeDependents(ctx, p.Controller); unread == nil {
 			undo = ptr.To(op.undo())
 		}
 	}

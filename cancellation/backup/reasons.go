@@ -25,6 +25,9 @@ const (
 	ReasonCommitted belay.Reason = "RestoreCommitted"
 	// ReasonVMDeletionOff: aborting the restore takes Options.DeleteRestoredVM.
 	ReasonVMDeletionOff belay.Reason = "VMDeletionOff"
+	// ReasonSnapshotsAtRisk: Harvester would delete VM snapshots along with the
+	// restored VM, because they were taken of a VM of the same name.
+	ReasonSnapshotsAtRisk belay.Reason = "SnapshotsAtRisk"
 	// ReasonMayHaveBooted: the restored VM is not running, but may have run.
 	ReasonMayHaveBooted belay.Reason = "RestoredVMMayHaveBooted"
 	// ReasonVMRemains: the VM that the restore made has yet to go.

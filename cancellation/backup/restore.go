@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,6 +30,8 @@ type restoreState struct {
 	claims    []*corev1.PersistentVolumeClaim
 	volumes   []*corev1.PersistentVolume
 	snapshots []*harvester.Snapshot
+	// backups are those of every namespace. They are read only to delete the VM.
+	backups []*harvester.Backup
 }
 
 func (s *restoreState) standing() standing {
@@ -46,6 +49,9 @@ func (s *restoreState) standing() standing {
 func (s *restoreState) madeVM() bool {
 	return s.vm != nil && s.vm.Annotations[harvester.AnnotationRestoreID] == harvester.RestoreID(s.subject.Name, s.subject.UID)
 }
+
+// vmStays reports whether the restore's VM exists, and nobody has deleted it.
+func (s *restoreState) vmStays() bool { return s.madeVM() && !deleting(s.vm) }
 
 func (s *restoreState) whyCommitted() string {
 	switch {
@@ -98,18 +104,32 @@ func (s *restoreState) facts() map[string]string {
 	return withoutBlanks(facts)
 }
 
+// atRisk returns the VM snapshots that deleting the restore's VM would destroy.
+func (s *restoreState) atRisk() []*harvester.Backup {
+	return slices.DeleteFunc(slices.Clone(s.backups), func(b *harvester.Backup) bool {
+		return !s.vmStays() || !b.DeletedWith(s.vm.Name) || deleting(b)
+	})
+}
+
 func (s *restoreState) undo() (u undoing) {
+	// This comes first, since what follows deletes the VM or advises doing so.
+	if atRisk := s.atRisk(); len(atRisk) > 0 {
+		u.block(ReasonSnapshotsAtRisk, harvester.Backups.RefTo(atRisk[0]),
+			fmt.Sprintf("Deleting the restored VM would make Harvester delete the snapshots of every VM named %s, in any namespace: this one, of %d in all.", s.vm.Name, len(atRisk)),
+			"Let any restore finish, and keep its VM, stopped if need be. The abort goes on only if the snapshots go before the VM boots.")
+		return u
+	}
 	if s.restore == nil {
 		s.listRemains(&u)
 		return u
 	}
-	ref, vmStays := s.subject.Ref(), s.madeVM() && !deleting(s.vm)
+	ref, vmStays := s.subject.Ref(), s.vmStays()
 	switch {
 	case deleting(s.restore) && !vmStays:
 		u.block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
 	case !s.mayDelete:
 		u.block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
-			"Run kubectl belay abort with --delete-vm, set the option DeleteRestoredVM, or delete the VM and then the restore yourself.")
+			"Run kubectl belay abort with --delete-vm, or set the option DeleteRestoredVM.")
 	case vmStays && s.mayHaveRun():
 		u.block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
 			"If it holds nothing of value, delete it yourself.")

@@ -19,8 +19,8 @@ type AbortOptions struct {
 	// Reason is recorded on the tokens.
 	Reason string
 	// Hold first clears the marks that evictions left, through KubeVirt's
-	// evacuate/cancel, so that it makes no replacement. That takes KubeVirt 1.7,
-	// and a node that has no drain taint and is not under maintenance.
+	// evacuate/cancel, so that it makes no replacement. That takes KubeVirt 1.7
+	// (Harvester 1.8), and a node that has no drain taint and is not under maintenance.
 	Hold bool
 }
 
@@ -39,14 +39,14 @@ func (c *Controller) Abort(ctx context.Context, node string, opts AbortOptions) 
 // migration's point of no return the error is a *cancellation.CommittedError.
 func (c *Controller) AbortVM(ctx context.Context, vm types.NamespacedName, opts AbortOptions) (Report, error) {
 	if err := c.covers(vm); err != nil {
-		return Report{}, err
+		return finished(), err
 	}
 	vmi, err := kubevirt.Evacuees.Get(ctx, c.client, vm.Namespace, vm.Name)
 	if err != nil {
-		return Report{}, err
+		return unfinished(), err
 	}
 	if vmi == nil || vmi.Status.NodeName == "" {
-		return Report{}, fmt.Errorf("%w: %s runs on no node", cancellation.ErrNothingToAbort, kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
+		return finished(), fmt.Errorf("%w: %s runs on no node", cancellation.ErrNothingToAbort, kubevirt.VMIs.Ref(vm.Namespace, vm.Name))
 	}
 	return c.abortSome(ctx, vmi.Status.NodeName, &vm, opts)
 }
@@ -61,7 +61,7 @@ type aborter struct {
 func (c *Controller) abortSome(ctx context.Context, node string, only *types.NamespacedName, opts AbortOptions) (Report, error) {
 	s, err := c.observe(ctx, node, !c.opts.DryRun)
 	if err != nil {
-		return Report{}, err
+		return unfinished(), err
 	}
 	a := &aborter{actor: actor{Controller: c, snapshot: s, dry: c.opts.DryRun}, only: only, AbortOptions: opts}
 	report := s.report(a.chosen())
@@ -188,7 +188,7 @@ func (a *aborter) clearMarks(ctx context.Context) (cleared bool) {
 			}
 		}
 		if errors.Is(err, kubevirt.ErrNoEvacuateCancel) {
-			blocker.Remedy = "Let the VM migrate, or restart it: before KubeVirt 1.7 nothing else clears status.evacuationNodeName."
+			blocker.Remedy = "Let the VM migrate, or restart it: before KubeVirt 1.7 (Harvester 1.8) nothing else clears status.evacuationNodeName."
 		}
 		a.tally.Add(belay.Progress{RequeueAfter: pause, Blockers: []belay.Blocker{blocker}}, nil)
 	}

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
 func routine(object belay.Ref, message string) belay.Blocker {
@@ -65,8 +66,21 @@ func cordonDiagnosis(s *snapshot) belay.Blocker {
 	}
 }
 
+// upgrade stands for every trigger on a node that is being upgraded. Removing one
+// would not stop the upgrade, and aborting again may cost the VM its uptime.
+func upgrade(s *snapshot) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonWillReturn, Object: s.nodeRef(),
+		Message: "Harvester is upgrading it, and waits without limit for its VMs to leave. From 1.7 it may shut down a VM whose evacuation is aborted.",
+		Remedy:  "Let the VMs migrate, or stop them. Leave the taint alone: the upgrade removes it.",
+	}
+}
+
 // undo returns, for each trigger that outlasts a cancel, how to remove it.
 func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+	if s.upgrading && len(triggers) > 0 {
+		return []belay.Blocker{upgrade(s)}
+	}
 	hold := fmt.Sprintf("abort again with hold (kubectl belay abort drain/%s --hold)", s.node)
 	var blockers []belay.Blocker
 	for _, trigger := range triggers {
@@ -74,22 +88,30 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 		switch trigger.Kind {
 		case Eviction:
 			blocker.Message = "An eviction has marked it for evacuation. Neither an abort nor an uncordon clears the mark."
-			blocker.Remedy = "Stop whatever drains the node, and " + hold + ". Before KubeVirt 1.7, let the VM migrate or restart it."
+			blocker.Remedy = "Stop whatever drains the node, and " + hold + ". Before KubeVirt 1.7 (Harvester 1.8), let the VM migrate or restart it."
 			if g.migrates() {
 				blocker.Message += " KubeVirt will migrate it again."
 			}
 		case DrainTaint:
 			blocker.Message = fmt.Sprintf("KubeVirt migrates its VMs for as long as it has the taint %s.", s.drainKey)
-			blocker.Remedy = fmt.Sprintf("Run kubectl taint node %s %s:NoSchedule-, and abort again.", s.node, s.drainKey)
-			if s.drainKeyIsCordon() {
+			switch {
+			case s.silent && s.drainKey == kubevirt.DefaultDrainTaintKey:
+				blocker.Message += " The node is silent, and Harvester 1.7 and later keeps that taint on a silent node until it is Ready."
+				blocker.Remedy = "Bring the node back, or fence it and fail its VMs over."
+			case s.drainKeyIsCordon():
 				blocker.Remedy = fmt.Sprintf("Run kubectl uncordon %s, and abort again.", s.node)
+			default:
+				blocker.Remedy = fmt.Sprintf("Run kubectl taint node %s %s:NoSchedule-, and abort again.", s.node, s.drainKey)
 			}
 		case Maintenance:
 			blocker.Message = fmt.Sprintf("It keeps evicting the VMs of %s.", s.node)
 			blocker.Remedy = "Delete it, and " + hold + "."
 		case MaintenanceMode:
 			blocker.Message = fmt.Sprintf("Harvester keeps evicting its VMs for as long as it has the annotation %s.", annotationDrainRequested)
-			blocker.Remedy = "Remove that annotation, wait up to four minutes for the running drain to give up, and " + hold + "."
+			// Harvester offers its own action for this only once the drain has finished.
+			blocker.Remedy = fmt.Sprintf("Run kubectl annotate node %[1]s %[2]s- %[3]s- %[4]s-, and wait up to four minutes for the running drain to give up. "+
+				"Then run kubectl uncordon %[1]s, start any VM that Harvester stopped for the maintenance, and %[5]s.",
+				s.node, annotationDrainRequested, annotationDrainForced, annotationMaintained, hold)
 		default:
 			continue
 		}

@@ -78,7 +78,7 @@ func (p *plan) follow(s *snapshot) {
 	for _, g := range s.guests {
 		evacuations := s.evacuations(g)
 		for _, m := range evacuations {
-			if m.token.State == cancellation.Active && m.token.Parent == "" && belongs(s, m) {
+			if m.token.State == cancellation.Active && m.token.Parent == "" && belongs(s, m) && mayAdopt(s) {
 				p.adopt = append(p.adopt, m)
 			}
 		}
@@ -116,6 +116,14 @@ func belongs(s *snapshot, m move) bool {
 	// A creation time is rounded down, and the cancel's may be half a second out.
 	const doubt = 2 * time.Second
 	return !s.cancelled() || m.drain == s.drain.Subject.UID || m.created.Add(doubt).Before(s.drain.Cause.At)
+}
+
+// mayAdopt keeps a timer from aborting an upgrade's evacuations, which can make
+// Harvester shut their VMs down. A parent passes on its cancel whatever the cause,
+// so they get none until someone has asked for this drain's cancel.
+func mayAdopt(s *snapshot) bool {
+	unasked := []cancellation.CauseKind{cancellation.CauseLapsed, cancellation.CauseDeadline, cancellation.CauseParent}
+	return !s.upgrading || s.cancelled() && !slices.Contains(unasked, s.drain.Cause.Kind)
 }
 
 // holdsUp returns why an Active drain makes no migration for a VM that should leave.

@@ -52,6 +52,16 @@ func left(s *snapshot, _ *guest)        { s.guests = nil }
 func justOpened(s *snapshot, _ *guest)  { s.drain.Opened = noon }
 func cordonKey(s *snapshot, _ *guest)   { s.drainKey = corev1.TaintNodeUnschedulable }
 
+func upgraded(s *snapshot, _ *guest) { s.tainted, s.upgrading = true, true }
+func silent(s *snapshot, _ *guest)   { s.silent = true }
+
+func cancelledBy(kind cancellation.CauseKind) edit {
+	return func(s *snapshot, g *guest) {
+		cancelledAtNoon(s, g)
+		s.drain.Cause.Kind = kind
+	}
+}
+
 func cancelledAtNoon(s *snapshot, _ *guest) {
 	s.drain.State, s.drain.Cause.At = cancellation.Cancelled, noon
 }
@@ -154,6 +164,12 @@ func TestDecide(t *testing.T) {
 		{"never a replacement", "Evacuating", nodeWith(cancelledAtNoon, moving(evacuation("k", createdAt(0))))},
 		{"even if the clocks put it earlier", "Evacuating", nodeWith(cancelledAtNoon, moving(evacuation("k", createdAt(-1500*time.Millisecond))))},
 
+		{"an upgrade's migration gets no parent", "Evacuating", nodeWith(upgraded, moving(evacuation("k")))},
+		{"whose deadline would abort it", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseDeadline), moving(evacuation("k")))},
+		{"or whose lapse", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseLapsed), moving(evacuation("k")))},
+		{"or whose own parent's", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseParent), moving(evacuation("k")))},
+		{"but a request reaches it", "adopt k, EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseLeaseDeleted), moving(evacuation("k")))},
+
 		{"an empty node", "Completed", nodeWith(tainted, left)},
 		{"a VM that was never asked to leave", "Completed", nodeWith()},
 		{"one that was", "Aborted", nodeWith(inList(factWanted))},
@@ -173,6 +189,30 @@ func TestDecide(t *testing.T) {
 		}
 		if slices.ContainsFunc(p.blockers, func(b belay.Blocker) bool { return b.Message == "" || b.Remedy == "" }) {
 			t.Errorf("%s: a blocker lacks its message or remedy: %+v", c.name, p.blockers)
+		}
+	}
+}
+
+func TestTheAdviceAfterACancelWorksOnHarvester(t *testing.T) {
+	for name, c := range map[string]struct {
+		node        *snapshot
+		says, never []string
+	}{
+		"anyone's taint":  {nodeWith(tainted), []string{"kubectl taint node node-1 kubevirt.io/drain:NoSchedule-"}, nil},
+		"an upgrade's":    {nodeWith(upgraded, marked, maintained, byHarvester), []string{"Let the VMs migrate"}, []string{"kubectl", "abort"}},
+		"a silent node's": {nodeWith(tainted, silent), []string{"Bring the node back"}, []string{"kubectl taint"}},
+		"maintenance mode": {nodeWith(byHarvester), []string{
+			"kubectl annotate node node-1 harvesterhci.io/drain-requested- harvesterhci.io/drain-forced-", "kubectl uncordon node-1", "start any VM",
+		}, []string{"taint"}},
+	} {
+		cancelledAtNoon(c.node, nil)
+		blockers := decide(c.node).blockers
+		if len(blockers) != 1 || len(blockers[0].Remedy) > cancellation.MaxReasonBytes {
+			t.Fatalf("%s: got %v, want one blocker that fits a token", name, blockers)
+		}
+		has := func(text string) bool { return strings.Contains(blockers[0].Remedy, text) }
+		if slices.ContainsFunc(c.never, has) || slices.ContainsFunc(c.says, func(text string) bool { return !has(text) }) {
+			t.Errorf("%s: the remedy is %q; want %q without %q", name, blockers[0].Remedy, c.says, c.never)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/internal/medik8s"
@@ -83,6 +84,10 @@ func (c *Controller) observeNode(ctx context.Context, s *snapshot) (string, erro
 		return "", err
 	}
 	s.nodeUID, s.tainted = node.UID, hasTaint(node, s.drainKey)
+	s.upgrading = harvester.Upgrading(node)
+	s.silent = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
 	_, s.maintenanceMode = node.Annotations[annotationDrainRequested]
 	maintenances, err := medik8s.Maintenances.List(ctx, c.client, "", nil)
 	if err != nil && !errors.Is(err, kube.ErrNotServed) {

@@ -76,6 +76,11 @@ type Report struct {
 	Warnings []belay.Blocker
 }
 
+// finished goes with an error that another call would not cure, and unfinished
+// with one that it might.
+func finished() Report   { return Report{Progress: belay.Progress{Done: true}} }
+func unfinished() Report { return Report{Progress: belay.Progress{RequeueAfter: pause}} }
+
 // Explain says what asks for VMs to leave the node, who moves them, and what a
 // step would do and wait for. It writes nothing.
 func (c *Controller) Explain(ctx context.Context, node string) (Report, error) {
@@ -83,10 +88,10 @@ func (c *Controller) Explain(ctx context.Context, node string) (Report, error) {
 	defer cancel()
 	s, err := c.observe(ctx, node, false)
 	if err != nil {
-		return Report{}, err
+		return unfinished(), err
 	}
 	if s.nodeUID == "" && s.drain.State == "" && s.last.State == "" {
-		return Report{}, fmt.Errorf("there is no %s", s.nodeRef())
+		return finished(), fmt.Errorf("there is no %s", s.nodeRef())
 	}
 	report := s.report(s.guests)
 	report.Progress, err = c.advance(ctx, s, true)

@@ -28,6 +28,10 @@ type snapshot struct {
 	maintenance []belay.Ref
 	// maintenanceMode means that Harvester is draining the node.
 	maintenanceMode bool
+	// upgrading means that Harvester is emptying the node in order to upgrade it.
+	upgrading bool
+	// silent means that the node's kubelet has stopped reporting.
+	silent bool
 
 	// drain is the unsettled token, and has no state if there is none.
 	drain cancellation.Token

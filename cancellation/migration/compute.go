@@ -47,7 +47,8 @@ func (st *stage) endMigration(s *snapshot, at guest.Place) {
 	undoable := requested && (at == guest.OnSource || at == guest.InFlight)
 	if undoable && !s.facts.crossCluster && s.vmi.MovesStorage() && len(s.others) == 0 {
 		st.block(ReasonStorageMigration, kubevirt.VMs.Ref(s.subject.Namespace, s.facts.vmi),
-			"Put the original volumes back in the VM's spec; in Harvester, cancel the storage migration.",
+			"Put every source claim of the VMI's status.migratedVolumes back in the VM's spec. Harvester 1.8 swaps them again, so there use the VM's action cancelStorageMigration. "+
+				"Do neither once the VMI's migrationState shows post-copy or a targetNodeDomainReadyTimestamp: the source disks are then stale.",
 			"The migration copies disks to other claims, and KubeVirt starts it again if it is only deleted.")
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -35,7 +37,8 @@ type Options struct {
 	// Allow names other controllers' finalizers that may be removed from a
 	// deleted VM's VMI and claims once their guard passes: FinalizerVMI,
 	// FinalizerVMILegacy, FinalizerVMController or FinalizerClaim.
-	// FinalizerMigration is always allowed, as nothing else would remove it.
+	// FinalizerMigration and FinalizerSynchronization are always allowed, as
+	// nothing else would remove them.
 	Allow []string
 	// Grace is how long such a finalizer is left to its own controller. The
 	// default is a minute.
@@ -71,11 +74,11 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 		return nil, fmt.Errorf("teardown.Options.Interval is negative: %v", opts.Interval)
 	}
 	for _, name := range opts.Allow {
-		if name != FinalizerMigration && name != FinalizerClaim && !slices.Contains(vmiFinalizers, name) {
+		if name != FinalizerClaim && !slices.Contains(migrationFinalizers, name) && !slices.Contains(vmiFinalizers, name) {
 			return nil, fmt.Errorf("teardown.Options.Allow names %q, which is not a guarded finalizer of a migration, a VMI or a claim", name)
 		}
 	}
-	opts.Allow = slices.Concat(opts.Allow, []string{FinalizerMigration})
+	opts.Allow = slices.Concat(opts.Allow, migrationFinalizers)
 	opts.Interval = cmp.Or(opts.Interval, defaultInterval)
 	guards, err := NewGuards(host, GuardOptions{Evidence: opts.Evidence})
 	if err != nil {
@@ -105,7 +108,7 @@ func (c *Controller) Step(ctx context.Context, vm types.NamespacedName) (belay.P
 	if err == nil {
 		progress, err = c.step(ctx, vm.Namespace, s)
 	} else {
-		progress, err = kube.Blocked(progress, err)
+		progress, err = c.failed(err)
 	}
 	if err == nil {
 		c.told.report(ctx, vm, s.vm, progress.Blockers)
@@ -130,8 +133,11 @@ func (c *Controller) step(ctx context.Context, namespace string, s *snapshot) (b
 // whose VM has gone.
 func (c *Controller) StepClaim(ctx context.Context, claim types.NamespacedName) (belay.Progress, error) {
 	seen, err := kube.Claims.Get(ctx, c.client, claim.Namespace, claim.Name)
-	if err != nil || seen == nil || !deleting(seen) {
-		return kube.Blocked(belay.Progress{Done: err == nil}, err)
+	if err != nil {
+		return c.failed(err)
+	}
+	if seen == nil || !deleting(seen) {
+		return belay.Progress{Done: true}, nil
 	}
 	var tally kube.Tally
 	holders, err := c.releaseOrphans(ctx, &tally, seen)
@@ -145,9 +151,10 @@ func (c *Controller) StepClaim(ctx context.Context, claim types.NamespacedName) 
 	return tally.Result()
 }
 
-// Quiesce cancels a living VM's operations, and is done when no migration is
-// left and each is verified. Deleting the VM after that takes its volumes from
-// one node, with no migration to confirm. It does not stop a new one from starting.
+// Quiesce cancels a living VM's migrations, and is done when none is left and each
+// is verified. Deleting the VM after that takes its volumes from one node, with no
+// migration to confirm. It does not stop a new one from starting, and leaves the
+// VM's backups alone.
 func (c *Controller) Quiesce(ctx context.Context, vm types.NamespacedName) (belay.Progress, error) {
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
@@ -156,7 +163,7 @@ func (c *Controller) Quiesce(ctx context.Context, vm types.NamespacedName) (bela
 		s.operations, err = c.operations(ctx, s)
 	}
 	if err != nil {
-		return kube.Blocked(belay.Progress{}, err)
+		return c.failed(err)
 	}
 	var d decision
 	d.stopOperations(s)
@@ -168,7 +175,26 @@ func (c *Controller) Quiesce(ctx context.Context, vm types.NamespacedName) (bela
 // all if it is empty. To uninstall, stop every Controller, and then call this
 // until it is done; otherwise no held object can ever be deleted.
 func ReleaseHolds(ctx context.Context, editor *finalizer.Editor, namespace string) (belay.Progress, error) {
-	return editor.ReleaseHolds(ctx, namespace, kube.Claims.GVR, kubevirt.VMs.GVR)
+	return withQuotaRemedy(editor.ReleaseHolds(ctx, namespace, kube.Claims.GVR, kubevirt.VMs.GVR))
+}
+
+// failed is the result of a step that an error cut short.
+func (c *Controller) failed(err error) (belay.Progress, error) {
+	return kube.Blocked(belay.Progress{RequeueAfter: c.opts.Interval}, err)
+}
+
+// withQuotaRemedy says how to get a hold's removal past Harvester's quota check.
+// Harvester refuses any update of a VM that has no pod and could not start, even
+// of a deleted VM, unless it is halted.
+func withQuotaRemedy(progress belay.Progress, err error) (belay.Progress, error) {
+	for i, b := range progress.Blockers {
+		if b.Reason == belay.ReasonWebhookDenied && b.Object.Kind == kubevirt.VMs.Kind && strings.Contains(b.Message, harvester.QuotaDenial) {
+			progress.Blockers[i].Remedy = fmt.Sprintf(
+				`Raise the quota, or halt the VM: kubectl patch virtualmachines.kubevirt.io %q -n %q --type merge -p '{"spec":{"runStrategy":"Halted","running":null}}'.`,
+				b.Object.Name, b.Object.Namespace)
+		}
+	}
+	return progress, err
 }
 
 func (c *Controller) act(ctx context.Context, s *snapshot, d decision) (belay.Progress, error) {
@@ -188,12 +214,12 @@ func (c *Controller) act(ctx context.Context, s *snapshot, d decision) (belay.Pr
 	for _, removal := range d.override {
 		guard, err := c.guards.For(removal.Finalizer)
 		if err != nil {
-			return belay.Progress{}, err
+			return c.failed(err)
 		}
 		tally.Add(c.editor.Override(ctx, removal.Object, removal.Finalizer, guard))
 	}
 	for _, obj := range d.release {
-		tally.Add(c.editor.Remove(ctx, obj, holdOf(s.vm.UID)))
+		tally.Add(withQuotaRemedy(c.editor.Remove(ctx, obj, holdOf(s.vm.UID))))
 	}
 	progress, err := tally.Result()
 	// Done takes a later look that finds nothing to write.

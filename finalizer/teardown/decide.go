@@ -64,7 +64,7 @@ func decide(s *snapshot, allow []string) decision {
 	var d decision
 	if s.vmi == nil {
 		for _, m := range s.migrations {
-			d.overrideAny(object(kubevirt.Migrations, m), m, []string{FinalizerMigration})
+			d.overrideAny(object(kubevirt.Migrations, m), m, migrationFinalizers)
 		}
 	}
 	switch {
@@ -167,8 +167,8 @@ func (d *decision) stopOperations(s *snapshot) {
 	}
 }
 
-// awaitTokens waits for migrations alone. A backup can be stuck for good, and
-// aborting a restore waits for the VM to go.
+// awaitTokens waits for migrations alone. Any other operation may itself be
+// waiting for the VM to go.
 func (d *decision) awaitTokens(s *snapshot) {
 	for _, op := range s.operations {
 		if op.migration {

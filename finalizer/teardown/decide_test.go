@@ -77,7 +77,7 @@ func randomWorld(seed int64) *world {
 		w.addPod(d, fmt.Sprint("pod-", i))
 	}
 	if d.oneIn(3) {
-		m := &kubevirt.Migration{ObjectMeta: d.meta("migration", FinalizerMigration)}
+		m := &kubevirt.Migration{ObjectMeta: d.meta("migration", FinalizerMigration, FinalizerSynchronization, "example.com/other")}
 		m.Status.Phase = []kubevirt.Phase{"", kubevirt.PhaseRunning, kubevirt.PhaseFailed, kubevirt.PhaseSucceeded}[d.Intn(4)]
 		w.migrations = append(w.migrations, m)
 	}
@@ -164,7 +164,7 @@ func (w *world) violation(d decision) string {
 		switch isMigration := r.Object.Resource == kubevirt.Migrations.GVR; {
 		case !deleting(w.find(r.Object)):
 			return "it overrides a finalizer of a living object"
-		case isMigration && (w.vmi != nil || r.Finalizer != FinalizerMigration):
+		case isMigration && (w.vmi != nil || r.Finalizer == "example.com/other"):
 			return "it frees a migration that KubeVirt may still run"
 		case !isMigration && (!tearing || !slices.Contains(w.allow, r.Finalizer) || w.guestMayRun()):
 			return "it overrides " + r.Finalizer
@@ -235,7 +235,7 @@ func (w *world) apply(d decision) {
 }
 
 // upstream makes one of the moves of KubeVirt, Kubernetes or the migration roles.
-// Backups never settle, other workloads never stop, unknown finalizers on claims
+// Other tokens never settle, other workloads never stop, unknown finalizers on claims
 // stay, and KubeVirt never frees a migration: all of those may wait for the VM.
 func (w *world) upstream(move int) {
 	switch move {

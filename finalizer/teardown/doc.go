@@ -7,7 +7,8 @@
 // detaches no volume and forces no pod.
 //
 // While a VM lives, a [Controller] holds it and its claims (see [finalizer.Hold]).
-// Once it is deleted, the Controller cancels its operations and checks, in order:
+// Once it is deleted, the Controller cancels its migrations (see [FactVM]), lets
+// its backups finish, and checks, in order:
 //
 //  1. its migrations have ended;
 //  2. its pods have stopped;

@@ -25,6 +25,9 @@ const (
 	// FinalizerMigration is KubeVirt's, on a migration. KubeVirt never removes
 	// it once the VMI has gone.
 	FinalizerMigration = kubevirt.FinalizerMigration
+	// FinalizerSynchronization is KubeVirt's, on each half of a migration across
+	// clusters. It too stays for good once the VMI has gone.
+	FinalizerSynchronization = kubevirt.FinalizerSynchronization
 	// FinalizerVMI keeps a VMI until its pods have gone. Before KubeVirt 1.7 it
 	// was FinalizerVMILegacy.
 	FinalizerVMI       = "kubevirt.io/foregroundDeleteVirtualMachine"
@@ -76,7 +79,7 @@ func NewGuards(host belay.Host, opts GuardOptions) (*Guards, error) {
 // does not know with that finalizer.
 func (g *Guards) For(name string) (finalizer.Guard, error) {
 	switch {
-	case name == FinalizerMigration:
+	case slices.Contains(migrationFinalizers, name):
 		return guard(name, "its VMI has gone and no pod of it runs", on(kubevirt.Migrations, g.migration)), nil
 	case slices.Contains(vmiFinalizers, name):
 		return guard(name, "the VMI has ended and no pod of it runs", on(kubevirt.VMIs, g.vmi)), nil
@@ -92,7 +95,10 @@ func (g *Guards) For(name string) (finalizer.Guard, error) {
 	return finalizer.Guard{}, fmt.Errorf("teardown has no guard for finalizer %q", name)
 }
 
-var vmiFinalizers = []string{FinalizerVMI, FinalizerVMILegacy, FinalizerVMController}
+var (
+	migrationFinalizers = []string{FinalizerMigration, FinalizerSynchronization}
+	vmiFinalizers       = []string{FinalizerVMI, FinalizerVMILegacy, FinalizerVMController}
+)
 
 // check is a guard's test for one kind of object.
 type check struct {

@@ -26,6 +26,7 @@ func TestKubeVirtsFinalizersWaitUntilNoGuestCanRun(t *testing.T) {
 		pod.SetOwnerReferences([]metav1.OwnerReference{{Kind: "VirtualMachineInstance", Name: vmi, Controller: ptr.To(true)}})
 		return pod
 	}
+	const synchronization = "synchronization.kubevirt.io/migrationFinalizer"
 	type objects = []*unstructured.Unstructured
 	for name, test := range map[string]struct {
 		finalizer string
@@ -42,6 +43,8 @@ func TestKubeVirtsFinalizersWaitUntilNoGuestCanRun(t *testing.T) {
 		"a VMI on a fenced one": {teardown.FinalizerVMI, vt.Node{NotReady: true, Fenced: true}, objects{vmi("Failed")}, nil},
 		"a migration alone":     {teardown.FinalizerMigration, vt.Node{}, objects{migration}, nil},
 		"with its VMI":          {teardown.FinalizerMigration, vt.Node{}, objects{migration, vmi("Failed")}, []belay.Reason{teardown.ReasonVMIRemains}},
+		"a cross-cluster one":   {synchronization, vt.Node{}, objects{migration}, nil},
+		"whose VMI exists":      {synchronization, vt.Node{}, objects{migration, vmi("Failed")}, []belay.Reason{teardown.ReasonVMIRemains}},
 		"with its target":       {teardown.FinalizerMigration, vt.Node{}, objects{migration, target}, []belay.Reason{belay.ReasonPodRunning}},
 	} {
 		test.node.Name = "a"

@@ -9,14 +9,16 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
 
 // FactVM is the fact by which a token says which VM, in its subject's namespace,
-// its operation works on. Deleting that VM cancels the token.
+// its operation works on. Deleting or quiescing that VM cancels the token,
+// unless its subject is a VirtualMachineBackup.
 const FactVM = kubevirt.FactVM
 
-// operation is a token of the VM that is not settled.
+// operation is a token of the VM that is neither settled nor a backup's.
 type operation struct {
 	token             belay.Ref
 	subject           types.UID
@@ -39,6 +41,10 @@ func (c *Controller) operations(ctx context.Context, s *snapshot) ([]operation, 
 	}
 	var operations []operation
 	for _, token := range tokens {
+		// A backup that has begun finishes without its VM, and may be the last copy of it.
+		if token.Subject.Kind == harvester.Backups.Kind {
+			continue
+		}
 		named := token.Subject.Namespace == s.vm.Namespace && token.Facts[FactVM] == s.name
 		if !token.Settled() && (named || subjects[token.Subject.UID]) {
 			operations = append(operations, operation{

@@ -28,6 +28,8 @@ const (
 type Backup struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
+		// Type is "backup" or "snapshot".
+		Type   string `json:"type"`
 		Source struct {
 			Name string `json:"name"`
 		} `json:"source"`
@@ -70,6 +72,13 @@ type Condition struct {
 // It then describes a VM without that VM's UID, and starts unready.
 func (b *Backup) Imported() bool {
 	return b.Status.SourceUID == "" && (b.Status.Source != nil || len(b.Status.Volumes) > 0)
+}
+
+// DeletedWith reports whether Harvester deletes this along with a VM of that name.
+// It finds a deleted VM's snapshots by the name alone, so the VM may be in any
+// namespace.
+func (b *Backup) DeletedWith(vm string) bool {
+	return b.Spec.Type != "backup" && b.Spec.Source.Name == vm
 }
 
 // WasReady reports whether the backup is ready, or ever was: Harvester turns one

@@ -14,7 +14,7 @@ func TestParseForceResetPolicy(t *testing.T) {
 		`{"enable":true,"period":9223372036854775807}`:         {true, math.MaxInt32 * time.Second},
 		`{"enable":false,"period":-1}`:                         {},
 	} {
-		if got, err := parseForceResetPolicy(text); err != nil || *got != want {
+		if got, err := parseForceResetPolicy(&Setting{Value: text}); err != nil || *got != want {
 			t.Errorf("%s: got %+v, %v", text, got, err)
 		}
 	}
@@ -23,7 +23,7 @@ func TestParseForceResetPolicy(t *testing.T) {
 		`{"enable":true,"period":"5m"}`: "period",
 		`{"enable":true,"period":-1}`:   "negative",
 	} {
-		if _, err := parseForceResetPolicy(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseForceResetPolicy(&Setting{Value: text}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", text, err, want)
 		}
 	}

@@ -52,7 +52,7 @@ does run is no hindrance, and does whatever your own rights do not allow.`,
 	a.progress.bind(flags)
 	flags.StringVar(&a.reason, "reason", "", "Why, for the token (default: who asked)")
 	flags.BoolVar(&a.wait, "wait", true, "Carry on to the outcome. With --wait=false, leave that to a controller")
-	flags.BoolVar(&a.hold, "hold", false, "Also clear the marks of evictions, so that KubeVirt starts no replacement (KubeVirt 1.7 or later)")
+	flags.BoolVar(&a.hold, "hold", false, "Also clear the marks of evictions, so that KubeVirt starts no replacement (from KubeVirt 1.7, or Harvester 1.8)")
 	flags.BoolVar(&a.deleteVM, "delete-vm", false, "Agree that aborting a restore deletes the VM that it made")
 	return command
 }

@@ -33,4 +33,10 @@ var backupGuards = []mutant{
 		old:   "== harvester.RestoreID(s.subject.Name, s.subject.UID)", new: `!= ""`,
 		pkg: backupPackage, run: "TestWhatACancelDoesToARestore",
 	},
+	{
+		guard: "backup: a restored VM stays while its name has snapshots",
+		file:  "cancellation/backup/restore.go",
+		old:   "len(atRisk) > 0", new: "false",
+		pkg: backupPackage, run: "TestAnAbortNeitherDeletesNorAdvisesDeletingAVMWhoseNameHasSnapshots",
+	},
 }

@@ -62,6 +62,12 @@ var finalizerGuards = []mutant{
 		pkg: "internal/testbed/e2e/volume", run: "TestTeardownWaitsForEveryDiskAndCancelsOnlyItsOwnOperations",
 	},
 	{
+		guard: "teardown: a deleted VM's backup goes on",
+		file:  "finalizer/teardown/operations.go",
+		old:   "== harvester.Backups.Kind", new: "== harvester.Restores.Kind",
+		pkg: "internal/testbed/e2e/backup", run: "TestALastBackupOutlivesItsVM",
+	},
+	{
 		guard: "teardown: a silent node may hold the guest",
 		file:  "finalizer/teardown/storage.go",
 		old:   "silent[name] = !fenced", new: "silent[name] = false && !fenced",

@@ -29,6 +29,7 @@ var mutants = slices.Concat(
 	volumeGuards,
 	finalizerGuards,
 	backupGuards,
+	evacuationGuards,
 )
 
 func (m mutant) apply(t *testing.T) (path, mutated string) {

@@ -48,7 +48,7 @@ func (f *fixture) scenario(play func()) crash.Scenario {
 func deleteMidMigration(t *testing.T) crash.Scenario {
 	f := vmOnLonghorn(fixtureFor(t, twoNodes, "tokens"), "root", "kept")
 	vm, root, kept := f.find(vms, f.Namespace, "vm1"), f.claimNamed("root"), f.claimNamed("kept")
-	backup := f.open("VirtualMachineBackup", f.Namespace, "vm1")
+	export := f.open("Export", f.Namespace, "vm1")
 	return f.scenario(func() {
 		f.Until("the holds", func() bool { return f.has(vm, f.hold) && f.has(root, f.hold) && f.has(kept, f.hold) })
 		f.migrate()
@@ -57,7 +57,7 @@ func deleteMidMigration(t *testing.T) crash.Scenario {
 		f.Attacher.SetStopped(true)
 		f.remove(vm, root)
 		f.gone(vmis, "vm1")
-		f.Until("the backup to be cancelled", func() bool { return f.token(backup).State == cancellation.Cancelled })
+		f.Until("the export to be cancelled", func() bool { return f.token(export).State == cancellation.Cancelled })
 		f.Attacher.SetStopped(false)
 		f.assertTornDown(launchers)
 	})
@@ -65,7 +65,8 @@ func deleteMidMigration(t *testing.T) crash.Scenario {
 
 func clearStuckMigration(t *testing.T) crash.Scenario {
 	f := fixtureFor(t, noNodes)
-	stuck := f.create(vmims, "VirtualMachineInstanceMigration", "mig", map[string]any{"spec": map[string]any{"vmiName": "vm1"}}, teardown.FinalizerMigration)
+	stuck := f.create(vmims, "VirtualMachineInstanceMigration", "mig", map[string]any{"spec": map[string]any{"vmiName": "vm1"}},
+		teardown.FinalizerMigration, "synchronization.kubevirt.io/migrationFinalizer")
 	f.patch(stuck, `{"metadata":{"labels":{"kubevirt.io/vmi-name":"vm1"}}}`)
 	f.remove(stuck)
 	return f.scenario(func() {

@@ -72,8 +72,8 @@ func TestTeardownWaitsForEveryDiskAndCancelsOnlyItsOwnOperations(t *testing.T) {
 	f := newVMFixture(t, teardown.Options{})
 	disks := f.disks("root", "hot", "state")
 	f.startVM(kubevirt.VMOptions{Claims: disks[:1], Hotplug: disks[1:2], StateClaim: "state"})
-	backup := f.open("VirtualMachineBackup", f.Namespace, "vm1")
-	others := []types.UID{f.open("VirtualMachineBackup", f.Namespace, "vm2"), f.open("VirtualMachineBackup", "elsewhere", "vm1")}
+	export := f.open("Export", f.Namespace, "vm1")
+	others := []types.UID{f.open("Export", f.Namespace, "vm2"), f.open("Export", "elsewhere", "vm1"), f.open("VirtualMachineBackup", f.Namespace, "vm1")}
 	step := func() (belay.Progress, error) { return f.controller(teardown.Options{}).Step(f.ctx, f.key) }
 
 	stop := f.Hold(standin.PodStop, standin.OnNode(f.Nodes[0]))
@@ -101,12 +101,12 @@ func TestTeardownWaitsForEveryDiskAndCancelsOnlyItsOwnOperations(t *testing.T) {
 			t.Errorf("claim %s, which nobody deleted: %v", name, claim.Object["metadata"])
 		}
 	}
-	if cause := f.token(backup).Cause; !strings.Contains(cause.Reason, "vm1 is being deleted") {
-		t.Errorf("the backup's cause: %+v", cause)
+	if cause := f.token(export).Cause; !strings.Contains(cause.Reason, "vm1 is being deleted") {
+		t.Errorf("the export's cause: %+v", cause)
 	}
 	for _, uid := range others {
 		if token := f.token(uid); token.State != cancellation.Active {
-			t.Errorf("another VM's token: %+v", token)
+			t.Errorf("another VM's token, or a backup's: %+v", token)
 		}
 	}
 	f.assertNothingForced()
@@ -159,14 +159,14 @@ func TestEveryKindOfDeletionEnds(t *testing.T) {
 			f.Until("the garbage collector to drop the absent owner", func() bool {
 				return len(f.get(standin.Claims, f.Namespace, "root").GetOwnerReferences()) == 1
 			})
-			backup := f.open("VirtualMachineBackup", f.Namespace, "vm1")
+			export := f.open("Export", f.Namespace, "vm1")
 			f.run(f.teardown.Run)
 			f.Must(f.Dynamic.Resource(vms).Namespace(f.Namespace).Delete(f.ctx, "vm1", metav1.DeleteOptions{PropagationPolicy: ptr.To(policy)}))
 			f.gone(vms, "vm1")
 
 			if policy == metav1.DeletePropagationForeground {
 				f.gone(standin.Claims, "root")
-			} else if len(f.Truth.Guests()) != 1 || f.token(backup).State != cancellation.Active || f.has(f.claimNamed("root"), f.hold) {
+			} else if len(f.Truth.Guests()) != 1 || f.token(export).State != cancellation.Active || f.has(f.claimNamed("root"), f.hold) {
 				t.Errorf("an orphaned guest was disturbed, or its claim is still held: %v", f.vm)
 			}
 		})

@@ -1,6 +1,7 @@
 // Package backups plays all that a Harvester backup or restore passes through:
-// Harvester's two controllers and its validator, the CSI snapshot controller and
-// sidecar, Longhorn's backup controller, and a provisioner for restored claims.
+// Harvester's two controllers, its validator and its handler for a deleted VM, the
+// CSI snapshot controller and sidecar, Longhorn's backup controller, and a
+// provisioner for restored claims.
 // It follows the source of Harvester 1.8, Longhorn 1.11 and the external
 // snapshotter; nothing here was recorded. Garbage collection is Kubernetes' own.
 //
@@ -8,7 +9,8 @@
 // between any two of them.
 //
 // Not played: schedules, progress, a change of backup target, Longhorn's local
-// snapshots, restoring Secrets, and restores across namespaces.
+// snapshots, restoring Secrets, restores across namespaces, and handing a deleted
+// VM's VolumeSnapshots to their claims.
 package backups
 
 import (
@@ -79,6 +81,8 @@ type Controllers struct {
 	held   map[Move]bool
 	faults map[Fault]bool
 	before map[Move]func()
+	// deletedVMs still have their snapshots.
+	deletedVMs []string
 }
 
 // Start needs the "harvester", "snapshots", "longhorn" and "kubevirt" CRDs. The
@@ -95,6 +99,7 @@ func Start(w *standin.World) (_ *Controllers, err error) {
 		}
 		return 0, err
 	})
+	_, err = w.Watch(vms, c.sawVM)
 	for _, resource := range []schema.GroupVersionResource{Backups, Restores, Snapshots, Contents, Uploads, vms, standin.Claims, standin.PersistentVolumes} {
 		_, failed := w.Watch(resource, func(standin.Event) { c.wake() })
 		err = errors.Join(err, failed)
@@ -153,7 +158,7 @@ func (c *Controllers) step(ctx context.Context, evenIfPaused bool) (Move, error)
 
 	c.mu.Lock()
 	s.targetDown, s.handleLost = c.faults[TargetDown], c.faults[HandleLost]
-	due := slices.Concat(s.uploadMoves(), s.contentMoves(), s.snapshotMoves(), s.backupMoves(), s.restoreMoves(), s.volumeMoves())
+	due := slices.Concat(s.uploadMoves(), s.contentMoves(), s.snapshotMoves(), s.backupMoves(), c.vmMoves(), s.restoreMoves(), s.volumeMoves())
 	due = slices.DeleteFunc(due, func(m move) bool { return c.held[m.name] })
 	c.mu.Unlock()
 	// A move that fails, as when a webhook is down, holds up no other.
