@@ -4,6 +4,7 @@ MODULES := . internal/testbed internal/apicheck examples
 RUN ?= .
 MIGRATIONS ?= 1000
 SEED ?= 1
+KUBEVIRT_SUITES := ./e2e/migration ./e2e/evacuation
 
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2
@@ -40,12 +41,17 @@ test: control-plane
 		echo "Skipping the tests that need $$peer: install fence-agents, openipmi and ipmitool."; done
 	$(call each,$(TEST) -timeout 20m ./...)
 
-test-long: long-tests long-etcd-3.6 long-oldest-client long-oldest
+test-long: long-tests long-kubevirt long-etcd-3.6 long-oldest-client long-oldest
 
-.PHONY: long-tests long-etcd-3.6 long-oldest-client long-oldest
+.PHONY: long-tests long-kubevirt long-etcd-3.6 long-oldest-client long-oldest
 
 long-tests: control-plane
 	$(call each,BELAY_LONG=1 $(TEST) -timeout 90m ./...)
+
+# The suites that meet KubeVirt's migrations, with its later releases played.
+long-kubevirt: control-plane
+	cd internal/testbed && for release in 1.8 1.9; do \
+		BELAY_LONG=1 BELAY_KUBEVIRT=$$release $(TEST) -timeout 90m $(KUBEVIRT_SUITES) || exit; done
 
 # Only with etcd 3.6 does the API server stream lists.
 long-etcd-3.6:
@@ -59,6 +65,17 @@ long-oldest-client: control-plane
 long-oldest:
 	BELAY_TESTBED_BIN= BELAY_TESTBED_SOURCE=conda BELAY_TESTBED_K8S=1.29.4 BELAY_LONGHORN=v1.5.5 \
 		$(MAKE) test MODULES="internal/testbed examples"
+
+.PHONY: test-virt-controller
+
+# Each test starts the binary from its own package's folder, hence abspath.
+test-virt-controller: control-plane
+ifeq ($(BELAY_VIRT_CONTROLLER),)
+	@echo "Skipping the runs against a real virt-controller: set BELAY_VIRT_CONTROLLER to its binary, and BELAY_KUBEVIRT to its release."
+else
+	BELAY_LONG=1 BELAY_VIRT_CONTROLLER='$(abspath $(BELAY_VIRT_CONTROLLER))' \
+		go test -C internal/testbed -vet=off -count 1 -p 1 -timeout 90m -v -run '$(RUN)' $(KUBEVIRT_SUITES)
+endif
 
 .PHONY: mutants
 

@@ -94,7 +94,8 @@ func storedResource(crd *unstructured.Unstructured) schema.GroupVersionResource 
 
 func load(project string) ([]*unstructured.Unstructured, error) {
 	crds, err := decodeFiles(own, project+".yaml")
-	if err != nil || Upstream() == "" {
+	// One release's schemas would prune what another's virt-controller writes.
+	if err != nil || Upstream() == "" || project == "kubevirt" && VirtController() != "" {
 		return crds, err
 	}
 	folder := project + "*"

@@ -87,13 +87,19 @@ func (c *Cluster) As(author string) Clients {
 	if clients, ok := c.clients[author]; ok {
 		return clients
 	}
+	config := c.ConfigAs(author)
+	c.clients[author] = Clients{kubernetes.NewForConfigOrDie(config), dynamic.NewForConfigOrDie(config)}
+	return c.clients[author]
+}
+
+// ConfigAs is the configuration of the clients that As returns.
+func (c *Cluster) ConfigAs(author string) *rest.Config {
 	config := rest.CopyConfig(c.config)
 	config.UserAgent = author
 	config.ContentType = "application/json"
 	config.Impersonate = rest.ImpersonationConfig{UserName: author, Groups: []string{"system:masters"}}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return c.Authors.Transport(author, next) })
-	c.clients[author] = Clients{kubernetes.NewForConfigOrDie(config), dynamic.NewForConfigOrDie(config)}
-	return c.clients[author]
+	return config
 }
 
 // Informer returns the one informer of a resource, started and synced. It holds

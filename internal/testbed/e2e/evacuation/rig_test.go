@@ -2,6 +2,7 @@ package evacuation_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -55,7 +56,11 @@ func serialRig(t *testing.T, opts kubevirt.Options) *rig {
 	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: 2})
 	r := &rig{Cell: cell, t: t, ctx: t.Context(), node: cell.Nodes[0], refuge: cell.Nodes[1]}
 	opts.Heartbeat = time.Minute
-	r.kv = must(kubevirt.Start(cell.World, opts))(r)
+	kv, err := kubevirt.Start(cell.World, opts)
+	if errors.Is(err, kubevirt.ErrOtherRelease) {
+		t.Skip(err)
+	}
+	r.kv = must(kv, err)(r)
 	r.user = must(r.build(r.Host(roles...), evacuation.Options{}))(r)
 
 	host := r.Host("tokens", "migration-owner", "migration-compute", "migration-storage")

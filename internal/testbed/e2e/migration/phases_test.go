@@ -1,6 +1,7 @@
 package migration_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -99,8 +100,8 @@ func TestF1TheHoldingFinalizerIsNamed(t *testing.T) {
 
 func TestF2AnAbortThatLosesTheRace(t *testing.T) {
 	t.Parallel()
-	for _, release := range []kubevirt.Release{kubevirt.V1_1, kubevirt.V1_7} {
-		t.Run(string(release), func(t *testing.T) {
+	for _, release := range []kubevirt.Release{kubevirt.V1_1, ""} {
+		t.Run(cmp.Or(string(release), "the default release"), func(t *testing.T) {
 			longUnless(t, release == kubevirt.V1_1)
 			t.Parallel()
 			r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{Release: release}).withLonghorn()
@@ -223,8 +224,8 @@ func TestSeparateStateClaims(t *testing.T) {
 		return name, err
 	}
 	r.withVM(kubevirt.VMOptions{
-		StateClaim:     must(state(r.ctx, "state-a"))(r),
-		NextStateClaim: func(ctx context.Context) (string, error) { return state(ctx, "state-b") },
+		StateClaim:     must(state(r.ctx, "persistent-state-for-vm1-a"))(r),
+		NextStateClaim: func(ctx context.Context) (string, error) { return state(ctx, "persistent-state-for-vm1-b") },
 	}).run(migration.Options{})
 	m := r.migrate(kubevirt.Transfer)
 	r.cancel(m)

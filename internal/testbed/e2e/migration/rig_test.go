@@ -69,7 +69,11 @@ func emptyRig(t testing.TB, cell *testbed.Cell, opts kubevirt.Options) *rig {
 	t.Cleanup(cancel)
 	r := &rig{Cell: cell, t: t, ctx: ctx, source: cell.Nodes[0], target: cell.Nodes[1], third: cell.Nodes[2]}
 	opts.Heartbeat = time.Minute // Upstream's own. Each beat wakes half the control plane.
-	r.kv = must(kubevirt.Start(cell.World, opts))(r)
+	kv, err := kubevirt.Start(cell.World, opts)
+	if errors.Is(err, kubevirt.ErrOtherRelease) {
+		t.Skip(err)
+	}
+	r.kv = must(kv, err)(r)
 	r.tokens = must(cancellation.NewManager(cell.Host("tokens"), cancellation.Options{Namespace: cell.TokenNamespace}))(r)
 	return r
 }

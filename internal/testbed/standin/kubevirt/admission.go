@@ -54,8 +54,7 @@ func (k *KubeVirt) admitVMI(_ context.Context, request *standin.Request) error {
 	vmi, old := request.Object, request.Old
 	if request.Operation == admissionv1.Create {
 		addFinalizer(vmi, k.VMIFinalizer())
-		vmi.Object["status"] = map[string]any{"phase": Pending}
-		return nil
+		return unstructured.SetNestedField(vmi.Object, Pending, "status", "phase")
 	}
 	if slices.Contains([]string{authorAPI, authorController, authorHandler}, request.UserInfo.Username) {
 		return nil

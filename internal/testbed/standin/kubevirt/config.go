@@ -40,19 +40,23 @@ type installation struct {
 }
 
 func (k *KubeVirt) install(ctx context.Context) error {
-	const author = "virt-operator"
 	installations := newStore(k.world, Installations, "KubeVirt", ownKey[*installation])
 	wanted := &installation{ObjectMeta: metav1.ObjectMeta{Namespace: k.world.TokenNamespace, Name: "kubevirt"}}
 	wanted.Spec.Configuration.Migrations = k.opts.Migrations
-	created, err := installations.create(ctx, author, wanted)
+	created, err := installations.create(ctx, authorOperator, wanted)
 	if err != nil {
 		return err
 	}
 	deployed := func(i *installation) { i.Status.Phase, i.Status.Version = "Deployed", k.opts.Release }
-	if err := installations.update(ctx, author, created, deployed, "status"); err != nil {
+	if err := installations.update(ctx, authorOperator, created, deployed, "status"); err != nil {
 		return err
 	}
-	return installations.watch(func(_ string, i *installation) { k.configuration.Store(&i.Spec.Configuration.Migrations) })
+	return installations.watch(func(_ string, i *installation) {
+		k.configuration.Store(&i.Spec.Configuration.Migrations)
+		if k.real != nil {
+			k.real.operator.Add("")
+		}
+	})
 }
 
 // config returns the cluster's configuration, with its defaults.

@@ -112,13 +112,18 @@ func (k *KubeVirt) awaitTarget(ctx context.Context, a attempt, next *soonest) er
 		unschedulable(a.target) && expired("kubevirt.io/migrationUnschedulablePodTimeoutSeconds", unschedulableTimeout) {
 		return k.pods.delete(ctx, a.target)
 	}
-	label := fitLabel(a.UID)
-	if a.target.Spec.NodeName != "" || a.target.Spec.NodeSelector[label] == "" || k.held(a.key, TargetUnschedulable) {
+	return k.fitTarget(ctx, a.key, a.UID, a.target)
+}
+
+// fitTarget labels the nodes for a target that is no longer held as unschedulable.
+func (k *KubeVirt) fitTarget(ctx context.Context, vm string, migration types.UID, target *corev1.Pod) error {
+	label := fitLabel(migration)
+	if target.Spec.NodeName != "" || target.Spec.NodeSelector[label] == "" || k.held(vm, TargetUnschedulable) {
 		return nil
 	}
 	var failures []error
 	for _, node := range k.world.Nodes {
-		failures = append(failures, k.patchNode(ctx, "testbed", node, fmt.Sprintf(`"labels":{%q:"true"}`, label)))
+		failures = append(failures, k.patchNode(ctx, authorTestbed, node, fmt.Sprintf(`"labels":{%q:"true"}`, label)))
 	}
 	return errors.Join(failures...)
 }

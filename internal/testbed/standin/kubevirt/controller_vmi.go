@@ -74,16 +74,26 @@ func (k *KubeVirt) createLauncher(ctx context.Context, vmi *VMI) error {
 	if err != nil {
 		return err
 	}
-	opts := k.optionsOf(ownKey(vmi))
-	if opts.Node != "" {
-		pod.Spec.NodeSelector[corev1.LabelHostname] = opts.Node
-	}
+	k.placeFirstLauncher(ownKey(vmi), pod)
 	if _, err := k.pods.create(ctx, authorController, pod); err != nil {
 		return err
 	}
-	opts.Node = ""
-	k.script.edit(func(s *script) { s.vms[ownKey(vmi)] = opts })
+	k.forgetFirstNode(ownKey(vmi))
 	return nil
+}
+
+func (k *KubeVirt) placeFirstLauncher(vm string, pod *corev1.Pod) {
+	if node := k.optionsOf(vm).Node; node != "" {
+		pod.Spec.NodeSelector[corev1.LabelHostname] = node
+	}
+}
+
+func (k *KubeVirt) forgetFirstNode(vm string) {
+	k.script.edit(func(s *script) {
+		opts := s.vms[vm]
+		opts.Node = ""
+		s.vms[vm] = opts
+	})
 }
 
 // reflectPods derives a VMI's status from its pods.

@@ -23,7 +23,7 @@ func (k *KubeVirt) syncHandlers(ctx context.Context, key string) (time.Duration,
 	for _, step := range []handlerStep{k.tendGuest, k.tendSource, k.tendTarget} {
 		edit, err := step(ctx, vmi, &next)
 		if err == nil && edit != nil {
-			err = k.vmis.update(ctx, authorHandler, vmi, edit)
+			err = k.vmis.updateInPlace(ctx, authorHandler, vmi, edit)
 		}
 		if err != nil || edit != nil {
 			return time.Duration(next), err
@@ -66,6 +66,9 @@ func (k *KubeVirt) tendGuest(ctx context.Context, vmi *VMI, next *soonest) (func
 			}
 		}
 		return func(vmi *VMI) { vmi.Status.Phase = phase }, nil
+	case vmi.Status.Phase == Scheduled && k.real != nil && vmi.Status.SELinuxContext == "":
+		// A real controller makes no hotplug pod and no target without it.
+		return func(vmi *VMI) { vmi.Status.SELinuxContext = "none" }, nil
 	case vmi.Status.Phase == Scheduled && k.disksUp(vmi, pod) && next.over(k.world.Remaining("boot/"+string(vmi.UID), bootDelay)):
 		return k.boot(ctx, vmi, pod)
 	}
@@ -81,7 +84,7 @@ func (k *KubeVirt) leftUnreported(vmi *VMI) bool {
 }
 
 func (k *KubeVirt) boot(ctx context.Context, vmi *VMI, pod *corev1.Pod) (func(*VMI), error) {
-	migratable := Condition{Type: "LiveMigratable", Status: corev1.ConditionTrue}
+	migratable := Condition{Type: "LiveMigratable", Status: corev1.ConditionTrue, Probed: now(), Changed: now()}
 	for _, v := range append(podVolumes(vmi, false), podVolumes(vmi, true)...) {
 		claim, err := k.claim(ctx, vmi.Namespace, v.PersistentVolumeClaim.ClaimName)
 		if err != nil {
@@ -98,8 +101,25 @@ func (k *KubeVirt) boot(ctx context.Context, vmi *VMI, pod *corev1.Pod) (func(*V
 	return func(vmi *VMI) {
 		vmi.Status.Phase, vmi.Status.MigrationMethod = Running, "LiveMigration"
 		vmi.Status.Conditions = withCondition(vmi.Status.Conditions, migratable)
-		vmi.Status.VolumeStatus = k.volumeStatuses(vmi, pod)
+		if k.real == nil {
+			vmi.Status.VolumeStatus = k.volumeStatuses(vmi, pod)
+		} else {
+			nameDevices(vmi)
+		}
 	}, nil
+}
+
+// nameDevices completes the volumes' statuses that a real controller has begun.
+func nameDevices(vmi *VMI) {
+	for i := range vmi.Status.VolumeStatus {
+		status := &vmi.Status.VolumeStatus[i]
+		if disk := slices.IndexFunc(vmi.Spec.Volumes, func(v volume) bool { return v.Name == status.Name }); disk >= 0 {
+			status.Target = fmt.Sprintf("sd%c", 'a'+disk)
+		}
+		if status.Hotplug != nil {
+			status.Phase = "Ready"
+		}
+	}
 }
 
 // tendSource starts the transfer, passes an abort on, and reports a failure.

@@ -8,6 +8,9 @@
 // same reason an abort that KubeVirt knows of wins its race with the transfer,
 // unless Migration.LoseAbort says otherwise.
 //
+// If $BELAY_VIRT_CONTROLLER names a real virt-controller, that runs in place of
+// the played one. Holds work on it too, but neither the scale nor Skip does.
+//
 // Not played: Events, disruption budgets, paused and cross-cluster migrations,
 // and volume migration.
 package kubevirt
@@ -16,6 +19,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +28,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
 
@@ -55,6 +60,8 @@ type KubeVirt struct {
 	controller, evacuation, nodeController *standin.Runner
 	handlers, heartbeats                   *standin.Runner
 	webhooks                               *standin.Webhooks
+	// real is nil while virt-controller is played.
+	real *realController
 
 	configuration atomic.Pointer[Configuration]
 	stopped       atomic.Bool
@@ -70,11 +77,9 @@ type KubeVirt struct {
 // Start installs KubeVirt in a world whose nodes and namespaces exist, on a
 // control plane that has its CRDs.
 func Start(w *standin.World, opts Options) (*KubeVirt, error) {
-	if opts.Release == "" {
-		var err error
-		if opts.Release, err = DefaultRelease(); err != nil {
-			return nil, err
-		}
+	var err error
+	if opts.Release, err = opts.Release.orDefault(); err != nil {
+		return nil, err
 	}
 	if opts.Heartbeat == 0 {
 		opts.Heartbeat = max(time.Second, w.Scaled(time.Minute))
@@ -91,14 +96,20 @@ func Start(w *standin.World, opts Options) (*KubeVirt, error) {
 	}
 	k.nodes = nodes.Lister()
 
-	k.controller = w.NewRunner(authorController, k.unlessStopped(k.syncController))
-	k.evacuation = w.NewRunner("virt-controller (evacuation)", k.unlessStopped(k.syncEvacuation))
-	k.nodeController = w.NewRunner("virt-controller (node)", k.unlessStopped(k.syncNode))
+	steps := []func(context.Context) error{k.admit, k.install, k.startHeartbeats, k.watch}
+	syncController := k.whilePlayed(k.syncController)
+	if crds.VirtController() != "" {
+		k.real = &realController{KubeVirt: k}
+		steps, syncController = slices.Insert(steps, 0, k.real.start), k.real.resume
+	}
+	k.controller = w.NewRunner(authorController, syncController)
+	k.evacuation = w.NewRunner("virt-controller (evacuation)", k.whilePlayed(k.syncEvacuation))
+	k.nodeController = w.NewRunner("virt-controller (node)", k.whilePlayed(k.syncNode))
 	k.handlers = w.NewRunner(authorHandler, k.syncHandlers)
 	k.heartbeats = w.NewRunner("virt-handler (heartbeat)", k.syncHeartbeat)
 	w.Hold(standin.PodStart, k.holdsPod)
 
-	for _, step := range []func(context.Context) error{k.admit, k.install, k.startHeartbeats, k.watch} {
+	for _, step := range steps {
 		if err := step(w.Context()); err != nil {
 			return nil, fmt.Errorf("start KubeVirt: %w", err)
 		}
@@ -165,9 +176,10 @@ func (k *KubeVirt) wakeAll() {
 	k.handlers.AddAll()
 }
 
-func (k *KubeVirt) unlessStopped(reconcile standin.Reconcile) standin.Reconcile {
+// whilePlayed runs a part of virt-controller unless that is stopped, or real.
+func (k *KubeVirt) whilePlayed(reconcile standin.Reconcile) standin.Reconcile {
 	return func(ctx context.Context, key string) (time.Duration, error) {
-		if k.stopped.Load() {
+		if k.stopped.Load() || k.real != nil {
 			return 0, nil
 		}
 		return reconcile(ctx, key)
@@ -198,9 +210,15 @@ func (k *KubeVirt) VMIFinalizer() string {
 
 // StopController stops virt-controller. Handlers, launchers and webhooks go on.
 func (k *KubeVirt) StopController() (start func()) {
-	k.stopped.Store(true)
+	set := func(stopped bool) {
+		k.stopped.Store(stopped)
+		if k.real != nil {
+			k.real.setStopped(stopped)
+		}
+	}
+	set(true)
 	return func() {
-		k.stopped.Store(false)
+		set(false)
 		k.wakeAll()
 		k.evacuation.AddAll()
 		k.nodeController.AddAll()

@@ -48,6 +48,8 @@ const (
 	authorAPI        = "virt-api"
 	authorController = "virt-controller"
 	authorHandler    = "virt-handler"
+	authorOperator   = "virt-operator"
+	authorTestbed    = "testbed"
 	authorUser       = "vm-user"
 )
 
@@ -68,6 +70,9 @@ type Condition struct {
 	Type   string                 `json:"type"`
 	Status corev1.ConditionStatus `json:"status"`
 	Reason string                 `json:"reason,omitempty"`
+	// A real controller's patches test for both times, so they fail if one is missing.
+	Probed  *metav1.Time `json:"lastProbeTime,omitempty"`
+	Changed *metav1.Time `json:"lastTransitionTime,omitempty"`
 }
 
 func conditionStatus(conditions []Condition, kind string) corev1.ConditionStatus {
@@ -119,6 +124,7 @@ type VMI struct {
 		NodeName           string               `json:"nodeName,omitempty"`
 		EvacuationNodeName string               `json:"evacuationNodeName,omitempty"`
 		MigrationMethod    string               `json:"migrationMethod,omitempty"`
+		SELinuxContext     string               `json:"selinuxContext,omitempty"`
 		ActivePods         map[types.UID]string `json:"activePods,omitempty"`
 		Conditions         []Condition          `json:"conditions,omitempty"`
 		VolumeStatus       []volumeStatus       `json:"volumeStatus,omitempty"`
@@ -127,11 +133,16 @@ type VMI struct {
 }
 
 type instanceSpec struct {
-	Domain struct {
+	Architecture string `json:"architecture,omitempty"`
+	Domain       struct {
 		Devices struct {
-			TPM *tpm `json:"tpm,omitempty"`
+			Disks        []map[string]any `json:"disks,omitempty"`
+			PodInterface *bool            `json:"autoattachPodInterface,omitempty"`
+			TPM          *tpm             `json:"tpm,omitempty"`
 		} `json:"devices"`
-		Memory struct {
+		Machine   map[string]string `json:"machine,omitempty"`
+		Resources map[string]any    `json:"resources,omitempty"`
+		Memory    struct {
 			Guest *resource.Quantity `json:"guest,omitempty"`
 		} `json:"memory"`
 	} `json:"domain"`
@@ -177,6 +188,7 @@ func (v volume) source() (claim string, hotplug bool) {
 type volumeStatus struct {
 	Name    string         `json:"name"`
 	Target  string         `json:"target"`
+	Phase   string         `json:"phase,omitempty"`
 	Claim   *volumeSource  `json:"persistentVolumeClaimInfo,omitempty"`
 	Hotplug *hotplugStatus `json:"hotplugVolume,omitempty"`
 }

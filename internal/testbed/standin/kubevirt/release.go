@@ -1,10 +1,14 @@
 package kubevirt
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/belay-k8s/belay/internal/testbed/crds"
 )
 
 // Release is a KubeVirt release whose behaviour can be played.
@@ -32,9 +36,12 @@ const (
 var Releases = []Release{V1_7, V1_8, V1_9}
 
 // DefaultRelease returns the release that $BELAY_KUBEVIRT names, as "1.9" or
-// "v1.9.0", or else V1_7.
+// "v1.9.0", or else V1_7. A real virt-controller's must be named.
 func DefaultRelease() (Release, error) {
 	name := os.Getenv("BELAY_KUBEVIRT")
+	if name == "" && crds.VirtController() != "" {
+		return "", errors.New("BELAY_VIRT_CONTROLLER is set: set BELAY_KUBEVIRT to its release, such as 1.9, so that the played handlers match")
+	}
 	if name == "" {
 		return V1_7, nil
 	}
@@ -43,6 +50,19 @@ func DefaultRelease() (Release, error) {
 		return "", fmt.Errorf("BELAY_KUBEVIRT is %q: want one of %v, or its short form, such as 1.9", name, Releases)
 	}
 	return Releases[i], nil
+}
+
+// ErrOtherRelease is what Start returns for a release other than the real
+// virt-controller's. A test skips on it.
+var ErrOtherRelease = errors.New("the real virt-controller is of another release")
+
+// orDefault returns the release that a world runs when its test asks for r.
+func (r Release) orDefault() (Release, error) {
+	named, err := DefaultRelease()
+	if err == nil && r != "" && r != named && crds.VirtController() != "" {
+		err = fmt.Errorf("the test needs KubeVirt %s, and %w: %s", r, ErrOtherRelease, named)
+	}
+	return cmp.Or(r, named), err
 }
 
 func (r Release) minor() string { return string(r[:strings.LastIndex(string(r), ".")]) }

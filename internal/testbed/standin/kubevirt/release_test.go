@@ -2,6 +2,8 @@ package kubevirt_test
 
 import (
 	"context"
+	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,11 +18,25 @@ import (
 )
 
 func TestTheEnvironmentNamesARelease(t *testing.T) {
+	t.Setenv("BELAY_VIRT_CONTROLLER", "")
 	for name, want := range map[string]kubevirt.Release{"": kubevirt.V1_7, "1.8": kubevirt.V1_8, "v1.9.0": kubevirt.V1_9, "1": "", "1.6": ""} {
 		t.Setenv("BELAY_KUBEVIRT", name)
 		if got, err := kubevirt.DefaultRelease(); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q gave %q, %v; want %q", name, got, err, want)
 		}
+	}
+}
+
+func TestARealControllerNeedsItsRelease(t *testing.T) {
+	t.Setenv("BELAY_VIRT_CONTROLLER", filepath.Join(t.TempDir(), "missing"))
+	world := testbed.NewCell(t, testbed.CellOptions{Nodes: -1}).World
+	t.Setenv("BELAY_KUBEVIRT", "")
+	if _, err := kubevirt.Start(world, kubevirt.Options{}); err == nil || !strings.Contains(err.Error(), "set BELAY_KUBEVIRT") {
+		t.Errorf("with no release: %v", err)
+	}
+	t.Setenv("BELAY_KUBEVIRT", "1.9")
+	if _, err := kubevirt.Start(world, kubevirt.Options{Release: kubevirt.V1_7}); !errors.Is(err, kubevirt.ErrOtherRelease) {
+		t.Errorf("with another release: %v", err)
 	}
 }
 

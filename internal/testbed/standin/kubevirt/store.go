@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	jsondiff "gomodules.xyz/jsonpatch/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -168,16 +169,7 @@ func (s *store[T, P]) create(ctx context.Context, author string, from any) (P, e
 // update writes what edit changes, if anything, provided that the object is as
 // it was seen. Fields that T does not declare are left alone.
 func (s *store[T, P]) update(ctx context.Context, author string, seen P, edit func(P), subresource ...string) error {
-	before, err := json.Marshal(seen)
-	if err != nil {
-		return err
-	}
-	edited := P(new(T))
-	if err := json.Unmarshal(before, edited); err != nil {
-		return err
-	}
-	edit(edited)
-	after, err := json.Marshal(edited)
+	before, after, err := s.apply(seen, edit)
 	if err != nil || bytes.Equal(before, after) {
 		return err
 	}
@@ -191,6 +183,39 @@ func (s *store[T, P]) update(ctx context.Context, author string, seen P, edit fu
 	}
 	_, err = s.keep(s.client(author, seen.GetNamespace()).Patch(ctx, seen.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, subresource...))
 	return ignoreGone(err)
+}
+
+// updateInPlace is update for an object whose lists a real controller writes too.
+// A merge patch would replace each list, and drop its items' undeclared fields.
+func (s *store[T, P]) updateInPlace(ctx context.Context, author string, seen P, edit func(P)) error {
+	before, after, err := s.apply(seen, edit)
+	if err != nil || bytes.Equal(before, after) {
+		return err
+	}
+	operations, err := jsondiff.CreatePatch(before, after)
+	if err != nil {
+		return err
+	}
+	patch, err := json.Marshal(append(operations, jsondiff.NewOperation("replace", "/metadata/resourceVersion", seen.GetResourceVersion())))
+	if err != nil {
+		return err
+	}
+	_, err = s.keep(s.client(author, seen.GetNamespace()).Patch(ctx, seen.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{}))
+	return ignoreGone(err)
+}
+
+// apply returns an object's JSON before and after an edit, which it makes on a copy.
+func (s *store[T, P]) apply(seen P, edit func(P)) (before, after []byte, err error) {
+	if before, err = json.Marshal(seen); err != nil {
+		return nil, nil, err
+	}
+	edited := P(new(T))
+	if err := json.Unmarshal(before, edited); err != nil {
+		return nil, nil, err
+	}
+	edit(edited)
+	after, err = json.Marshal(edited)
+	return before, after, err
 }
 
 // delete is virt-controller's. It skips an object that is already going.

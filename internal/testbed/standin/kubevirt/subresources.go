@@ -50,7 +50,7 @@ func (k *KubeVirt) ServeSubresources(ctx context.Context) error {
 		a.worlds.Store(k.world.Namespace, k)
 		k.world.OnClose(func() { a.worlds.Delete(k.world.Namespace) })
 	}
-	a.once.Do(func() { a.err = a.register(ctx, k.world.As("virt-operator")) })
+	a.once.Do(func() { a.err = a.register(ctx, k.world.As(authorOperator)) })
 	return a.err
 }
 
@@ -115,9 +115,7 @@ func (a *aggregator) serveCancel(out http.ResponseWriter, in *http.Request) {
 	if !errors.As(err, &refusal) {
 		refusal = apierrors.NewInternalError(err)
 	}
-	status := refusal.Status()
-	status.APIVersion, status.Kind = "v1", "Status"
-	reply(out, int(status.Code), status)
+	refuseWith(out, refusal)
 }
 
 // cancelEvacuation clears the mark, and aborts nothing.

@@ -33,10 +33,12 @@ type VMOptions struct {
 	// Claims, DataVolumes, Ephemeral and Hotplug name claims by how the VM
 	// refers to them.
 	Claims, DataVolumes, Ephemeral, Hotplug []string
-	// StateClaim holds persistent TPM state, and is in no spec.volumes.
+	// StateClaim holds persistent TPM state, and is in no spec.volumes. A real
+	// controller needs its name to start with "persistent-state-for".
 	StateClaim string
 	// NextStateClaim, if set, makes the claim of each migration target's own
-	// state. Otherwise both sides share StateClaim.
+	// state. Otherwise both sides share StateClaim. A real controller ignores it,
+	// and makes a claim itself unless StateClaim is ReadWriteMany.
 	NextStateClaim func(ctx context.Context) (string, error)
 
 	// Labels and Annotations go on both the VM and its VMIs.
@@ -57,7 +59,7 @@ func (k *KubeVirt) VM(name string) *VM { return &VM{Namespace: k.world.Namespace
 func (k *KubeVirt) CreateVM(ctx context.Context, opts VMOptions) (*VM, error) {
 	vm := k.VM(cmp.Or(opts.Name, "vm1"))
 	opts.Node = cmp.Or(opts.Node, k.world.Nodes[0])
-	object, err := renderVM(vm, opts)
+	object, err := k.renderVM(vm, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +83,7 @@ func (k *KubeVirt) CreateVM(ctx context.Context, opts VMOptions) (*VM, error) {
 	return vm, vm.AwaitRunning(ctx, opts.Node)
 }
 
-func renderVM(vm *VM, opts VMOptions) (*vmObject, error) {
+func (k *KubeVirt) renderVM(vm *VM, opts VMOptions) (*vmObject, error) {
 	memory, err := resource.ParseQuantity(cmp.Or(opts.Memory, "1Gi"))
 	if err != nil {
 		return nil, fmt.Errorf("memory %q: %w", opts.Memory, err)
@@ -102,6 +104,9 @@ func renderVM(vm *VM, opts VMOptions) (*vmObject, error) {
 	add(opts.DataVolumes, func(claim string) volume { return volume{DataVolume: &volumeSource{Name: claim}} })
 	add(opts.Ephemeral, func(claim string) volume { return volume{Ephemeral: &ephemeralSource{volumeSource{ClaimName: claim}}} })
 	add(opts.Hotplug, func(claim string) volume { return volume{Claim: &volumeSource{ClaimName: claim, Hotpluggable: true}} })
+	if k.real != nil {
+		completeSpec(&spec)
+	}
 
 	object := &vmObject{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name, Labels: opts.Labels, Annotations: opts.Annotations}}
 	object.Spec.RunStrategy = cmp.Or(opts.RunStrategy, Always)
