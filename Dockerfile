@@ -13,11 +13,15 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
 
 FROM debian:bookworm-slim AS agents
 RUN apt-get update && \
-    apt-get install -y --no-install-recommends ca-certificates fence-agents ipmitool snmp && \
+    apt-get install -y --no-install-recommends ca-certificates fence-agents ipmitool snmp tini && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=build /belay-controller /belay-controller
+# The SNMP tools read their credentials from a file. This folder is in memory, and
+# writable even under a read-only root.
+ENV TMPDIR=/dev/shm
 USER 65532:65532
-ENTRYPOINT ["/belay-controller"]
+# tini reaps the children of an agent that was killed.
+ENTRYPOINT ["/usr/bin/tini", "--", "/belay-controller"]
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

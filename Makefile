@@ -37,8 +37,8 @@ control-plane:
 	@go run -C internal/testbed ./cmd/install
 
 test: control-plane
-	@for peer in fence_dummy fence_redfish fence_ipmilan ipmi_sim ipmitool; do PATH=$$PATH:/usr/sbin; command -v $$peer >/dev/null || \
-		echo "Skipping the tests that need $$peer: install fence-agents, openipmi and ipmitool."; done
+	@for peer in fence_dummy fence_redfish fence_ipmilan fence_apc_snmp ipmi_sim ipmitool snmpget snmpd; do PATH=$$PATH:/usr/sbin; command -v $$peer >/dev/null || \
+		echo "Skipping the tests that need $$peer: install fence-agents, openipmi, ipmitool, snmp and snmpd."; done
 	$(call each,$(TEST) -timeout 20m ./...)
 
 test-long: long-tests long-kubevirt long-etcd-3.6 long-oldest-client long-oldest

@@ -6,11 +6,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-k8s/belay/fencing/internal/smbios"
 )
 
 // Fencer reads and switches the power of nodes. It applies no guard of its own.
@@ -80,36 +81,15 @@ func (t Target) Outage() string {
 }
 
 // CheckUUID returns [ErrWrongMachine] if a power source's system UUID is not
-// the Node's. Where either has none, the match rests on the operator's
-// configuration. Firmware disagrees on the byte order of the first three
-// fields, so both orders match.
+// the Node's. Where either has none, or a board's placeholder, the match rests on
+// the operator's configuration. Firmware disagrees on the byte order of the first
+// three fields, so both orders match.
 func (t Target) CheckUUID(uuid string) error {
 	own := t.Node.Status.NodeInfo.SystemUUID
-	want, got := bareUUID(own), bareUUID(uuid)
-	if want == "" || got == "" || want == got || want == swapUUID(got) {
+	if !smbios.Known(own) || !smbios.Known(uuid) || smbios.Same(own, uuid) {
 		return nil
 	}
 	return fmt.Errorf("%w: its UUID is %q, and that of node %s is %q", ErrWrongMachine, uuid, t.Node.Name, own)
-}
-
-// bareUUID drops the punctuation, and the two values that SMBIOS uses for "none".
-func bareUUID(uuid string) string {
-	bare := strings.NewReplacer("-", "", "{", "", "}", "").Replace(strings.ToLower(strings.TrimSpace(uuid)))
-	if strings.Trim(bare, "0") == "" || strings.Trim(bare, "f") == "" {
-		return ""
-	}
-	return bare
-}
-
-func swapUUID(bare string) string {
-	raw, err := hex.DecodeString(bare)
-	if err != nil || len(raw) != 16 {
-		return bare
-	}
-	slices.Reverse(raw[0:4])
-	slices.Reverse(raw[4:6])
-	slices.Reverse(raw[6:8])
-	return hex.EncodeToString(raw)
 }
 
 // Reading is what a Fencer saw.

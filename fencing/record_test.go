@@ -129,6 +129,8 @@ func TestCheckUUID(t *testing.T) {
 		"FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF":   true,
 		"00112233-4455-6677-8899-aabbccddee00":   false,
 		"33221100-5544-7766-9988-aabbccddeeff":   false,
+		"03000200-0400-0500-0006-000700080009":   true,
+		"00020003-0004-0005-0006-000700080009":   true,
 		"rack 4":                                 false,
 	} {
 		err := Target{Node: silentNode()}.CheckUUID(uuid)

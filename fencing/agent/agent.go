@@ -7,10 +7,11 @@
 // ship with fence-agents, and cannot know yours. Some hypervisors' agents report
 // a suspended VM as off, although it can resume: never suspend such a node.
 //
-// An agent is started with no shell and no arguments, gets its parameters on
-// standard input, and is killed with its children when the context ends. What
-// it does with a password is its own affair: fence_ipmilan hands it to ipmitool
-// as an argument.
+// An agent is started with no shell, no arguments and a minimal environment, gets
+// its parameters on standard input, and is killed with its children when the
+// context ends. The stock IPMI and SNMP agents would pass their credentials on as
+// arguments, so ipmitool gets them in its environment, and the SNMP tools in a
+// private file under TMPDIR that lasts for one call.
 package agent
 
 import (
@@ -35,9 +36,11 @@ type Device struct {
 	// Agent is a program on the PATH, such as "fence_ipmilan", or an absolute path.
 	Agent string
 	// Parameters are the agent's own, as its manual lists them under "STDIN
-	// parameters". "action", "missing_as_off" and credentials are refused.
+	// parameters". Credentials are refused, as are those that would give a false
+	// "off" or log a credential.
 	Parameters map[string]string
-	// Secret, if set, holds further parameters, one to a key.
+	// Secret, if set, holds the credentials and nothing else, each under its
+	// parameter's name, such as "username", "password" or "community".
 	Secret types.NamespacedName
 	// Outlet marks a device that switches a supply, as a PDU does. A machine can be
 	// off behind a live outlet, so "on" then reads as [fencing.Powered], and does
@@ -52,6 +55,9 @@ type Options struct {
 	Name string
 	// Timeout bounds each run of an agent. The default is 60 s.
 	Timeout time.Duration
+	// AllowDummyForTests admits fence_dummy, which reads a file and calls a machine
+	// off if that is missing.
+	AllowDummyForTests bool
 }
 
 // Fencer is a [fencing.Fencer] that runs fence agents.
@@ -81,10 +87,11 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 			return nil, fmt.Errorf("agent: node %s has no device", node)
 		}
 		for _, device := range feeds {
-			if err := device.check(); err != nil {
+			if err := device.check(opts); err != nil {
 				return nil, fmt.Errorf("agent: node %s: %w", node, err)
 			}
-			identity := fmt.Sprintf("%q %q %q", device.Agent, device.Parameters, device.Secret)
+			named, _ := merge(device.Parameters) // check has seen it succeed
+			identity := fmt.Sprintf("%q %q %q", device.Agent, named, device.Secret)
 			if other, taken := owners[identity]; taken {
 				return nil, fmt.Errorf("agent: one %s device is listed twice, for nodes %s and %s", device.Agent, min(node, other), max(node, other))
 			}
@@ -151,7 +158,9 @@ func (f *Fencer) eachDevice(ctx context.Context, target fencing.Target, use func
 		running.Add(1)
 		go func() {
 			defer running.Done()
-			c, err := f.prepare(ctx, device)
+			c := &command{agent: device.Agent, timeout: f.timeout}
+			defer c.cleanUp()
+			err := c.prepare(ctx, f.client, device)
 			if err == nil {
 				on[i], err = use(c, ctx)
 			}

@@ -88,6 +88,31 @@ func TestSecretWithALineBreakStartsNoAgent(t *testing.T) {
 	}
 }
 
+func TestSecretSuppliesOnlyCredentials(t *testing.T) {
+	for key, value := range map[string]string{
+		"password_script": "true", "ipmitool_path": "/bin/true", "exec": "true", "ssh_options": "-v", "ip": "127.0.0.1", "port": "8",
+		"username": "-v", "login": "fencer -v",
+	} {
+		fencer, dir := scripted(t, map[string]string{key: value}, "touch ran")
+		_, err := fencer.Status(context.Background(), node)
+		if _, absent := os.Stat(filepath.Join(dir, "ran")); err == nil || absent == nil || !strings.Contains(err.Error(), "with the Secret") {
+			t.Errorf("%s: got %v; the agent ran: %t", key, err, absent == nil)
+		}
+	}
+}
+
+func TestAgentInheritsOnlyWhatItNeeds(t *testing.T) {
+	t.Setenv("CONTROLLER_TOKEN", "hunter2")
+	t.Setenv("no_proxy", "127.0.0.1")
+	fencer, dir := scripted(t, nil, "env >env")
+	if _, err := fencer.Status(context.Background(), node); err != nil {
+		t.Fatal(err)
+	}
+	if env, _ := os.ReadFile(filepath.Join(dir, "env")); strings.Contains(string(env), "hunter2") || !strings.Contains(string(env), "no_proxy=127.0.0.1") {
+		t.Error("the agent's environment has the controller's token, or lacks no_proxy")
+	}
+}
+
 func TestFailedFeedDoesNotSpareTheOther(t *testing.T) {
 	fencer, dir := scripted(t, nil, "exit 1", "grep -q action=off && touch off; exit 0")
 	if err := fencer.PowerOff(context.Background(), node); err == nil {

@@ -2,14 +2,17 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"time"
 
 	"github.com/belay-k8s/belay/fencing/internal/secret"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 const (
@@ -22,22 +25,32 @@ const (
 type command struct {
 	agent   string
 	input   string
+	env     []string
 	secrets secret.Data
 	timeout time.Duration
+	// dir, if set, holds a file of credentials.
+	dir string
 }
 
-func (f *Fencer) prepare(ctx context.Context, device Device) (*command, error) {
-	c := &command{agent: device.Agent, timeout: f.timeout}
-	var err error
+func (c *command) prepare(ctx context.Context, client *kube.Client, device Device) (err error) {
 	if device.Secret.Name != "" {
-		if c.secrets, err = secret.Read(ctx, f.client, device.Secret); err != nil {
-			return nil, err
+		if c.secrets, err = secret.Read(ctx, client, device.Secret); err != nil {
+			return err
 		}
 	}
-	if c.input, err = encode(device.Parameters, c.secrets); err != nil {
-		return nil, fmt.Errorf("with the Secret %s, %w", device.Secret, err)
+	given, err := merge(device.Parameters, c.secrets)
+	if err = cmp.Or(err, checkCredentials(c.secrets)); err != nil {
+		return fmt.Errorf("with the Secret %s, %w", device.Secret, err)
 	}
-	return c, nil
+	diverted, err := c.divert(given)
+	c.input, c.env = given.encode(device.Parameters, c.secrets), append(environment(), diverted...)
+	return err
+}
+
+func (c *command) cleanUp() {
+	if c.dir != "" {
+		os.RemoveAll(c.dir)
+	}
 }
 
 func (c *command) status(ctx context.Context) (on bool, err error) {
@@ -78,7 +91,7 @@ func (c *command) run(ctx context.Context, action string) (int, string, error) {
 	cmd := exec.CommandContext(ctx, c.agent)
 	// The action comes first: with none, as on input cut short, agents reboot.
 	cmd.Stdin = strings.NewReader("action=" + action + "\n" + c.input)
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Env, cmd.Stdout, cmd.Stderr = c.env, &output, &output
 	cmd.WaitDelay = time.Second
 	killWithChildren(cmd)
 	err := cmd.Run()

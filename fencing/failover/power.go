@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -67,7 +68,7 @@ func (a *acting) switchPower(w write) (bool, error) {
 		}
 		a.addBlockers(belay.Blocker{
 			Reason: reason, Object: a.ref(), Message: fmt.Sprintf("Fencer %s cannot %s the machine: %v.", fencer.Name(), w.verb, err),
-			Remedy: "Check the power source, the path to it, and the fencer's configuration.",
+			Remedy: remedy.Of(err, "Check the power source, the path to it, and the fencer's configuration."),
 		})
 		return false, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/again"
+	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -36,6 +37,11 @@ type KubeVirtOptions struct {
 	// Hosts are the labels of the infrastructure's nodes that can run the VMs.
 	// The default is all of its nodes.
 	Hosts labels.Set
+	// VMs are labels that the guest cluster's VMs have, and no others. A kubelet
+	// writes its own provider ID, so only such a VM is halted. Without them, a VM is
+	// halted only if the Node reports its firmware UUID, and that is a random one:
+	// KubeVirt used to derive it from the VM's name.
+	VMs labels.Set
 }
 
 // KubeVirt is the [Provider] for nodes whose provider ID is
@@ -49,7 +55,7 @@ type KubeVirt struct {
 	guest, infra *kube.Client
 	namespace    string
 	evidence     fencing.Reader
-	hosts        labels.Set
+	hosts, vms   labels.Set
 }
 
 var _ Provider = (*KubeVirt)(nil)
@@ -57,7 +63,7 @@ var _ Provider = (*KubeVirt)(nil)
 // NewKubeVirt returns the provider for a guest cluster whose VMs are in one
 // namespace of the infrastructure cluster.
 func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions) (*KubeVirt, error) {
-	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence, hosts: maps.Clone(opts.Hosts)}
+	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence, hosts: maps.Clone(opts.Hosts), vms: maps.Clone(opts.VMs)}
 	var err error
 	if p.guest, err = kube.NewClient(guest); err != nil {
 		return nil, fmt.Errorf("instance: the guest cluster: %w", err)
@@ -133,11 +139,18 @@ func (p *KubeVirt) stop(ctx context.Context, node *corev1.Node) error {
 	if seen.vm == nil {
 		return errors.New("its VM has been deleted, so there is nothing to halt")
 	}
+	siblings, err := kube.Nodes.List(ctx, p.guest, "", nil)
+	if err != nil {
+		return err
+	}
+	if err := seen.checkOwner(node, siblings, p.vms); err != nil {
+		return err
+	}
 	if strategy := seen.vm.strategy(); strategy != halted {
 		// Deleting a lost host's Node would erase every other trace of where the guest ran.
 		notes := kube.Fields{annotationResume: strategy, annotationHosts: strings.Join(seen.launcherHosts(), ",")}
 		if err := p.setStrategy(ctx, seen.vm, halted, notes); err != nil {
-			return err
+			return explainRefusal(err, seen.vm)
 		}
 	}
 	for _, pod := range seen.launchers {
@@ -148,6 +161,17 @@ func (p *KubeVirt) stop(ctx context.Context, node *corev1.Node) error {
 		}
 	}
 	return nil
+}
+
+// explainRefusal names the way past Harvester's webhook, which lets no VM be halted
+// while it has a backup that is unfinished or has failed, however long ago. Killing
+// the launcher instead is no answer, as KubeVirt would start another.
+func explainRefusal(err error, vm *vm) error {
+	if !kube.IsDenied(err) || !strings.Contains(err.Error(), "there is vmbackup in progress") {
+		return err
+	}
+	return remedy.With(err, fmt.Sprintf("In the infrastructure cluster, delete each backup or snapshot of VM %q that has failed, and wait for or delete any that is unfinished. "+
+		"They are among: kubectl -n %q get virtualmachinebackups.harvesterhci.io", vm.Name, vm.Namespace))
 }
 
 // Start gives a VM that Stop halted its run strategy back. A VM that someone else

@@ -3,18 +3,23 @@ package instance_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/instance"
+	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -116,6 +121,68 @@ func TestKubeVirtLookup(t *testing.T) {
 		fencer, _ := instance.New(provider)
 		if got, err := fencer.Status(context.Background(), target); got.State != c.want || !strings.Contains(fmt.Sprint(got.Detail, err), c.says) {
 			t.Errorf("%s: got %+v, %v; want %s, %q", name, got, err, c.want, c.says)
+		}
+	}
+}
+
+// halt powers off node-1, which reports that UUID and names a running VM with the
+// label cluster=a. The patch that halts the VM gets the answer.
+func halt(t *testing.T, reported, firmware string, own labels.Set, answer error, siblings ...string) (asked bool, err error) {
+	t.Helper()
+	target := guestNode()
+	target.Node.Spec.ProviderID, target.Node.Status.NodeInfo.SystemUUID = "kubevirt://db", reported
+	labelled := strings.Replace(vm("db", "u1"), `"uid"`, `"labels": {"cluster": "a"}, "resourceVersion": "1", "uid"`, 1)
+	infra := cluster(t, labelled, vmi("db", firmware, `{"phase": "Running", "nodeName": "host"}`))
+	infra.Client.(*fake.FakeDynamicClient).PrependReactor("patch", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
+		asked = true
+		return answer != nil, nil, answer
+	})
+	provider, err := instance.NewKubeVirt(cluster(t, siblings...), infra, "guests", instance.KubeVirtOptions{VMs: own})
+	if err != nil {
+		t.Fatal(err)
+	}
+	fencer, _ := instance.New(provider)
+	err = fencer.PowerOff(context.Background(), target)
+	return asked, err
+}
+
+const randomUUID, uuidFromName = "0f8fad5b-d9cb-469f-a165-70867728950e", "5d307ca9-b3ef-528c-8861-06e72d69f223"
+
+func TestNodeCannotHaveAnyVMHalted(t *testing.T) {
+	for name, c := range map[string]struct {
+		reported, firmware string
+		own                labels.Set
+		siblings           []string
+		halts              bool
+	}{
+		"its random UUID":       {reported: randomUUID, firmware: randomUUID, halts: true},
+		"no UUID":               {firmware: randomUUID},
+		"a VM with none":        {reported: randomUUID},
+		"a UUID from its name":  {reported: uuidFromName, firmware: uuidFromName},
+		"this cluster's label":  {reported: uuidFromName, firmware: uuidFromName, own: labels.Set{"cluster": "a"}, halts: true},
+		"another cluster's":     {reported: randomUUID, firmware: randomUUID, own: labels.Set{"cluster": "b"}},
+		"an earlier Node's own": {own: labels.Set{"cluster": "a"}, siblings: []string{node("node-2", "harvester://u1", "True")}},
+		"a later Node's claim": {
+			own: labels.Set{"cluster": "a"}, halts: true,
+			siblings: []string{strings.Replace(node("node-2", "harvester://u1", "True"), `"name"`, `"creationTimestamp": "2026-01-01T00:00:00Z", "name"`, 1)},
+		},
+	} {
+		asked, err := halt(t, c.reported, c.firmware, c.own, nil, c.siblings...)
+		if asked != c.halts || (err == nil) != c.halts || errors.Is(err, fencing.ErrWrongMachine) == c.halts {
+			t.Errorf("%s: got %v; the VM was halted: %t", name, err, asked)
+		}
+	}
+}
+
+func TestHaltThatABackupHoldsUpHasItsOwnRemedy(t *testing.T) {
+	const denied = `admission webhook "validator.harvesterhci.io" denied the request: `
+	for refusal, want := range map[string]string{
+		denied + "there is vmbackup in progress for vm guests/db": `delete each backup or snapshot of VM "db"`,
+		denied + "anything else":                                  "the usual",
+	} {
+		_, err := halt(t, randomUUID, randomUUID, nil, apierrors.NewBadRequest(refusal))
+		if got := remedy.Of(err, "the usual"); err == nil || !strings.Contains(got, want) {
+			t.Errorf("got %v with the remedy %q, want %q", err, got, want)
 		}
 	}
 }

@@ -9,9 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/internal/remedy"
+	"github.com/belay-k8s/belay/fencing/internal/smbios"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -133,6 +136,32 @@ func (s *snapshot) hasVMOf(node *corev1.Node) bool {
 	id, ok := parseID(node)
 	found := find(s.all, id.names)
 	return ok && found != nil && fencing.Target{Node: node}.CheckUUID(found.Spec.Template.Spec.Domain.Firmware.UUID) == nil
+}
+
+// checkOwner refuses a VM that the node only claims. Whoever registers a Node
+// chooses its provider ID and its UUID.
+func (s *snapshot) checkOwner(node *corev1.Node, siblings []*corev1.Node, own labels.Set) error {
+	refuse := func(why, how string) error {
+		return remedy.With(fmt.Errorf("%w: %s %s", fencing.ErrWrongMachine, vms.RefTo(s.vm), why), how)
+	}
+	switch uuid := s.systemUUID(); {
+	case !own.AsSelector().Matches(labels.Set(s.vm.Labels)):
+		return refuse("lacks the labels "+own.String(), "If the VM is this node's, give it those labels.")
+	case len(own) == 0 && (!smbios.Same(uuid, node.Status.NodeInfo.SystemUUID) || nameBased(uuid)):
+		return refuse("has no random firmware UUID that the node reports too", "Give the fencer the labels of this cluster's VMs, as vmLabels or KubeVirtOptions.VMs.")
+	}
+	for _, sibling := range siblings {
+		if id, ok := parseID(sibling); ok && id.names(s.vm) && sibling.Name != node.Name && !node.CreationTimestamp.Before(&sibling.CreationTimestamp) {
+			return refuse("is already that of node "+sibling.Name, "Delete whichever of the two Nodes is not the VM's.")
+		}
+	}
+	return nil
+}
+
+// nameBased reports whether a UUID is of version 5, which follows from a name.
+func nameBased(uuid string) bool {
+	fields := strings.Split(uuid, "-")
+	return len(fields) > 2 && strings.HasPrefix(fields[2], "5")
 }
 
 func (s *snapshot) systemUUID() string {

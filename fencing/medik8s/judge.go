@@ -1,13 +1,9 @@
 package medik8s
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,7 +11,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/fencing/internal/agents"
 )
 
 // snapshot is a node's remediations of one kind.
@@ -54,6 +49,9 @@ func (s *snapshot) reading() (fencing.Reading, error) {
 func (s *snapshot) judge(r *remediation) (fencing.Reading, error) {
 	if why := s.obsolete(r); why != "" {
 		return fencing.Reading{Detail: fmt.Sprintf("%s %s", s.ref(r), why)}, nil
+	}
+	if err := checkAgent(r.Spec, s.node); err != nil {
+		return fencing.Reading{}, fmt.Errorf("%s is no evidence: %w", s.ref(r), err)
 	}
 	switch {
 	case r.is(conditionDisabled, metav1.ConditionTrue) && r.Status.Phase == "":
@@ -98,44 +96,12 @@ func (s *snapshot) obsolete(r *remediation) string {
 // agentFenced: an agent's "reboot" and "off" both read the power back as off.
 func agentFenced(r *remediation, node string) (fencing.Reading, bool) {
 	reading := fencing.Reading{Strength: fencing.Observed, Detail: "has run its fence agent"}
-	if parameter := unverified(r, node); parameter != "" {
+	call, _ := parseAgentCall(r.Spec, node) // judge has seen it succeed
+	if parameter := call.unverified(); parameter != "" {
 		reading.Strength = fencing.Assumed
 		reading.Detail += ", but with " + parameter + " that does not show the power off"
 	}
 	return reading, r.is(conditionAgentSucceeded, metav1.ConditionTrue)
-}
-
-// unverified returns the agent or parameter with which a remediation succeeds
-// without having seen the machine off, or "". It cannot see those in Secrets.
-func unverified(r *remediation, node string) string {
-	var spec struct {
-		Agent  string                       `json:"agent"`
-		Shared map[string]string            `json:"sharedparameters"`
-		Nodes  map[string]map[string]string `json:"nodeparameters"`
-	}
-	if len(r.Spec.Raw) > 0 && json.Unmarshal(r.Spec.Raw, &spec) != nil {
-		return "parameters that cannot be read"
-	}
-	if agents.NoPower(spec.Agent) != "" {
-		return spec.Agent
-	}
-	// The names become arguments as they are, so only those with dashes count.
-	parameters := map[string]string{}
-	maps.Copy(parameters, spec.Shared)
-	for name, values := range spec.Nodes {
-		if value, ok := values[node]; ok {
-			parameters[name] = value
-		}
-	}
-	if _, ok := parameters["--missing-as-off"]; ok {
-		return "--missing-as-off"
-	}
-	method := cmp.Or(parameters["--method"], parameters["-m"])
-	cycles := strings.EqualFold(method, "cycle") || method == "" && agents.CyclesByDefault(spec.Agent)
-	if cycles && parameters["--action"] != "off" {
-		return "--method=cycle"
-	}
-	return ""
 }
 
 // watchdogFenced: the operator moves to these phases when its timer has run out.

@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,8 +25,13 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/again"
+	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/retry"
 )
+
+// PowerOn waits this long for an operator to clean up, before it reports that.
+const cleanupPolls, cleanupPoll = 12, 250 * time.Millisecond
 
 // Kind is a kind of remediation.
 type Kind string
@@ -130,19 +136,28 @@ func (f *Fencer) remediate(ctx context.Context, target fencing.Target) error {
 }
 
 // PowerOn deletes the remediations that belay asked for, which lifts the
-// operator's taints. It cannot start a machine that a template with the action
-// "off" has left off.
+// operator's taints, and fails until they have gone. It cannot start a machine
+// that a template with the action "off" has left off.
 func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
-	return again.IfStale(ctx, func(ctx context.Context) error {
+	var left []*remediation
+	withdraw := func(ctx context.Context) error {
 		found, err := f.list(ctx, target.Node.Name)
-		if errors.Is(err, kube.ErrNotServed) {
-			return nil
-		}
-		if err != nil {
+		if err != nil && !errors.Is(err, kube.ErrNotServed) {
 			return err
 		}
-		return f.withdraw(ctx, found)
-	})
+		left = slices.DeleteFunc(found, func(r *remediation) bool { return !r.ours() })
+		return f.withdraw(ctx, left)
+	}
+	for range cleanupPolls {
+		if err := again.IfStale(ctx, withdraw); err != nil || len(left) == 0 {
+			return err
+		}
+		if !retry.Sleep(ctx, f.client.Clock, cleanupPoll) {
+			break
+		}
+	}
+	return remedy.With(fmt.Errorf("%s is deleted, but its operator has yet to let it go and lift its taint", f.operator.remediations.RefTo(left[0])),
+		"Wait. If it lasts, check that the operator runs. SelfNodeRemediation before 0.11 first completes the remediation, and deletes the node's pods: upgrade it.")
 }
 
 func (f *Fencer) mayRequest(target fencing.Target) error {
@@ -163,6 +178,10 @@ func (f *Fencer) request(ctx context.Context, target fencing.Target) error {
 	if template == nil {
 		return fmt.Errorf("%s does not exist", f.operator.templates.Ref(f.namespace, f.template))
 	}
+	// The operator would delete the pods of a node that runs.
+	if err := checkAgent(template.Spec.Template.Spec, target.Node.Name); err != nil {
+		return fmt.Errorf("%s is not used: %w", f.operator.templates.RefTo(template), err)
+	}
 	// The name makes the request exclusive: of two that race, one is refused.
 	_, err = f.operator.remediations.Create(ctx, f.client, &remediation{
 		ObjectMeta: metav1.ObjectMeta{
@@ -178,14 +197,11 @@ func (f *Fencer) request(ctx context.Context, target fencing.Target) error {
 	return err
 }
 
-// withdraw deletes those of the remediations that are belay's.
+// withdraw deletes remediations of belay's.
 func (f *Fencer) withdraw(ctx context.Context, remediations []*remediation) error {
 	for _, r := range remediations {
-		if !r.ours() {
-			continue
-		}
 		// A SelfNodeRemediation that is only deleted no longer reboots the node,
-		// yet still deletes its pods when the time is up. This stops it for good.
+		// yet still deletes its pods when the time is up. From 0.11, this stops it for good.
 		if !r.timedOut() && !r.is(conditionSucceeded, metav1.ConditionTrue) {
 			stop := kube.Fields{annotationTimedOut: f.client.Clock.Now().UTC().Format(time.RFC3339)}
 			var err error

@@ -1,7 +1,6 @@
 package medik8s
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -9,7 +8,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -75,21 +73,9 @@ func lastHeard(node *corev1.Node, lease *coordinationv1.Lease) time.Time {
 	if lease == nil {
 		return time.Time{}
 	}
-	renewed := lastWrite(lease.ManagedFields, "renewTime")
-	if posted := lastWrite(node.ManagedFields, "bootID"); !renewed.IsZero() && posted.After(renewed) {
+	renewed := kube.LastWrite(lease, "renewTime")
+	if posted := kube.LastWrite(node, "bootID"); !renewed.IsZero() && posted.After(renewed) {
 		return posted
 	}
 	return renewed
-}
-
-// lastWrite returns when the manager of a field last changed anything.
-func lastWrite(managers []metav1.ManagedFieldsEntry, field string) time.Time {
-	var last time.Time
-	for _, manager := range managers {
-		owns := manager.FieldsV1 != nil && bytes.Contains(manager.FieldsV1.Raw, []byte(`"f:`+field+`"`))
-		if owns && manager.Time != nil && manager.Time.After(last) {
-			last = manager.Time.Time
-		}
-	}
-	return last
 }

@@ -109,6 +109,9 @@ func TestNewRefuses(t *testing.T) {
 		{redfish.BMC{Endpoint: "https://127.0.0.2/redfish/v1", Secret: fixture.Secret}, "must be https://host"},
 		{redfish.BMC{Endpoint: "https://admin:hunter2@127.0.0.2", Secret: fixture.Secret}, "must be https://host"},
 		{redfish.BMC{Endpoint: "https://127.0.0.2", Secret: fixture.Secret, System: "1"}, "is not a path"},
+		{redfish.BMC{Endpoint: "https://127.0.0.2", Secret: fixture.Secret, UUID: "03000200-0400-0500-0006-000700080009"}, "identifies a machine"},
+		{redfish.BMC{Endpoint: "https://127.0.0.2", Secret: fixture.Secret, Fingerprint: "ab:cd"}, "must be a SHA-256"},
+		{redfish.BMC{Endpoint: "https://127.0.0.2", Secret: fixture.Secret, Fingerprint: strings.Repeat("a", 64), InsecureSkipVerify: true}, "only one of"},
 		{redfish.BMC{Endpoint: "https://127.0.0.2"}, "a namespace and a name"},
 		{redfish.BMC{Endpoint: "https://127.0.0.1/", Secret: fixture.Secret}, "nodes a and b both name"},
 	} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -109,6 +110,18 @@ func (inv *inventory) reading(outage string) (fencing.Reading, error) {
 		return fencing.Reading{State: fencing.Off, Strength: fencing.Observed, Detail: fmt.Sprintf("seeder's job %s is complete", job)}, nil
 	}
 	return fencing.Reading{}, fmt.Errorf("seeder's job %s has failed: see the conditions of %s", job, inventories.RefTo(inv))
+}
+
+// settled holds back the reading of a complete job while the machine may still be
+// powering off. Seeder's last write to the status is no earlier than the job's end.
+func (inv *inventory) settled(off fencing.Reading, now time.Time, settle time.Duration) (fencing.Reading, error) {
+	switch ended := kube.LastWrite(inv, "actionStatus"); {
+	case ended.IsZero():
+		return fencing.Reading{}, fmt.Errorf("%s, but the managed fields of %s do not show since when", off.Detail, inventories.RefTo(inv))
+	case now.Sub(ended) < settle:
+		return fencing.Reading{State: fencing.Stopping, Detail: fmt.Sprintf("%s, and the machine has %s to finish powering off", off.Detail, settle)}, nil
+	}
+	return off, nil
 }
 
 // plan is the writes to make, in this order.

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/fencing"
 )
@@ -68,6 +71,21 @@ func TestEveryStage(t *testing.T) {
 		off, on := describe(c.inv.planOff("now")), describe(c.inv.planOn("now"))
 		if reading.State != c.state || off != c.off || on != c.on {
 			t.Errorf("%s: reads %s, PowerOff would %s, PowerOn would %s; want %s, %s, %s", name, reading.State, off, on, c.state, c.off, c.on)
+		}
+	}
+}
+
+func TestCompleteJobIsOffOnlyOnceItHasSettled(t *testing.T) {
+	inv := build(actionOff, "n-shutdown-new00", "complete", &request{Action: actionOff, Outage: "now"})
+	off, _ := inv.reading("now")
+	ended := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	if got, err := inv.settled(off, ended.Add(time.Hour), time.Minute); got.State != fencing.Unknown || err == nil {
+		t.Errorf("with no date: got %+v, %v", got, err)
+	}
+	inv.ManagedFields = []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: ended}, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:actionStatus":{}}`)}}}
+	for after, want := range map[time.Duration]fencing.State{0: fencing.Stopping, 59 * time.Second: fencing.Stopping, time.Minute: fencing.Off} {
+		if got, err := inv.settled(off, ended.Add(after), time.Minute); got.State != want || err != nil {
+			t.Errorf("after %s: got %+v, %v; want %s", after, got, err, want)
 		}
 	}
 }

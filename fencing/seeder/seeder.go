@@ -6,6 +6,11 @@
 // Even a node that has lost power must therefore pass failover's guards and grace
 // period first; package redfish needs neither for that.
 //
+// That job also ends when a Redfish BMC says PoweringOff, and nothing in seeder tells
+// the two apart. So the node reads as off only a settling time later. Seeder reads
+// the first system of a BMC and powers off all of them: never use it with a BMC
+// that has several.
+//
 // Seeder's "reboot" boots from the network, and is never used.
 package seeder
 
@@ -14,11 +19,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/lease"
 )
 
 // Options configure a [Fencer].
@@ -26,12 +33,18 @@ type Options struct {
 	// Namespace holds the Inventories, each named after its node. The default is
 	// "harvester-system".
 	Namespace string
+	// Settle is how long a machine may still be powering off when seeder's job is
+	// complete. The default is a minute, so give the fencer's stage two.
+	Settle time.Duration
 }
 
 // Fencer is a [fencing.Fencer] for nodes with out-of-band access in Harvester.
 type Fencer struct {
 	client    *kube.Client
 	namespace string
+	settle    time.Duration
+	// leases serves only to read the API server's clock.
+	leases *lease.Store
 }
 
 var _ fencing.Fencer = (*Fencer)(nil)
@@ -42,7 +55,14 @@ func New(host belay.Host, opts Options) (*Fencer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system")}, nil
+	if opts.Settle < 0 {
+		return nil, fmt.Errorf("seeder: the settling time %s is negative", opts.Settle)
+	}
+	f := &Fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system"), settle: cmp.Or(opts.Settle, time.Minute)}
+	if f.leases, err = lease.NewStore(host, f.namespace, lease.StoreOptions{}); err != nil {
+		return nil, fmt.Errorf("seeder: %w", err)
+	}
+	return f, nil
 }
 
 // Name returns "seeder".
@@ -51,14 +71,22 @@ func (*Fencer) Name() string { return "seeder" }
 // Strength returns [fencing.Observed].
 func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
 
-// Status is [fencing.Off] once the shutdown for the present silence is complete,
-// and never Running: seeder's undated "on" is [fencing.Powered].
+// Status is [fencing.Off] once the shutdown for the present silence is complete and
+// has settled, and never Running: seeder's undated "on" is [fencing.Powered].
 func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	inv, err := f.read(ctx, target)
 	if err != nil {
 		return fencing.Reading{}, err
 	}
-	return inv.reading(target.Outage())
+	reading, err := inv.reading(target.Outage())
+	if reading.State != fencing.Off {
+		return reading, err
+	}
+	now, err := f.leases.Now(ctx)
+	if err != nil {
+		return fencing.Reading{}, err
+	}
+	return inv.settled(reading, now, f.settle)
 }
 
 // PowerOff asks seeder for a hard shutdown, and again if that has failed. It

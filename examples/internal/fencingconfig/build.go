@@ -62,7 +62,7 @@ func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Opti
 	}
 	for i, stage := range c.Fencers {
 		fencer, err := stage.fencer(host, secretNamespace)
-		if err = cmp.Or(err, stage.checkNames()); err != nil {
+		if err = cmp.Or(stage.checkNames(), err); err != nil {
 			return opts, fmt.Errorf("fencer %d: %w", i+1, err)
 		}
 		opts.Fencers = append(opts.Fencers, failover.Stage{Fencer: fencer, Timeout: cmp.Or(time.Duration(stage.Timeout), stage.defaultTimeout())})
@@ -103,7 +103,7 @@ func (s Stage) defaultTimeout() time.Duration {
 	case s.Medik8s != nil:
 		return 6 * time.Minute
 	case s.Seeder != nil:
-		return 2 * time.Minute
+		return time.Minute + cmp.Or(time.Duration(s.Seeder.Settle), time.Minute)
 	}
 	return time.Minute
 }
@@ -124,14 +124,17 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 	switch {
 	case drivers != 1:
 		return nil, fmt.Errorf(`it needs exactly one of redfish, agent, medik8s, seeder and kubevirt, and has %d; a driver with no settings is written "seeder: {}"`, drivers)
-	case s.Name != "" && s.Agent == nil:
-		return nil, errors.New("only an agent fencer takes a name")
+	case (s.Name != "" || s.AllowDummyForTests) && s.Agent == nil:
+		return nil, errors.New("only an agent fencer takes a name or allowDummyForTests")
 	case len(s.Redfish)+len(s.Agent) == 0 && (s.Redfish != nil || s.Agent != nil):
 		return nil, errors.New("it lists no node")
 	case s.Redfish != nil:
 		bmcs := map[string]redfish.BMC{}
 		for node, b := range s.Redfish {
-			bmcs[node] = redfish.BMC{Endpoint: b.Endpoint, Secret: secret(b.Secret), System: b.System, InsecureSkipVerify: b.InsecureSkipVerify}
+			bmcs[node] = redfish.BMC{
+				Endpoint: b.Endpoint, Secret: secret(b.Secret), System: b.System, UUID: b.UUID,
+				Fingerprint: b.Fingerprint, ServerName: b.ServerName, RSAKeyExchange: b.RSAKeyExchange, InsecureSkipVerify: b.InsecureSkipVerify,
+			}
 		}
 		return redfish.New(host, bmcs, redfish.Options{})
 	case s.Agent != nil:
@@ -142,11 +145,11 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 				devices[node][i] = agent.Device{Agent: d.Agent, Parameters: d.Parameters, Secret: secret(d.Secret), Outlet: d.Outlet}
 			}
 		}
-		return agent.New(host, devices, agent.Options{Name: s.Name})
+		return agent.New(host, devices, agent.Options{Name: s.Name, AllowDummyForTests: s.AllowDummyForTests})
 	case s.Medik8s != nil:
 		return medik8s.New(host, medik8s.Kind(s.Medik8s.Kind), s.Medik8s.Namespace, medik8s.Options{Template: s.Medik8s.Template})
 	case s.Seeder != nil:
-		return seeder.New(host, seeder.Options{Namespace: s.Seeder.Namespace})
+		return seeder.New(host, seeder.Options{Namespace: s.Seeder.Namespace, Settle: time.Duration(s.Seeder.Settle)})
 	}
 	return s.KubeVirt.fencer(host)
 }
@@ -164,7 +167,7 @@ func (k KubeVirt) fencer(guest belay.Host) (fencing.Fencer, error) {
 	if infra.Client, err = dynamic.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("kubevirt: %w", err)
 	}
-	opts := instance.KubeVirtOptions{Hosts: k.HostLabels}
+	opts := instance.KubeVirtOptions{Hosts: k.HostLabels, VMs: k.VMLabels}
 	if k.EvidenceNamespace != "" {
 		if opts.HostEvidence, err = fencing.NewStore(infra, fencing.StoreOptions{Namespace: k.EvidenceNamespace}); err != nil {
 			return nil, err

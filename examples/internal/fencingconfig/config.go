@@ -46,6 +46,8 @@ type Stage struct {
 	Medik8s  *Medik8s            `yaml:"medik8s,omitempty"`
 	Seeder   *Seeder             `yaml:"seeder,omitempty"`
 	KubeVirt *KubeVirt           `yaml:"kubevirt,omitempty"`
+	// AllowDummyForTests lets an agent stage use fence_dummy.
+	AllowDummyForTests bool `yaml:"allowDummyForTests,omitempty"`
 }
 
 // BMC is a node's Redfish service. Its Secret is in the evidence namespace.
@@ -53,6 +55,10 @@ type BMC struct {
 	Endpoint           string `yaml:"endpoint"`
 	Secret             string `yaml:"secret"`
 	System             string `yaml:"system,omitempty"`
+	UUID               string `yaml:"uuid,omitempty"`
+	Fingerprint        string `yaml:"fingerprint,omitempty"`
+	ServerName         string `yaml:"serverName,omitempty"`
+	RSAKeyExchange     bool   `yaml:"rsaKeyExchange,omitempty"`
 	InsecureSkipVerify bool   `yaml:"insecureSkipVerify,omitempty"`
 }
 
@@ -73,7 +79,8 @@ type Medik8s struct {
 
 // Seeder says where Harvester's Inventories are.
 type Seeder struct {
-	Namespace string `yaml:"namespace,omitempty"`
+	Namespace string   `yaml:"namespace,omitempty"`
+	Settle    Duration `yaml:"settle,omitempty"`
 }
 
 // KubeVirt leads to the cluster whose VMs are this cluster's nodes.
@@ -82,6 +89,7 @@ type KubeVirt struct {
 	Namespace         string            `yaml:"namespace"`
 	EvidenceNamespace string            `yaml:"evidenceNamespace,omitempty"`
 	HostLabels        map[string]string `yaml:"hostLabels,omitempty"`
+	VMLabels          map[string]string `yaml:"vmLabels,omitempty"`
 }
 
 // Nodes returns those that the stage lists, sorted. Only redfish and agent list any.

@@ -47,7 +47,7 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 	for _, stage := range got.Fencers {
 		stages = append(stages, stage.Fencer.Name()+" "+stage.Timeout.String())
 	}
-	if diff := cmp.Diff([]string{"redfish 1m0s", "pdus 30s", "seeder 2m0s", "self-node-remediation 6m0s"}, stages); diff != "" {
+	if diff := cmp.Diff([]string{"redfish 1m0s", "pdus 30s", "seeder 2m0s", "fence-agents-remediation 6m0s"}, stages); diff != "" {
 		t.Error(diff)
 	}
 	want := failover.Options{
@@ -56,6 +56,12 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestDummyIsAdmittedOnRequest(t *testing.T) {
+	if _, err := build("fencers:\n- allowDummyForTests: true\n  agent: {n: [{agent: fence_dummy}]}"); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -95,35 +101,36 @@ func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                     "is empty",
 		"# nothing\n":                          "is empty",
-		"poweroff: true":                       `line 1: unknown key "poweroff"`,
+		"poweroff: true":                       "line 1: field poweroff not found",
 		"powerOff: true\npowerOff: false":      "already defined at line 1",
-		`powerOff: "true"`:                     "line 1: want true or false, without quotes",
+		`powerOff: "true"`:                     "line 1: cannot unmarshal !!str `true` into bool",
 		"powerOff: true\n---\npowerOn: true":   `line 2: "---" starts a second document`,
 		"heartbeat:\n":                         "line 1: the value is missing",
 		"heartbeat: {window: 10s}":             "directory is required",
-		"heartbeat:\n\tdirectory: /x":          "line 2: it is indented with a tab",
-		"heartbeat:\n\u00a0 directory: /x":     "line 2: it has a no-break",
-		"heartbeat:\n  directory: /x\u200b":    "line 2: it has a no-break",
-		"heartbeat:\n  directory: “/x”":        "line 2: it has curly quotes",
-		"{}\n# caf\xe9 noir":                   "line 2: it is not UTF-8",
+		"heartbeat:\n\tdirectory: /x":          "line 2: found character that cannot start any token",
+		"{}\n# caf\xe9 noir":                   "UTF-8",
 		"unreadyGrace: 30":                     "line 1: want a positive duration",
 		"unreadyGrace: 0s":                     "line 1: want a positive duration",
 		"minHealthyPercent: 0":                 "from 1 to 99",
 		"minHealthyPercent: 66.6":              "from 1 to 99",
-		"fencers:\n  seeder: {}":               "line 2: want a list",
+		"fencers:\n  seeder: {}":               "line 2: cannot unmarshal !!map into []",
 		"fencers:\n- seeder:\n":                "line 2: the value is missing",
 		"fencers:\n- timeout: 1s":              "fencer 1: it needs exactly one",
 		"fencers:\n- redfish: {}":              "fencer 1: it lists no node",
 		"fencers:\n- {name: x, seeder: {}}":    "only an agent fencer takes a name",
 		"fencers:\n- kubevirt: {namespace: x}": "kubeconfig is required",
-		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":      `node "Node-1" is not a Kubernetes name`,
-		bmc + "n: {endpoint: 'https://a.example', secret: Hunter2}":     "the secret of n is not a Kubernetes name",
-		"fencers:\n- seeder: {namespace: harvester-system.}":            "namespace is not a Kubernetes name",
-		"```yaml\npowerOff: true\n```":                                  "line 1: it is a Markdown code fence",
-		bmc + "n: {endpoint: 'https://a.example', password: hunter2}":   `line 3: unknown key "password"`,
-		bmc + "n: {endpoint: 'https://u:hunter2@a.example', secret: s}": "node n: the endpoint must be",
-		bmc + "n: hunter2": "line 3: want keys with values",
-		"fencers:\n- agent: {n: [{agent: a, parameters: {password: hunter2}}]}": "belongs in the device's Secret",
+		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":                                     `node "Node-1" is not a Kubernetes name`,
+		bmc + "n: {endpoint: 'https://a.example', secret: Hunter2}":                                    "the secret of n is not a Kubernetes name",
+		"fencers:\n- seeder: {namespace: harvester-system.}":                                           "namespace is not a Kubernetes name",
+		"```yaml\npowerOff: true\n```":                                                                 "found character that cannot start any token",
+		bmc + "n: {endpoint: 'https://a.example', password: hunter2}":                                  "line 3: field password not found",
+		bmc + "n: {endpoint: 'https://u:hunter2@a.example', secret: s}":                                "node n: the endpoint must be",
+		bmc + "n: {endpoint: 'https://a.example', secret: s, uuid: x}":                                 "identifies a machine",
+		bmc + "n: {endpoint: 'https://a.example', secret: s, fingerprint: ab}":                         "must be a SHA-256",
+		bmc + "n: {endpoint: 'https://a.example', secret: s, serverName: b, insecureSkipVerify: true}": "set only one",
+		"fencers:\n- agent: {n: [{agent: fence_dummy}]}":                                               "set allowDummyForTests",
+		"fencers:\n- agent: {n: [{agent: a, parameters: {ssl_insecure: false}}]}":                      "turns verification off",
+		"fencers:\n- agent: {n: [{agent: a, parameters: {password: hunter2}}]}":                        "belongs in the device's Secret",
 	} {
 		if _, err := build(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "unter2") {
 			t.Errorf("%q: got %v, want %q and no password", text, err, want)

@@ -11,3 +11,7 @@ rules:
   - apiGroups: [metal.harvesterhci.io]
     resources: [inventories/status]
     verbs: [patch]
+  # Only as a dry run, to read the API server's clock.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]

@@ -91,7 +91,7 @@ func (f folder) addBelay() (bumps []string) {
 }
 
 // heavy matches what a user of tokens alone must not have to compile or vendor.
-var heavy = regexp.MustCompile(`(?m)^(k8s.io/client-go/(informers.*|\w+/\w+informer|kubernetes)|github.com/stmcginnis/gofish.*|go.opentelemetry.io/otel/sdk.*)$`)
+var heavy = regexp.MustCompile(`(?m)^(k8s.io/client-go/(informers.*|\w+/\w+informer|kubernetes)|go.opentelemetry.io/otel/sdk.*)$`)
 
 func (f folder) heavyImports(path string) []string {
 	return heavy.FindAllString(f.run("go", "list", "-mod=mod", "-deps", path), -1)

@@ -26,6 +26,30 @@ var driverGuards = []mutant{
 		pkg: "fencing/seeder", run: "TestEveryStage",
 	},
 	{
+		guard: "drivers: seeder's complete job must settle",
+		file:  "fencing/seeder/inventory.go",
+		old:   "case now.Sub(ended) < settle:", new: "case now.Sub(ended) < 0:",
+		pkg: "fencing/seeder", run: "TestCompleteJobIsOffOnlyOnceItHasSettled",
+	},
+	{
+		guard: "drivers: a Secret supplies only credentials",
+		file:  "fencing/agent/command.go",
+		old:   "checkCredentials(c.secrets)", new: "checkCredentials(nil)",
+		pkg: "fencing/agent", run: "TestSecretSuppliesOnlyCredentials",
+	},
+	{
+		guard: "drivers: a pinned certificate is compared",
+		file:  "fencing/redfish/transport.go",
+		old:   "!bytes.Equal(got[:], b.pin())", new: "bytes.Equal(got[:], nil)",
+		pkg: "fencing/redfish", run: "TestTrust",
+	},
+	{
+		guard: "drivers: a VM that a Node only claims is not halted",
+		file:  "fencing/instance/snapshot.go",
+		old:   " || nameBased(uuid)", new: "",
+		pkg: "fencing/instance", run: "TestNodeCannotHaveAnyVMHalted",
+	},
+	{
 		guard: "drivers: a remediation must be later than the last sign of life",
 		file:  "fencing/medik8s/judge.go",
 		old:   " || !r.CreationTimestamp.After(s.lastHeard)", new: "",

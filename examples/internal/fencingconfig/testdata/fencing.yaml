@@ -2,7 +2,6 @@ powerOff: true
 powerOn: true
 unreadyGrace: 45s
 minHealthyPercent: 60
-allowAssumed: true
 heartbeat:
   directory: /heartbeat
 fencers:
@@ -23,6 +22,6 @@ fencers:
           parameters: {ip: pdu-b.example, plug: 010}
   - seeder: {}
   - medik8s:
-      kind: SelfNodeRemediation
-      namespace: self-node-remediation
-      template: watchdog
+      kind: FenceAgentsRemediation
+      namespace: fence-agents-remediation
+      template: ipmi

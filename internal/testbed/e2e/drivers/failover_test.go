@@ -74,6 +74,24 @@ func TestEscalationFromADeadBMCToTheWatchdog(t *testing.T) {
 	s.wantStops(1)
 }
 
+// Seeder's job also ends when the BMC says PoweringOff.
+func TestSeedersCompleteJobIsNoEvidenceAtOnce(t *testing.T) {
+	s := newScene(t, 1)
+	source := s.seederWith(0)
+	fencer, err := source.fencer(s.Host(source.roles...))
+	s.Must(err)
+	s.hardware.node.CutOff()
+	s.Until("the job to be complete", func() bool {
+		target := s.target()
+		_ = fencer.PowerOff(s.Context(), target) // it may lose a race with seeder
+		reading, _ := fencer.Status(s.Context(), target)
+		if reading.State.Stopped() {
+			t.Fatalf("got %+v", reading)
+		}
+		return strings.Contains(reading.Detail, "is complete")
+	})
+}
+
 // Every controller of this package is checked for leaks. This one has a BMC that
 // quotes the login, and an agent that quotes its input.
 func TestNoCredentialLeaks(t *testing.T) {

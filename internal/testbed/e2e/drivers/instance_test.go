@@ -25,13 +25,15 @@ type infra struct {
 	vm *kubevirt.VM
 }
 
+var guestVMs = labels.Set{"cluster": "guest"}
+
 func (s *scene) newInfra() infra {
 	cell := testbed.NewCell(s.t, testbed.CellOptions{Nodes: 1, Scale: s.Scale})
 	kv, err := kubevirt.Start(cell.World, kubevirt.Options{Heartbeat: testbed.Patience})
 	s.Must(err)
 	// Only the victim's VM has to run.
 	for i, strategy := range []string{kubevirt.Always, kubevirt.Halted}[:min(2, len(s.Nodes))] {
-		vm, err := kv.CreateVM(s.Context(), kubevirt.VMOptions{Name: fmt.Sprint("vm-", i), RunStrategy: strategy})
+		vm, err := kv.CreateVM(s.Context(), kubevirt.VMOptions{Name: fmt.Sprint("vm-", i), RunStrategy: strategy, Labels: guestVMs})
 		s.Must(err)
 		stored, err := s.Dynamic.Resource(kubevirt.VMs).Namespace(vm.Namespace).Get(s.Context(), vm.Name, metav1.GetOptions{})
 		s.Must(err)
@@ -60,7 +62,7 @@ func (in infra) source(namespace string, evidence fencing.Reader) source {
 	client := in.Client("fencer-kubevirt")
 	return source{roles: []string{"fencer-kubevirt"}, fail: func() { client.Intercept(unreachable) }, fencer: func(guest belay.Host) (fencing.Fencer, error) {
 		provider, err := instance.NewKubeVirt(guest, client.Host(), namespace, instance.KubeVirtOptions{
-			Hosts: labels.Set{standin.CellLabel: in.Name}, HostEvidence: evidence,
+			Hosts: labels.Set{standin.CellLabel: in.Name}, HostEvidence: evidence, VMs: guestVMs,
 		})
 		if err != nil {
 			return nil, err

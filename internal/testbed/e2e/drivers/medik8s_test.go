@@ -2,13 +2,16 @@ package drivers_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/fencing/medik8s"
@@ -178,4 +181,42 @@ func TestRemediationOfAnEarlierBootIsNoEvidence(t *testing.T) {
 	if err := fencer.PowerOff(s.Context(), s.target()); err == nil || !strings.Contains(err.Error(), "not belay's to delete") {
 		t.Errorf("PowerOff: got %v", err)
 	}
+}
+
+// An operator that has not let a remediation go still has its taint on the node.
+func TestWithdrawalEndsOnlyWhenTheRemediationHasGone(t *testing.T) {
+	s := newScene(t, 3)
+	kind := playedmedik8s.FenceAgents
+	s.Must(kind.CreateTemplate(s.World, template, agentSpec()))
+	c := s.controller(powerOff, s.remediator(medik8s.FenceAgents, template))
+	s.isolate(s.victim)
+	c.stepUntil(s.victim, "the remediation", func(belay.Progress) bool { return len(s.remediations()) == 1 })
+	hold := func(finalizers string) {
+		patch := []byte(`{"metadata":{"finalizers":` + finalizers + `}}`)
+		_, err := s.Dynamic.Resource(kind.Resource).Namespace(s.Namespace).Patch(s.Context(), s.victim, types.MergePatchType, patch, metav1.PatchOptions{})
+		s.Must(err)
+	}
+	hold(`["example.com/operator"]`)
+
+	s.hardware.node.Reconnect()
+	c.stepUntil(s.victim, "the blocker that names the operator", func(p belay.Progress) bool {
+		return slices.ContainsFunc(p.Blockers, func(b belay.Blocker) bool { return strings.Contains(b.Remedy, "check that the operator runs") })
+	})
+	hold("null")
+	c.run()
+	s.awaitClosed()
+}
+
+func TestTemplateWhoseAgentReadsNoPowerIsNotUsed(t *testing.T) {
+	s := newScene(t, 1)
+	s.Must(playedmedik8s.FenceAgents.CreateTemplate(s.World, template, map[string]any{"agent": "fence_dummy"}))
+	source := s.remediator(medik8s.FenceAgents, template)
+	fencer, err := source.fencer(s.Host(source.roles...))
+	s.Must(err)
+	s.isolate(s.victim)
+	s.Until("the template to be refused", func() bool {
+		err := fencer.PowerOff(s.Context(), s.target())
+		s.wantNoRemediation()
+		return err != nil && strings.Contains(err.Error(), "only reads a file")
+	})
 }

@@ -73,7 +73,9 @@ func (s *scene) redfishAt(bmcs ...*bmc.BMC) source {
 }
 
 func (s *scene) agentAt(device agent.Device) source {
-	device.Secret = s.account()
+	if device.Secret.Name == "" {
+		device.Secret = s.account()
+	}
 	return source{roles: []string{"fencer-power"}, fencer: func(host belay.Host) (fencing.Fencer, error) {
 		return agent.New(host, map[string][]agent.Device{s.victim: {device}}, agent.Options{})
 	}}
@@ -122,7 +124,9 @@ func (s *scene) realAgent() source {
 	})
 }
 
-func (s *scene) seeder() source {
+func (s *scene) seeder() source { return s.seederWith(time.Second) }
+
+func (s *scene) seederWith(settle time.Duration) source {
 	var dead atomic.Bool
 	played, err := playedseeder.Start(s.World, func(string) playedseeder.Machine {
 		if dead.Load() {
@@ -135,7 +139,7 @@ func (s *scene) seeder() source {
 	return source{
 		roles: []string{"fencer-seeder"}, fail: func() { dead.Store(true) },
 		fencer: func(host belay.Host) (fencing.Fencer, error) {
-			return seeder.New(host, seeder.Options{Namespace: s.TokenNamespace})
+			return seeder.New(host, seeder.Options{Namespace: s.TokenNamespace, Settle: settle})
 		},
 	}
 }

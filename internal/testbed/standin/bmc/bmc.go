@@ -50,6 +50,8 @@ type Options struct {
 	Lag int
 	// NoSessions leaves only Basic authentication.
 	NoSessions bool
+	// NoBasic leaves only sessions.
+	NoBasic bool
 	// RequireIfMatch refuses a reset that lacks the system's ETag.
 	RequireIfMatch bool
 	// Neighbours are the UUIDs of further systems, always off, that the service
@@ -89,6 +91,7 @@ type BMC struct {
 	fault    Fault
 	sessions map[string]string // token by ID
 	logins   int
+	failures int
 	resets   []string
 	pending  *transition
 }
@@ -146,6 +149,13 @@ func (b *BMC) Sessions() (open, total int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.sessions), b.logins
+}
+
+// FailedLogins returns how many requests came with credentials that it refused.
+func (b *BMC) FailedLogins() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.failures
 }
 
 func (b *BMC) withFaults(next http.Handler) http.Handler {

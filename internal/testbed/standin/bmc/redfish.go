@@ -57,19 +57,27 @@ func (b *BMC) authenticated(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		username, password, _ := r.BasicAuth()
 		inSession := slices.Contains(slices.Collect(maps.Values(b.sessions)), r.Header.Get("X-Auth-Token"))
-		if !inSession && (username != Username || password != Password) {
-			refuse(w, http.StatusUnauthorized, "NoValidSession", "There is no valid session.")
+		if !inSession && (b.opts.NoBasic || username != Username || password != Password) {
+			b.unauthorized(w, "There is no valid session.")
 			return
 		}
 		next(w, r)
 	}
 }
 
+func (b *BMC) unauthorized(w http.ResponseWriter, message string) {
+	b.failures++
+	if !b.opts.NoBasic {
+		w.Header().Set("WWW-Authenticate", `Basic realm="Redfish"`)
+	}
+	refuse(w, http.StatusUnauthorized, "NoValidSession", message)
+}
+
 func (b *BMC) login(w http.ResponseWriter, r *http.Request) {
 	var account struct{ UserName, Password string }
 	switch err := json.NewDecoder(r.Body).Decode(&account); {
 	case err != nil || account.UserName != Username || account.Password != Password:
-		refuse(w, http.StatusUnauthorized, "NoValidSession", "The account is unknown.")
+		b.unauthorized(w, "The account is unknown.")
 	case len(b.sessions) >= maxSessions:
 		refuse(w, http.StatusServiceUnavailable, "SessionLimitExceeded", "Too many sessions are open.")
 	default:

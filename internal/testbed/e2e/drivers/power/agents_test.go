@@ -3,7 +3,6 @@ package power_test
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -29,7 +28,7 @@ func agentRig(program string, parameters, secret map[string]string) fencingtest.
 	r.Secrets = []string{secret["password"]}
 	parameters["power_wait"] = "0"
 	r.NewFencer = func() (fencing.Fencer, error) {
-		return agent.New(hostWith(data), map[string][]agent.Device{nodeName: {{Agent: program, Parameters: parameters, Secret: secretName}}}, agent.Options{})
+		return agent.New(hostWith(data), map[string][]agent.Device{nodeName: {{Agent: program, Parameters: parameters, Secret: secretName}}}, agent.Options{AllowDummyForTests: true})
 	}
 	return r
 }
@@ -77,6 +76,7 @@ startlan 1
   priv_limit admin
   allowed_auths_admin md5
   guid a123456789abcdefa123456789abcdef
+  %s
 endlan
 chassis_control "%s"
 user 2 true "fencer" "%s" admin 10 md5
@@ -97,16 +97,22 @@ esac
 `
 )
 
-func ipmiRig(t *testing.T) fencingtest.Rig {
+func ipmiRig(t *testing.T) fencingtest.Rig { return ipmiRigWith(t, "ipmitool", "") }
+
+// ipmiRigWith has the agent run that tool, against a BMC with that Kg key, if any.
+func ipmiRigWith(t *testing.T, tool, key string) fencingtest.Rig {
 	rig.Need(t, "fence_ipmilan", "ipmi_sim", "ipmitool")
 	dir := t.TempDir()
 	in := func(name string) string { return filepath.Join(dir, name) }
-	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
+	port := rig.FreePort(t)
+	tool, err := exec.LookPath(tool)
 	must(t, err)
-	port := socket.LocalAddr().(*net.UDPAddr).Port
-	must(t, socket.Close())
+	secret, keyLine := map[string]string{"username": "fencer", "password": ipmiPassword}, ""
+	if key != "" {
+		secret["hexadecimal_kg"], keyLine = key, "bmc_key "+key
+	}
 	for name, content := range map[string]string{
-		"lan.conf": fmt.Sprintf(ipmiConfig, port, in("chassis"), ipmiPassword), "commands": ipmiCommands, "chassis": chassis, "power": "1\n",
+		"lan.conf": fmt.Sprintf(ipmiConfig, port, keyLine, in("chassis"), ipmiPassword), "commands": ipmiCommands, "chassis": chassis, "power": "1\n",
 	} {
 		must(t, os.WriteFile(in(name), []byte(content), 0o700))
 	}
@@ -123,8 +129,7 @@ func ipmiRig(t *testing.T) fencingtest.Rig {
 	t.Cleanup(func() { <-ended })
 
 	r := agentRig("fence_ipmilan",
-		map[string]string{"ip": "127.0.0.1", "ipport": fmt.Sprint(port), "lanplus": "1", "cipher": "3"},
-		map[string]string{"username": "fencer", "password": ipmiPassword})
+		map[string]string{"ip": "127.0.0.1", "ipport": fmt.Sprint(port), "lanplus": "1", "cipher": "3", "ipmitool_path": tool}, secret)
 	changes := func() string {
 		text, _ := os.ReadFile(in("power"))
 		return string(text)
@@ -189,11 +194,11 @@ func TestAgentSwitchesItsPeer(t *testing.T) {
 func TestAgentThatIgnoresAParameterIsNoEvidence(t *testing.T) {
 	t.Parallel()
 	rig.Need(t, "fence_dummy")
-	r := agentRig("fence_dummy", map[string]string{"status_file": filepath.Join(t.TempDir(), "state")}, map[string]string{"pasword": "hunter2"})
+	r := agentRig("fence_dummy", map[string]string{"status_file": filepath.Join(t.TempDir(), "state")}, map[string]string{"token": "hunter2"})
 	fencer, err := r.NewFencer()
 	must(t, err)
 	got, err := fencer.Status(t.Context(), target)
-	if got.State != fencing.Unknown || err == nil || !strings.Contains(err.Error(), "pasword=[redacted]") {
+	if got.State != fencing.Unknown || err == nil || !strings.Contains(err.Error(), "token=[redacted]") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

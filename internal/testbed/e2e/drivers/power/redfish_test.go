@@ -35,7 +35,11 @@ func startBMC(t *testing.T, machine bmc.Machine, opts bmc.Options) *bmc.BMC {
 }
 
 func newRedfish(b *bmc.BMC, secret map[string][]byte, opts redfish.Options) (*redfish.Fencer, error) {
-	return redfish.New(hostWith(secret), map[string]redfish.BMC{nodeName: {Endpoint: b.URL(), Secret: secretName}}, opts)
+	return newRedfishFor(b, "", secret, opts)
+}
+
+func newRedfishFor(b *bmc.BMC, uuid string, secret map[string][]byte, opts redfish.Options) (*redfish.Fencer, error) {
+	return redfish.New(hostWith(secret), map[string]redfish.BMC{nodeName: {Endpoint: b.URL(), Secret: secretName, UUID: uuid}}, opts)
 }
 
 func TestRedfishContract(t *testing.T) {
@@ -44,7 +48,7 @@ func TestRedfishContract(t *testing.T) {
 		opts  bmc.Options
 		fault bmc.Fault
 	}{
-		"sessions":       {bmc.Options{UUID: ownUUID}, bmc.Busy},
+		"sessions":       {bmc.Options{UUID: ownUUID, NoBasic: true}, bmc.Busy},
 		"basic":          {bmc.Options{NoSessions: true}, bmc.Busy},
 		"tasks and ETag": {bmc.Options{UUID: "33221100-5544-7766-8899-AABBCCDDEEFF", Lag: 4, RequireIfMatch: true}, bmc.StuckPoweringOff},
 		"chassis":        {bmc.Options{UUID: ownUUID, Neighbours: []string{otherUUID, ""}}, bmc.Unreachable},
@@ -55,7 +59,11 @@ func TestRedfishContract(t *testing.T) {
 				machine := &rig.Machine{}
 				b := startBMC(t, machine, c.opts)
 				r := rig.For(rig.Node(nodeName, ownUUID))
-				r.NewFencer = func() (fencing.Fencer, error) { return newRedfish(b, b.SecretData(), redfish.Options{}) }
+				uuid := ""
+				if len(c.opts.Neighbours) > 0 {
+					uuid = ownUUID
+				}
+				r.NewFencer = func() (fencing.Fencer, error) { return newRedfishFor(b, uuid, b.SecretData(), redfish.Options{}) }
 				r.Stops, r.Break, r.Secrets = machine.Stops, func() { b.SetFault(c.fault) }, secrets
 				r.Running = machine.Powered
 				return r
@@ -72,16 +80,19 @@ func TestRedfishRefuses(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		opts bmc.Options
+		uuid string
 		edit func(map[string][]byte)
 		want string
 	}{
-		"another machine":       {opts: bmc.Options{UUID: otherUUID}, want: fencing.ErrWrongMachine.Error()},
-		"chassis without it":    {opts: bmc.Options{Neighbours: []string{otherUUID}}, want: "0 of its 2 systems"},
-		"chassis with it twice": {opts: bmc.Options{UUID: ownUUID, Neighbours: []string{ownUUID}}, want: "2 of its 2 systems"},
-		"untrusted certificate": {edit: without("ca.crt"), want: "certificate"},
-		"garbled certificate":   {edit: set("ca.crt", "x"), want: "no PEM certificate"},
-		"no password":           {edit: without("password"), want: "needs the keys"},
-		"wrong password":        {edit: set("password", "guess"), want: "401 Unauthorized (Base.1.8.NoValidSession)"},
+		"another machine":        {opts: bmc.Options{UUID: otherUUID}, want: fencing.ErrWrongMachine.Error()},
+		"chassis without it":     {opts: bmc.Options{Neighbours: []string{otherUUID}}, uuid: ownUUID, want: "0 of its 2 systems"},
+		"chassis with it twice":  {opts: bmc.Options{UUID: ownUUID, Neighbours: []string{ownUUID}}, uuid: ownUUID, want: "2 of its 2 systems"},
+		"a kubelet's choice":     {opts: bmc.Options{UUID: ownUUID, Neighbours: []string{otherUUID}}, want: "it has 2 systems"},
+		"not the one configured": {opts: bmc.Options{UUID: ownUUID}, uuid: otherUUID, want: fencing.ErrWrongMachine.Error()},
+		"untrusted certificate":  {edit: without("ca.crt"), want: "certificate"},
+		"garbled certificate":    {edit: set("ca.crt", "x"), want: "no PEM certificate"},
+		"no password":            {edit: without("password"), want: "needs the keys"},
+		"wrong password":         {edit: set("password", "guess"), want: "401 Unauthorized (Base.1.8.NoValidSession)"},
 	} {
 		machine := &rig.Machine{}
 		b := startBMC(t, machine, c.opts)
@@ -89,7 +100,7 @@ func TestRedfishRefuses(t *testing.T) {
 		if c.edit != nil {
 			c.edit(secret)
 		}
-		fencer, err := newRedfish(b, secret, redfish.Options{})
+		fencer, err := newRedfishFor(b, c.uuid, secret, redfish.Options{})
 		must(t, err)
 		if err := fencer.PowerOff(t.Context(), target); err == nil || !strings.Contains(err.Error(), c.want) || !machine.Powered() {
 			t.Errorf("%s: PowerOff gave %v, want %q; powered: %t", name, err, c.want, machine.Powered())
@@ -126,7 +137,7 @@ func (m *cancelling) Powered() bool {
 func TestRedfishCancelledInASessionSendsNothingAndLogsOut(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
-	b := startBMC(t, &cancelling{cancel: cancel}, bmc.Options{})
+	b := startBMC(t, &cancelling{cancel: cancel}, bmc.Options{NoBasic: true})
 	fencer, err := newRedfish(b, b.SecretData(), redfish.Options{})
 	must(t, err)
 	if err := fencer.PowerOff(ctx, target); !errors.Is(err, context.Canceled) || len(b.Resets()) != 0 {

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"testing"
@@ -18,7 +19,18 @@ func Need(t *testing.T, programs ...string) {
 	t.Helper()
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("%s is not installed: this test needs the packages fence-agents, openipmi and ipmitool", program)
+			t.Skipf("%s is not installed: this test needs the packages fence-agents, openipmi, ipmitool, snmp and snmpd", program)
 		}
 	}
+}
+
+// FreePort returns a UDP port of the loopback address that nothing uses.
+func FreePort(t *testing.T) int {
+	t.Helper()
+	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	return socket.LocalAddr().(*net.UDPAddr).Port
 }
