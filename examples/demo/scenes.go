@@ -119,8 +119,8 @@ func failover(s *stage) {
 	rig.Command{
 		Program: s.take.controller, Roles: []string{"failover"}, Grants: []string{"fencer-power"},
 		Args: []string{"--fencing-config", s.AddBMCs(fencingconfig.Config{})},
-	}.Start(s.Cell)
-	s.say("belay can read each node's Redfish BMC. Its timers, and Kubernetes', are the defaults.")
+	}.Start(s.Cell).AwaitBelief(dead)
+	s.say("belay has read each node's Redfish BMC as on. Its timers, and Kubernetes', are the defaults.")
 	s.say("VM %s runs on %s, whose power fails now.\n", s.VM.Name, dead)
 	zero := s.narrate()
 	s.Machine(dead).PowerOff()

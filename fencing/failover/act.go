@@ -92,7 +92,7 @@ func (a *acting) recheck(ctx context.Context, v verb) error {
 		return err
 	case v == commitToken || v == powerOff:
 		node, err := a.sameOutage(ctx)
-		if err == nil && (excluded(node) != "" || v == commitToken && abortAsked(node)) {
+		if err == nil && (excluded(node) != "" || abortAsked(node)) {
 			return errChanged
 		}
 		return err
@@ -105,6 +105,8 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	switch w.verb {
 	case saveJournal:
 		return true, a.note(ctx, w.journal)
+	case saveBeliefs:
+		return true, a.writeBeliefs(ctx, a.storedBeliefs, w.beliefs, a.node)
 	case deleteJournal:
 		return true, configMaps.Delete(ctx, a.client, a.stored)
 	case openToken, cancelToken, commitToken, settleToken, cancelMigration:

@@ -28,6 +28,8 @@ type Controller struct {
 	store, unvetoed *fencing.Store
 	longhorn        *longhorn.Backend
 	releaser        *volume.Releaser
+	// checks holds one item for each living node whose sources are being read.
+	checks chan struct{}
 }
 
 // New returns a Controller. The store's options say whether assumed evidence
@@ -43,7 +45,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	c := &Controller{
 		client: client, tokens: tokens, store: store,
 		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options(), longhornNamespace: client.LonghornNamespace},
-		memory: newMemory(client.Clock),
+		memory: newMemory(client.Clock), checks: make(chan struct{}, maxChecks),
 	}
 	if err := c.policy.check(c.policy.store); err != nil {
 		return nil, fmt.Errorf("failover.Options: %w", err)
@@ -74,7 +76,8 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 //
 // A node dies without any event, so call again after RequeueAfter whenever that
 // is positive, even if done. Do not step one node twice at once. A step waits for
-// no state to change, but a slow power source can hold it for most of a minute.
+// no state to change, but a slow power source can hold it for its stage's Timeout.
+// Step healthy nodes too: that is when their power sources earn belief.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
 	a := &acting{Controller: c, snapshot: snapshot{name: node}, step: ctx}
 	err := a.observeAndAct(ctx)
@@ -101,12 +104,8 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 		a.progress.Done = true
 		return nil
 	}
-	if a.phase(a.policy) == phaseFence {
-		if a.holdsLock && a.lockDue {
-			// The look may take a good part of the locks' duration.
-			a.keepLocks(ctx)
-		}
-		a.readings = a.look(ctx, *a.target)
+	if err := a.readPower(); err != nil {
+		return err
 	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
@@ -123,7 +122,16 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 		a.progress.RequeueAfter = max(decided.wait, min(3*a.client.Clock.Since(started), lockRenewal))
 	}
 	if !a.policy.DryRun {
-		return a.run(ctx, decided.writes)
+		if err := a.run(ctx, decided.writes); err != nil {
+			return err
+		}
+		for _, warning := range decided.warnings {
+			a.warn(ctx, a.snapshot, "Warning: a power source cannot be relied on", warning)
+		}
+		if decided.checked {
+			a.memory.checked(a.policy, a.name)
+		}
+		return nil
 	}
 	for _, w := range decided.writes {
 		a.progress.Actions = append(a.progress.Actions, w.action())

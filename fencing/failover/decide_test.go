@@ -47,9 +47,11 @@ func testDecisions(t *testing.T, base func() (policy, snapshot), cases map[strin
 
 var (
 	running = reading{Reading: fencing.Reading{State: fencing.Running}}
-	off     = reading{Reading: fencing.Reading{State: fencing.Off, Strength: fencing.Observed}}
-	assumed = reading{Reading: fencing.Reading{State: fencing.Rebooted, Strength: fencing.Assumed}}
+	off     = reading{Reading: fencing.Reading{State: fencing.Off, Strength: fencing.Observed}, confirmed: true}
+	assumed = reading{Reading: fencing.Reading{State: fencing.Rebooted, Strength: fencing.Assumed}, confirmed: true}
 	unknown = reading{}
+
+	readOn = belief{ReadOn: running.device()}
 )
 
 // beating is a Heartbeat that is configured. The snapshot has its pulse.
@@ -61,6 +63,7 @@ func dueForPowerOff() (policy, snapshot) {
 		name: "a", node: newNode("a", corev1.ConditionUnknown), outage: "o1", now: epoch,
 		journal: journal{Node: "a", Outage: "o1", Token: "t1"}, stored: &corev1.ConfigMap{},
 		silentFor: time.Minute, unreadyFor: time.Minute, calmFor: time.Minute,
+		beliefs:  beliefs{Node: "a", Sources: map[string]belief{"bmc": readOn, "pdu": readOn}},
 		readings: []reading{running, unknown}, token: &cancellation.Token{State: cancellation.Active},
 		peers: []peer{{name: "a", selected: true}, {name: "b", selected: true, healthy: true}, {name: "c", selected: true, healthy: true}},
 	}
@@ -122,6 +125,13 @@ func TestGuards(t *testing.T) {
 
 		"no token yet": {change: func(_ *policy, s *snapshot) { s.token = nil }, writes: verbs{saveJournal, openToken}},
 		"annotated":    {change: func(_ *policy, s *snapshot) { s.node.Annotations[cancellation.AnnotationAbort] = "" }, writes: verbs{cancelToken}},
+		"annotated, with the token committed": held(ReasonCalledOff, func(_ *policy, s *snapshot) {
+			s.node.Annotations[cancellation.AnnotationAbort], s.token.State = "", cancellation.Committed
+		}),
+		"the fencer cannot be read": {
+			change: func(_ *policy, s *snapshot) { s.readings[0] = reading{err: errors.New("no route")} },
+			writes: verbs{takeLocks, saveJournal}, blocked: reasons{ReasonFencerFailed},
+		},
 		"cancelled": {
 			change: func(_ *policy, s *snapshot) {
 				s.token.State, s.token.Cause.Kind = cancellation.Cancelled, cancellation.CauseBackdated
@@ -153,22 +163,22 @@ func TestReadings(t *testing.T) {
 	failed := func(err error) reading { return reading{Reading: off.Reading, err: err} }
 	unfenced := func(reason belay.Reason) reasons { return reasons{reason, belay.ReasonFencingRequired} }
 	testDecisions(t, readOnly, map[string]decisionCase{
-		"off":                  {change: read(off, unknown), writes: verbs{recordEvidence}},
-		"off, by the second":   {change: read(failed(errors.New("no route")), off), writes: verbs{recordEvidence}},
+		"off":                  {change: read(off, unknown), writes: verbs{saveBeliefs, recordEvidence}},
+		"off, by the second":   {change: read(failed(errors.New("no route")), off), writes: verbs{saveBeliefs, recordEvidence}},
 		"stopping":             {change: read(reading{Reading: fencing.Reading{State: fencing.Stopping, Strength: fencing.Observed}}, unknown), blocked: reasons{belay.ReasonFencingRequired}},
 		"an error":             {change: read(failed(errors.New("no route")), unknown), blocked: unfenced(ReasonFencerFailed)},
 		"another machine":      {change: read(failed(fencing.ErrWrongMachine), unknown), blocked: unfenced(ReasonWrongMachine)},
 		"not managed":          {change: read(failed(fencing.ErrNotManaged), unknown), blocked: reasons{belay.ReasonFencingRequired}},
-		"contradicted":         {change: read(off, running), blocked: unfenced(ReasonReadingsConflict)},
-		"without a strength":   {change: read(reading{Reading: fencing.Reading{State: fencing.Off}}, unknown), blocked: unfenced(ReasonFencerFailed)},
-		"assumed":              {change: read(assumed, unknown), blocked: unfenced(ReasonAssumedNotAllowed)},
-		"assumed, and allowed": {change: func(p *policy, s *snapshot) { p.store.AllowAssumed, s.readings[1] = true, assumed }, writes: verbs{recordEvidence}},
-		"off, says our own":    {change: func(p *policy, s *snapshot) { p.Self, s.readings[0] = "a", off }, blocked: reasons{ReasonOwnNode}},
+		"contradicted":         {change: read(off, running), writes: verbs{saveBeliefs}, blocked: unfenced(ReasonReadingsConflict)},
+		"without a strength":   {change: read(reading{Reading: fencing.Reading{State: fencing.Off}}, unknown), writes: verbs{saveBeliefs}, blocked: unfenced(ReasonFencerFailed)},
+		"assumed":              {change: read(assumed, unknown), writes: verbs{saveBeliefs}, blocked: unfenced(ReasonAssumedNotAllowed)},
+		"assumed, and allowed": {change: func(p *policy, s *snapshot) { p.store.AllowAssumed, s.readings[1] = true, assumed }, writes: verbs{saveBeliefs, recordEvidence}},
+		"off, says our own":    {change: func(p *policy, s *snapshot) { p.Self, s.readings[0] = "a", off }, writes: verbs{saveBeliefs}, blocked: reasons{ReasonOwnNode}},
 		"off, but beating": {
 			change: func(p *policy, s *snapshot) {
 				p.store.Heartbeat, s.pulse, s.readings[0] = beating{}, fencing.PulseAlive, off
 			},
-			blocked: reasons{ReasonHeartbeatAlive},
+			writes: verbs{saveBeliefs}, blocked: reasons{ReasonHeartbeatAlive},
 		},
 		"our taint, without evidence": {
 			change: func(_ *policy, s *snapshot) {
@@ -195,7 +205,8 @@ func TestFencersTakeTurns(t *testing.T) {
 		{time.Second, running, "pdu", false},
 		{time.Minute, stopping, "bmc", true},
 		{time.Second, reading{err: fencing.ErrWrongMachine}, "pdu", true},
-		{time.Minute, reading{err: errors.New("no route")}, "bmc", true},
+		{time.Minute, reading{err: errors.New("no route")}, "", true},
+		{time.Second, running, "bmc", true},
 	} {
 		s.now, s.readings[0] = s.now.Add(want.after), want.bmc
 		got, asked := decide(p, s), ""

@@ -8,12 +8,15 @@
 // A failover has four parts:
 //
 //  1. Look. When a node's Lease is late, every fencer is asked for its state.
-//     "Off" is evidence, long before Kubernetes calls the node NotReady.
-//  2. Power off, if [Options.PowerOff] allows it and every guard agrees. Until
-//     then a token, or the abort annotation on the Node, can call it off.
+//     "Off" is evidence, long before Kubernetes calls the node NotReady, if it
+//     is read twice, no other fencer contradicts it, and its source read "on"
+//     during the same boot and has never been caught wrong.
+//  2. Power off, if [Options.PowerOff] allows it and every guard agrees. A token
+//     can call it off until then, and the abort annotation on the Node at any time.
 //  3. Release, on any valid evidence, whoever stored it: mark and taint the
 //     node, force-delete its pods, and see the volumes attached elsewhere.
-//  4. Return. Once the node is Ready and clean, our own taint is lifted.
+//  4. Return. A node that was powered off here is started. Once it is Ready and
+//     clean, our own taint is lifted.
 //
 // With zero Options and no fencer it acts only on evidence that others store,
 // such as an operator's attestation.

@@ -45,7 +45,8 @@ func (p *plan) seekPowerOff(pol policy, s snapshot) {
 func (p policy) usable(s snapshot) []int {
 	var usable []int
 	for i, r := range s.readings {
-		if !errors.Is(r.err, fencing.ErrNotManaged) && !errors.Is(r.err, fencing.ErrWrongMachine) && !p.tooWeak(i) {
+		_, doubted := p.doubt(s, i, r)
+		if !doubted && !errors.Is(r.err, fencing.ErrNotManaged) && !errors.Is(r.err, fencing.ErrWrongMachine) && !p.tooWeak(i) {
 			usable = append(usable, i)
 		}
 	}
@@ -109,17 +110,24 @@ func (p *plan) settle(j *journal, outcome cancellation.Outcome, note string) {
 // again, since any may yet be repaired.
 func (p *plan) escalate(pol policy, s snapshot, j journal, usable []int) {
 	p.add(write{verb: takeLocks})
-	if s.token.State != cancellation.Committed {
-		p.add(write{verb: commitToken, token: j.Token})
-	}
 	turn, begins := pol.turn(s, usable)
 	name, r := pol.Fencers[turn].Fencer.Name(), s.readings[turn]
+	// A request to a fencer that cannot be read may land just as the network that
+	// hid the node comes back. One that reads Stopping may do so for another reason,
+	// such as a shutdown that hangs.
+	asks := r.err == nil && (begins || r.State != fencing.Stopping || !slices.Contains(j.Asked, name))
+	if asks {
+		j.Asked = with(j.Asked, name)
+		if s.token.State != cancellation.Committed {
+			p.add(write{verb: commitToken, token: j.Token})
+		}
+	}
 	if begins {
 		j.Exhausted = j.Exhausted || j.lastTurn(name) >= 0
 		j.Attempts = slices.DeleteFunc(slices.Clone(j.Attempts), func(a attempt) bool { return a.Fencer == name })
-		j.Attempts, j.Asked = append(j.Attempts, attempt{Fencer: name, Since: s.now}), with(j.Asked, name)
-		p.note(j, "it is the turn of fencer "+name)
+		j.Attempts = append(j.Attempts, attempt{Fencer: name, Since: s.now})
 	}
+	p.note(j, "it is the turn of fencer "+name)
 	switch {
 	case j.Exhausted:
 		p.unusable(pol, s)
@@ -129,8 +137,7 @@ func (p *plan) escalate(pol policy, s snapshot, j journal, usable []int) {
 	default:
 		p.wait = pace(pol.LookAfter/12, 0)
 	}
-	// A machine may be stopping for another reason, such as a shutdown that hangs.
-	if begins || r.err != nil || r.State != fencing.Stopping {
+	if asks {
 		p.add(write{verb: powerOff, fencer: turn, detail: "through " + name})
 	}
 	if r.err == nil {
@@ -149,6 +156,12 @@ func (p policy) turn(s snapshot, usable []int) (fencer int, begins bool) {
 	}
 	lastTurn := func(i int) int { return s.journal.lastTurn(p.Fencers[i].Fencer.Name()) }
 	return slices.MinFunc(usable, func(a, b int) int { return lastTurn(a) - lastTurn(b) }), true
+}
+
+// mayStart reports whether to start a clean node that a fencer was asked to power
+// off. Not if a person has taken it over: they may be working on the machine.
+func (p policy) mayStart(s snapshot) bool {
+	return p.PowerOff && !p.LeaveOff && s.evidence.Strength != fencing.Attested && excluded(s.node) == "" && !abortAsked(s.node)
 }
 
 // holdLocks keeps other tools off a node from our first power action until it is

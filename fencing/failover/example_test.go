@@ -31,7 +31,6 @@ func ExampleNew() {
 	controller := must(failover.New(host, tokens, store, failover.Options{
 		Fencers:  []failover.Stage{{Fencer: bmcs}},
 		PowerOff: true,
-		PowerOn:  true,
 		Self:     "node-2", // from the downward API's spec.nodeName
 	}))
 	err := controller.Run(ctx)

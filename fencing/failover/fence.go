@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +20,10 @@ func (p *plan) fence(pol policy, s snapshot) {
 	switch {
 	case found && s.name == pol.Self:
 		p.ownNode()
+	case found && !s.readings[stopped].confirmed:
+		// The other fencers may have been cut short.
+		p.blockers, p.wait = nil, pol.confirmAfter()
+		p.block(ReasonNodeSilent, "Wait a moment.", "Fencer %s, which counts once it has been read a second time.", pol.says(stopped, s.readings[stopped]))
 	case found && !p.vetoed(pol, s, s.readings[stopped].Strength):
 		p.add(write{verb: recordEvidence, fencer: stopped, detail: pol.says(stopped, s.readings[stopped])})
 		p.blockers, p.wait = nil, soon
@@ -64,30 +67,33 @@ func unfencedRelease(policy *harvester.ForceResetPolicy) belay.Blocker {
 	}
 }
 
-// judgeReadings returns the best reading that is evidence, and reports what is
-// wrong with the others.
+// judgeReadings returns the best reading that is evidence once it is confirmed, and
+// reports what is wrong with the others.
 func (p *plan) judgeReadings(pol policy, s snapshot) (best int, found bool) {
-	running := slices.IndexFunc(s.readings, func(r reading) bool { return r.err == nil && r.State == fencing.Running })
 	for i, r := range s.readings {
-		name := pol.Fencers[i].Fencer.Name()
-		switch {
-		case errors.Is(r.err, fencing.ErrNotManaged):
-		case errors.Is(r.err, fencing.ErrWrongMachine):
-			p.block(ReasonWrongMachine, "Correct the node's power source in the fencer's configuration.", "Fencer %s: %v.", name, r.err)
-		case r.err != nil:
-			p.block(ReasonFencerFailed, "Repair the path to the power source, or power the node off yourself and attest that.", "Fencer %s cannot read the machine's state: %v.", name, r.err)
-		case !r.State.Stopped():
+		name, dissenter := pol.Fencers[i].Fencer.Name(), s.dissenter(r)
+		switch fault, faulty := pol.sourceFault(s, i); {
+		case faulty && dissenter < 0:
+			p.blockers = append(p.blockers, fault)
+		case !r.stopped():
 		case r.Strength == fencing.Assumed && !pol.store.AllowAssumed:
 			p.assumedOnly(name)
 		case r.Strength != fencing.Observed && r.Strength != fencing.Assumed:
 			p.block(ReasonFencerFailed, "Correct the fencer.", "Fencer %s gave a reading of strength %q.", name, r.Strength)
-		case r.State != fencing.Rebooted && running >= 0:
-			p.block(ReasonReadingsConflict, "Find the fencer that is wired or configured wrongly.", "Fencer %s, but %s.", pol.says(i, r), pol.says(running, s.readings[running]))
-		case !found || s.readings[best].Strength == fencing.Assumed && r.Strength == fencing.Observed:
+		case dissenter >= 0:
+			p.block(ReasonReadingsConflict, "Find the fencer that is wired or configured wrongly.", "Fencer %s, but %s.", pol.says(i, r), pol.says(dissenter, s.readings[dissenter]))
+		case !found || r.outranks(s.readings[best]):
 			best, found = i, true
 		}
 	}
 	return best, found
+}
+
+func (r reading) outranks(other reading) bool {
+	if r.confirmed != other.confirmed {
+		return r.confirmed
+	}
+	return r.Strength == fencing.Observed && other.Strength == fencing.Assumed
 }
 
 func (p *plan) assumedOnly(fencer string) {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 )
 
@@ -30,11 +31,16 @@ func (p policy) guards(s snapshot) []belay.Blocker {
 	if why := excluded(s.node); why != "" {
 		out.block(ReasonExcluded, "Remove that mark, or power the node off yourself and attest that.", "The node is not powered off, as it %s.", why)
 	}
+	if abortAsked(s.node) {
+		out.block(ReasonCalledOff, "Remove the annotation, or power the node off yourself and attest that.",
+			"The power-off is called off by the annotation %s: %q.", cancellation.AnnotationAbort, s.node.Annotations[cancellation.AnnotationAbort])
+	}
 	if healthy, all := count(s.peers, isSelected); !p.enough(healthy, all) {
 		out.block(ReasonTooFewHealthy, "Look for a fault in the network or the API server. Attest any node that you know to be off.",
 			"Only %d of %d nodes are healthy, and a power-off takes %d%%.", healthy, all, p.MinHealthyPercent)
 	} else if min(s.unreadyFor, s.calmFor) < p.UnreadyGrace || s.silentFor < p.LookAfter {
-		// The grace starts again after a storm, as nodes recover one by one.
+		// The grace starts again after a storm, as nodes recover one by one, and when
+		// a fencer can be reached again.
 		out.block(ReasonNodeSilent, "Wait, or cancel the node's token to call the power-off off.",
 			"The node is powered off once it has been unready for %s while enough others are healthy.", p.UnreadyGrace)
 	}

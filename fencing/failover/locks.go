@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// lockDuration outlasts a look and a power action made under it.
+	// lockDuration is how long a dead process keeps others waiting.
 	lockDuration = time.Minute
 	lockRenewal  = 10 * time.Second
 	// controlPlaneLock is kept beside the evidence.
@@ -67,9 +67,7 @@ func (a *acting) keepLocks(ctx context.Context) {
 	defer cancel()
 	if err := a.lock(ctx, a.node); err != nil {
 		a.client.Logger(ctx).V(1).Info("Cannot keep the node's lock", "node", a.name, "error", err.Error())
-		return
 	}
-	a.lockDue = false
 }
 
 func (c *Controller) unlock(ctx context.Context, name string) error {

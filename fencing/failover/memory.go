@@ -32,6 +32,8 @@ type recollection struct {
 	// locked is when the node's locks were last renewed, or zero.
 	locked time.Time
 
+	powerMemory
+
 	// idle means that the last step found nothing to do, and nothing has stirred.
 	idle     bool
 	stirs    int
@@ -39,7 +41,7 @@ type recollection struct {
 }
 
 // blindLimit is the longest gap between two counts of the healthy nodes that is
-// no break. It outlasts a step in which a fencer hangs.
+// no break, beside any time spent waiting for a fencer.
 const blindLimit = 90 * time.Second
 
 type memory struct {

@@ -36,6 +36,16 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 		return s, err
 	}
 	c.memory.place(c.policy, &s, target)
+	if target == nil || len(c.policy.Fencers) == 0 {
+		return s, nil
+	}
+	var known beliefs
+	// A record that cannot be decoded earns no belief, and holds up no attestation.
+	if s.storedBeliefs, known, s.beliefsErr = c.readBeliefs(ctx, name); s.storedBeliefs == nil && s.beliefsErr != nil {
+		return s, s.beliefsErr
+	}
+	s.renewed = target.Renewed
+	c.memory.placeBeliefs(c.policy, &s, known)
 	return s, nil
 }
 

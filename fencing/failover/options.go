@@ -20,14 +20,16 @@ const OutsideCluster = "(none)"
 type Stage struct {
 	Fencer fencing.Fencer
 	// Timeout is how long the fencer has to confirm a power-off before the next
-	// is asked. After the last, the first has another turn. The default is a minute.
+	// is asked. After the last, the first has another turn. It also limits each
+	// call to the fencer, though to no less than 5 s. The default is a minute.
 	Timeout time.Duration
 }
 
 // Options configure a [Controller]. The zero value takes no power action.
 type Options struct {
-	// Fencers are all read when a node is late, and asked to power it off in
-	// this order. Their names must differ.
+	// Fencers are all read every five minutes while a node is healthy, and often
+	// once it is late. They are asked to power it off in this order. Their names
+	// must differ.
 	Fencers []Stage
 	// NodeSelector is a label selector for the nodes to look after, and among
 	// which MinHealthyPercent is counted. The default is all.
@@ -53,8 +55,10 @@ type Options struct {
 	// LeaveIsolatedRunning spares a node that is cut off but still writes its
 	// second heartbeat. It needs [fencing.StoreOptions.Heartbeat].
 	LeaveIsolatedRunning bool
-	// PowerOn starts a node that this package powered off, once it is clean.
-	// Otherwise it stays off until someone starts it.
+	// LeaveOff leaves a node that this package powered off for a person to start.
+	// Otherwise it is started once it is clean.
+	LeaveOff bool
+	// Deprecated: PowerOn has no effect. It is what happens unless LeaveOff is set.
 	PowerOn bool
 
 	// LockNamespace holds the per-node Leases that medik8s also takes. It must
@@ -116,8 +120,6 @@ func (o Options) check(store fencing.StoreOptions) error {
 		return errors.New("PowerOff needs a fencer")
 	case o.PowerOff && o.Self == "":
 		return errors.New("PowerOff needs Self: this process's node, or OutsideCluster")
-	case o.PowerOn && !o.PowerOff:
-		return errors.New("PowerOn needs PowerOff: only a node that was powered off here is started")
 	case o.LeaveIsolatedRunning && store.Heartbeat == nil:
 		return errors.New("LeaveIsolatedRunning needs a Heartbeat in the evidence store")
 	case len(validation.IsDNS1123Label(o.LockNamespace)) > 0:

@@ -15,16 +15,15 @@ import (
 func TestBadOptions(t *testing.T) {
 	bmc := stagesNamed("bmc")
 	for want, opts := range map[string]Options{
-		"Fencers[0] is nil":      {Fencers: []Stage{{}}},
-		`two Fencers are named`:  {Fencers: stagesNamed("bmc", "bmc")},
-		`"bmc" is negative`:      {Fencers: []Stage{{Fencer: bmc[0].Fencer, Timeout: -1}}},
-		"must not be negative":   {UnreadyGrace: -1},
-		"from 1 to 99":           {MinHealthyPercent: 100},
-		"needs a fencer":         {PowerOff: true, Self: "a"},
-		"needs Self":             {PowerOff: true, Fencers: bmc},
-		"PowerOn needs PowerOff": {PowerOn: true},
-		"needs a Heartbeat":      {LeaveIsolatedRunning: true},
-		"not a namespace":        {LockNamespace: "a/b"},
+		"Fencers[0] is nil":     {Fencers: []Stage{{}}},
+		`two Fencers are named`: {Fencers: stagesNamed("bmc", "bmc")},
+		`"bmc" is negative`:     {Fencers: []Stage{{Fencer: bmc[0].Fencer, Timeout: -1}}},
+		"must not be negative":  {UnreadyGrace: -1},
+		"from 1 to 99":          {MinHealthyPercent: 100},
+		"needs a fencer":        {PowerOff: true, Self: "a"},
+		"needs Self":            {PowerOff: true, Fencers: bmc},
+		"needs a Heartbeat":     {LeaveIsolatedRunning: true},
+		"not a namespace":       {LockNamespace: "a/b"},
 	} {
 		if err := opts.withDefaults("test").check(fencing.StoreOptions{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

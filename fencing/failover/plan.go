@@ -19,6 +19,7 @@ type verb string
 const (
 	saveJournal   verb = "note"
 	deleteJournal verb = "delete notes on"
+	saveBeliefs   verb = "note the power sources of"
 
 	openToken   verb = "open token for"
 	cancelToken verb = "cancel token of"
@@ -64,6 +65,7 @@ type write struct {
 	detail string
 
 	journal journal
+	beliefs beliefs
 	fencer  int
 	pod     *corev1.Pod
 	handle  string
@@ -80,6 +82,10 @@ type plan struct {
 	writes   []write
 	blockers []belay.Blocker
 	done     bool
+	// warnings are about power sources, and hold nothing up yet. checked means that
+	// a living node's were read, and gave no cause for one.
+	warnings []belay.Blocker
+	checked  bool
 	// wait is how long until the next step, even if done. Zero means never.
 	wait time.Duration
 
@@ -117,7 +123,11 @@ func (p *plan) block(reason belay.Reason, remedy, format string, args ...any) {
 func decide(p policy, s snapshot) plan {
 	p = p.forLease(s.lateAfter)
 	out := plan{node: s.ref(), saved: s.journal}
-	switch s.phase(p) {
+	at, known := s.phase(p), s.beliefs
+	if s.beliefs = p.learn(s); at != phaseRelease {
+		out.saveBeliefs(p, known, s.beliefs)
+	}
+	switch at {
 	case phaseHealthy:
 		out.done = true
 		out.tidy(s)
@@ -129,9 +139,18 @@ func decide(p policy, s snapshot) plan {
 	case phaseFence:
 		out.fence(p, s)
 	case phaseRelease:
-		out.release(p, s)
+		if !out.overturn(p, s) {
+			out.release(p, s)
+		}
+		// Last, so that it holds up no release.
+		out.saveBeliefs(p, known, s.beliefs)
 	case phaseReturn:
 		out.welcome(p, s)
+	}
+	if s.alive(p) && s.readings != nil {
+		out.warnOfSources(p, s)
+		// The readings may have taken long enough for the node to turn late.
+		out.checked, out.wait = len(out.warnings) == 0, soon
 	}
 	return out
 }

@@ -17,7 +17,8 @@ const (
 	ReasonExcluded belay.Reason = "NodeExcluded"
 	// ReasonLocked: someone else holds the node's lock, or the control plane's.
 	ReasonLocked belay.Reason = "NodeLocked"
-	// ReasonCalledOff: the token was cancelled before the power-off.
+	// ReasonCalledOff: the token was cancelled before the power-off, or the Node
+	// has the abort annotation.
 	ReasonCalledOff belay.Reason = "FailoverCalledOff"
 	// ReasonHeartbeatAlive: the node still writes its second heartbeat.
 	ReasonHeartbeatAlive belay.Reason = "HeartbeatAlive"
@@ -35,6 +36,12 @@ const (
 	// ReasonReadingsConflict: one fencer says that the machine is off, and another
 	// that it runs.
 	ReasonReadingsConflict belay.Reason = "ReadingsConflict"
+	// ReasonSourceUnverified: a fencer has not read on during this boot of the node,
+	// so its off does not count. It is also a Warning Event while the node is healthy.
+	ReasonSourceUnverified belay.Reason = "PowerSourceUnverified"
+	// ReasonSourceDistrusted: a fencer once read off for the node while it ran. It is
+	// also a Warning Event while the node is healthy.
+	ReasonSourceDistrusted belay.Reason = "PowerSourceDistrusted"
 	// ReasonAssumedNotAllowed: a fencer can give only assumed evidence.
 	ReasonAssumedNotAllowed belay.Reason = "AssumedEvidenceNotAllowed"
 	// ReasonUnfencedRelease: Harvester will release the node without evidence.

@@ -187,7 +187,7 @@ func (p *plan) finish(pol policy, s snapshot, j journal) {
 			p.add(write{verb: deleteNode, detail: "its instance is gone"})
 			p.done, p.wait = false, soon
 		}
-	case pol.PowerOn && len(j.Asked) > 0:
+	case len(j.Asked) > 0 && pol.mayStart(s):
 		p.add(write{verb: takeLocks})
 		p.undoPowerOff(pol)
 		p.done, p.wait = false, pace(attachPoll, s.fencedFor)

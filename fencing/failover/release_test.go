@@ -20,7 +20,7 @@ import (
 func fenced() (policy, snapshot) {
 	p, s := dueForPowerOff()
 	s.evidence = &fencing.Evidence{Node: "a", State: fencing.Off, Strength: fencing.Observed, Time: epoch}
-	s.node.Spec.Taints, s.placement = []corev1.Taint{ourTaint}, &placement{}
+	s.node.Spec.Taints, s.placement, s.readings = []corev1.Taint{ourTaint}, &placement{}, nil
 	return p, s
 }
 
@@ -90,14 +90,13 @@ func TestRelease(t *testing.T) {
 			},
 			writes: verbs{backdateHeartbeat, saveJournal},
 		},
-		"verified, and left off": {change: cleared(func(_ *policy, s *snapshot) { s.journal.Asked = []string{"bmc"} }), writes: verified, done: true},
 		"started, with a VMI left": {
 			change: cleared(func(p *policy, s *snapshot) {
-				p.PowerOn, s.journal.Asked, s.placement.stranded = true, []string{"bmc"}, []belay.Ref{{Name: "vm"}}
+				p.PowerOff, s.journal.Asked, s.placement.stranded = true, []string{"bmc"}, []belay.Ref{{Name: "vm"}}
 			}),
 			writes: verbs{takeLocks, powerOn}, blocked: reasons{ReasonVMIRemains},
 		},
-		"not ours to start": {change: cleared(func(p *policy, _ *snapshot) { p.PowerOn = true }), writes: verified, done: true},
+		"not ours to start": {change: cleared(func(p *policy, _ *snapshot) { p.PowerOff = true }), writes: verified, done: true},
 		"gone, and kept":    {change: cleared(func(_ *policy, s *snapshot) { s.evidence.State = fencing.Gone }), writes: verified, done: true},
 		"only off":          {change: cleared(func(p *policy, _ *snapshot) { p.DeleteGoneNodes = true }), writes: verified, done: true},
 		"gone, and deleted": {

@@ -48,6 +48,14 @@ func (c *Controller) warnIfWrong(ctx context.Context, node *corev1.Node, void *f
 	}
 }
 
+// warn logs a blocker, and leaves an Event on the node unless that was deleted.
+func (c *Controller) warn(ctx context.Context, s snapshot, message string, blocker belay.Blocker) {
+	c.client.Logger(ctx).Info(message, "node", s.name, "blocker", blocker.String(), "remedy", blocker.Remedy)
+	if c.client.Events != nil && s.node != nil {
+		c.client.Events.Event(kube.Nodes.Reference(s.node), corev1.EventTypeWarning, string(blocker.Reason), blocker.Condition().Message)
+	}
+}
+
 // report tells of each kind of blocker when it appears, and keeps the list in
 // the token for people to read.
 func (c *Controller) report(ctx context.Context, s snapshot, progress belay.Progress) {
@@ -67,10 +75,7 @@ func (c *Controller) report(ctx context.Context, s snapshot, progress belay.Prog
 		r.reported = reasons
 	})
 	for _, blocker := range news {
-		c.client.Logger(ctx).Info("Failover is blocked", "node", s.name, "blocker", blocker.String(), "remedy", blocker.Remedy)
-		if c.client.Events != nil && s.node != nil {
-			c.client.Events.Event(kube.Nodes.Reference(s.node), corev1.EventTypeWarning, string(blocker.Reason), blocker.Condition().Message)
-		}
+		c.warn(ctx, s, "Failover is blocked", blocker)
 	}
 	if s.journal.Token == "" {
 		return

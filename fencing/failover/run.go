@@ -16,7 +16,8 @@ import (
 const workers = 32
 
 // Run steps every selected node as needed, until ctx ends. It watches Nodes,
-// their Leases and the evidence, and makes no request for a node that renews.
+// their Leases and the evidence. A node that renews costs no request, but for the
+// reading of its power sources every five minutes.
 func (c *Controller) Run(ctx context.Context) error {
 	warn, cancel := kube.Fresh(ctx)
 	if policy := c.readForceReset(warn); policy != nil && policy.Enabled {
@@ -32,6 +33,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	queue.Watch(ctx, loop.Source{Resource: kube.Nodes.GVR, LabelSelector: c.policy.NodeSelector}, func(obj *unstructured.Unstructured) {
 		if node, err := kube.Nodes.Decode(obj); err == nil && kube.NodeReady(node) && !hasOurTaint(node) {
+			c.memory.sawBoot(node)
 			queue.Enqueue(node.Name)
 		} else {
 			stir(obj.GetName())
@@ -62,12 +64,17 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Progress, error) {
 	before := c.memory.recall(node)
 	if left := c.policy.forLease(before.lateAfter).LookAfter - c.client.Clock.Since(before.changed); before.idle && left > 0 {
-		return belay.Progress{RequeueAfter: left}, nil
+		if len(c.policy.Fencers) == 0 || !c.memory.checkDue(before) {
+			return belay.Progress{RequeueAfter: left}, nil
+		}
+		if len(c.checks) == maxChecks {
+			return belay.Progress{RequeueAfter: min(left, time.Second)}, nil
+		}
 	}
 	progress, err := c.Step(ctx, node)
 	if progress.RequeueAfter > 0 {
 		c.memory.edit(node, func(r *recollection) {
-			r.idle = progress.Done && r.fenced.IsZero() && r.stirs == before.stirs
+			r.idle = progress.Done && r.fenced.IsZero() && !r.suspect && r.stirs == before.stirs
 		})
 	}
 	progress.Done = false

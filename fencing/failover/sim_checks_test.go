@@ -23,11 +23,23 @@ func (w *world) check(c *simController, m *machine, write write) {
 			w.fail("a pod is deleted before %s is marked and tainted", m.name)
 		}
 	case recordEvidence:
-		if !m.off {
-			w.fail("evidence for %s, which has power", m.name)
+		if m.off {
+			return
+		}
+		if how := w.detectable(c, m, write.fencer); how != "" {
+			w.fail("evidence from %s for %s, which has power, though %s", simFencers[write.fencer], m.name, how)
+		}
+		// Nobody could have known. The lie comes true, so that the other checks can go on.
+		w.seen["a lie that cannot be detected"]++
+		m.powerOff()
+	case saveBeliefs:
+		for i, name := range simFencers {
+			if write.beliefs.Sources[name].Distrust != "" && !m.told[i].lied {
+				w.fail("%s is distrusted for %s, and never lied", name, m.name)
+			}
 		}
 	case powerOn:
-		if m.validEvidence() != nil && (!c.PowerOn || slices.ContainsFunc(m.pods, isLauncher) || len(m.attachments) > 0) && w.clock.Since(m.heard) > unknownAfter {
+		if m.validEvidence() != nil && (c.LeaveOff || slices.ContainsFunc(m.pods, isLauncher) || len(m.attachments) > 0) && w.clock.Since(m.heard) > unknownAfter {
 			w.fail("%s is started unasked, or before it is clean", m.name)
 		}
 	case powerOff:
@@ -58,6 +70,7 @@ func inControlPlane(m *machine) bool { return m.controlPlane }
 func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string {
 	// A host that only calls Step sees a renewal up to one wait late.
 	lately := c.LookAfter + lockRenewal + tick
+	_, annotated := m.node.Annotations[cancellation.AnnotationAbort]
 	switch {
 	case !c.PowerOff:
 		return "that is not configured"
@@ -67,6 +80,14 @@ func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string
 		return "it is cordoned"
 	case kube.NodeReady(m.node) || w.clock.Since(m.heard) < c.LookAfter+c.UnreadyGrace:
 		return "it is within its grace"
+	case annotated:
+		return "it has the abort annotation"
+	case m.faults[fencer] == unreachable:
+		return "the fencer cannot be read"
+	case w.clock.Since(m.reachable) < c.UnreadyGrace:
+		return "a fencer has only just come back"
+	case m.beliefs.Sources[simFencers[fencer]].Distrust != "":
+		return "the fencer is distrusted"
 	case m.faults[fencer] == miswired:
 		return "the fencer is another machine's"
 	case !w.majority(lately, anyMachine):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 )
@@ -71,6 +72,18 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	}
 	s.voidRecord = m.node != nil && m.evidence != nil && s.evidence == nil
 	c.memory.place(c.policy, &s, m.target())
+	if m.node != nil {
+		s.renewed = m.renewed
+		c.memory.placeBeliefs(c.policy, &s, m.beliefs)
+	}
+	if fencers := c.memory.toRead(c.policy, s); len(fencers) > 0 {
+		for i := range c.Fencers {
+			if s.readings = append(s.readings, reading{err: fencing.ErrNotManaged}); slices.Contains(fencers, i) {
+				s.readings[i] = w.read(m, i)
+			}
+		}
+		c.memory.sawReadings(c.policy, &s, w.clock.Now())
+	}
 	at := s.phase(c.policy)
 	if at == phaseHealthy {
 		return s
@@ -83,9 +96,6 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	}
 	if at != phaseFence {
 		return s
-	}
-	for i := range c.Fencers {
-		s.readings = append(s.readings, m.read(i))
 	}
 	if !kube.NodeReady(m.node) {
 		var nodes []*corev1.Node
@@ -130,6 +140,9 @@ func (w *world) step(c *simController, m *machine) plan {
 			return plan{wait: tick}
 		}
 	}
+	if m.witnessed(s); decided.checked {
+		c.memory.checked(c.policy, m.name)
+	}
 	for _, blocker := range decided.blockers {
 		w.seen[string(blocker.Reason)]++
 	}
@@ -151,6 +164,8 @@ func (w *world) make(c *simController, m *machine, s snapshot, write write) erro
 	switch token := w.tokens[write.token]; write.verb {
 	case saveJournal:
 		m.journal = &write.journal
+	case saveBeliefs:
+		m.beliefs = write.beliefs
 	case deleteJournal:
 		m.journal = nil
 	case openToken:
@@ -180,6 +195,7 @@ func (w *world) make(c *simController, m *machine, s snapshot, write write) erro
 		w.switchPower(c, m, write)
 	case recordEvidence:
 		w.record(m, s.readings[write.fencer].Strength)
+		m.evidence.Method = simFencers[write.fencer]
 	case revokeEvidence:
 		m.evidence = nil
 	case removeVoid:

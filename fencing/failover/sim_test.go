@@ -41,7 +41,16 @@ var faultKinds = map[string]func(w *world, m *machine, value int){
 		m.skew = time.Duration(value-50)*time.Minute + time.Duration(value)*time.Millisecond
 	},
 	"power fault": func(_ *world, m *machine, value int) { m.faults[value%2] = powerFault(value / 2 % int(powerFaults)) },
-	"webhook":     func(w *world, _ *machine, _ int) { w.webhookDown = !w.webhookDown },
+	"lie":         func(_ *world, m *machine, value int) { m.told[value%2].lie = lie(value / 2 % 3) },
+	"slow status": func(_ *world, m *machine, value int) { m.statusLag = time.Duration(value%20) * time.Second },
+	"distrust cleared": func(_ *world, m *machine, _ int) {
+		for i, name := range simFencers {
+			if m.beliefs.Sources[name].Distrust != "" {
+				m.beliefs, m.told[i].liedIn = m.beliefs.with(name, belief{}), ""
+			}
+		}
+	},
+	"webhook": func(w *world, _ *machine, _ int) { w.webhookDown = !w.webhookDown },
 	"API outage": func(w *world, _ *machine, value int) {
 		w.apiDown = true
 		w.pass(time.Duration(value)*time.Second, nil)
@@ -81,7 +90,7 @@ var faultKinds = map[string]func(w *world, m *machine, value int){
 }
 
 func drawSchedule(seed uint64) (schedule []fault) {
-	kinds := []string{"cut off", "cut off", "power loss", "mishap", "mishap", "mishap", "power fault", "power fault", "comes back"}
+	kinds := []string{"cut off", "cut off", "power loss", "mishap", "mishap", "mishap", "power fault", "power fault", "comes back", "lie", "lie"}
 	for kind := range faultKinds {
 		kinds = append(kinds, kind)
 	}
@@ -100,14 +109,17 @@ func drawWorld(seed uint64) *world {
 	planes := []int{0, 1, 3, 5}[draw.IntN(4)]
 	for i := range 3 + draw.IntN(3) {
 		m := &machine{name: fmt.Sprint("node-", i), controlPlane: i < planes, guests: map[string]bool{}}
+		if draw.IntN(8) == 0 {
+			m.told[draw.IntN(2)].lie = alwaysOff
+		}
 		m.pods = append(m.pods, newPod("agent", "DaemonSet"))
 		w.machines, w.homeless = append(w.machines, m), append(w.homeless, fmt.Sprint("vm-", i))
 	}
 	opts := Options{
-		Fencers: stagesNamed("bmc", "pdu")[:1+draw.IntN(2)], PowerOff: draw.IntN(5) > 0,
+		Fencers: stagesNamed(simFencers...)[:1+draw.IntN(2)], PowerOff: draw.IntN(5) > 0,
 		Self: []string{OutsideCluster, "node-1"}[draw.IntN(2)], DeleteAttachments: draw.IntN(2) == 0,
 	}
-	opts.PowerOn = opts.PowerOff && draw.IntN(2) == 0
+	opts.LeaveOff = draw.IntN(2) == 0
 	for i := range 1 + draw.IntN(2) {
 		opts.LockHolder = fmt.Sprint("controller-", i)
 		c := &simController{policy: policyOf(opts), watches: draw.IntN(3) > 0}
@@ -147,7 +159,7 @@ func simulate(seed uint64, schedule []fault) *world {
 	w.pass(4*time.Minute, nil)
 	w.webhookDown, w.mishap = false, noMishap
 	for _, m := range w.machines {
-		m.faults = [2]powerFault{}
+		m.faults, m.told[0].lie, m.told[1].lie = [2]powerFault{}, honest, honest
 	}
 	if finding := w.pass(10*time.Minute, w.unresolved); finding != "" {
 		w.fail("with the faults over, %s", finding)
@@ -172,12 +184,15 @@ func (w *world) unresolved(m *machine) string {
 		ReasonVMIRemains:            len(w.homeless) > 0,
 		volume.ReasonDetachPending:  m.node == nil && !c.DeleteAttachments,
 	}
+	if m.node != nil {
+		isTrue[ReasonSourceUnverified], isTrue[ReasonSourceDistrusted] = !m.owedBelief(c), !m.owedBelief(c)
+	}
 	if m.node != nil && !m.off {
 		isTrue[ReasonExcluded] = m.node.Spec.Unschedulable
 		isTrue[ReasonTooFewHealthy] = !w.majority(renewalPeriod, anyMachine)
 		isTrue[ReasonQuorum] = m.controlPlane && !w.majority(renewalPeriod, inControlPlane)
 		isTrue[ReasonLocked] = m.controlPlane && w.planeLock.holder != m.name && w.planeLock.holder != ""
-		isTrue[ReasonCalledOff] = m.journal != nil && m.journal.CalledOff != ""
+		isTrue[ReasonCalledOff] = m.journal != nil && m.journal.CalledOff != "" || m.node.Annotations[cancellation.AnnotationAbort] != ""
 		isTrue[ReasonNodeNotReady] = !slices.ContainsFunc(m.pods, isLauncher)
 	}
 	switch {
@@ -246,7 +261,7 @@ func TestSimulation(t *testing.T) {
 	for _, what := range []string{
 		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
 		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
-		string(ReasonFencersExhausted),
+		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
 	} {
 		if seen[what] == 0 {
 			t.Errorf("no schedule met %q", what)

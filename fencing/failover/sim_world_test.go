@@ -48,6 +48,14 @@ type machine struct {
 	heard, stopsAt time.Time
 	faults         [2]powerFault
 	asked          [2]bool
+	told           [2]testimony
+	// reachable is when a source that had long been unreachable was last repaired, and
+	// failing since when each has been so.
+	reachable time.Time
+	failing   [2]time.Time
+	// A kubelet that has booted renews its Lease for statusLag before it posts its status.
+	statusLag time.Duration
+	started   time.Time
 	// guests are the pods whose containers run.
 	guests map[string]bool
 
@@ -61,6 +69,7 @@ type machine struct {
 	// evidenceOf is the outage that the evidence was stored in.
 	evidenceOf string
 	journal    *journal
+	beliefs    beliefs
 	lock       simLock
 }
 
@@ -103,7 +112,7 @@ func (m *machine) powerOff() {
 
 func (m *machine) powerOn() {
 	if m.off {
-		m.off, m.boots = false, m.boots+1
+		m.off, m.boots, m.started = false, m.boots+1, time.Time{}
 	}
 }
 
@@ -143,19 +152,7 @@ func (w *world) record(m *machine, strength fencing.Strength) {
 	m.evidence, m.evidenceOf = &fencing.Evidence{Node: m.name, State: fencing.Off, Strength: strength, Time: w.clock.Now()}, m.outage()
 }
 
-func (m *machine) read(fencer int) reading {
-	switch fault := m.faults[fencer]; {
-	case fault == unreachable:
-		return reading{Reading: off.Reading, err: errLost}
-	case fault == miswired:
-		return reading{Reading: off.Reading, err: fencing.ErrWrongMachine}
-	case m.off:
-		return off
-	case m.asked[fencer] && (fault == stuck || !m.stopsAt.IsZero()):
-		return reading{Reading: fencing.Reading{State: fencing.Stopping, Strength: fencing.Observed}}
-	}
-	return running
-}
+func (m *machine) realBootID() string { return fmt.Sprint(m.boots) }
 
 func (m *machine) hasPod(name string) bool {
 	return slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool { return pod.Name == name })
@@ -190,7 +187,14 @@ func (w *world) kubelet(m *machine) {
 	if m.node == nil {
 		m.register()
 	}
-	status, boot := &m.node.Status, fmt.Sprint(m.boots)
+	status, boot := &m.node.Status, m.realBootID()
+	if m.started.IsZero() {
+		m.started = now
+	}
+	if m.bootID() != "" && m.bootID() != boot && now.Sub(m.started) < m.statusLag {
+		m.heard, m.renewed = now, now.Add(m.skew)
+		return
+	}
 	if !kube.NodeReady(m.node) || status.NodeInfo.BootID != boot {
 		status.Conditions[0].Status, status.NodeInfo.BootID = corev1.ConditionTrue, boot
 		status.Conditions[0].LastHeartbeatTime, m.heard = metav1.NewTime(now.Add(m.skew)), time.Time{}
@@ -235,6 +239,17 @@ func (w *world) advance() {
 	for _, m := range w.machines {
 		if !m.stopsAt.IsZero() && !w.clock.Now().Before(m.stopsAt) {
 			m.powerOff()
+		}
+		for i, fault := range m.faults {
+			switch since := &m.failing[i]; {
+			case fault == unreachable && since.IsZero():
+				*since = w.clock.Now()
+			case fault != unreachable && !since.IsZero():
+				if fault != miswired && i < len(w.controllers[0].Fencers) && w.clock.Since(*since) > 3*renewalPeriod {
+					m.reachable = w.clock.Now()
+				}
+				*since = time.Time{}
+			}
 		}
 		w.kubelet(m)
 		w.kubernetes(m)

@@ -71,8 +71,19 @@ type snapshot struct {
 	pulse    fencing.Pulse
 	pulseErr error
 
-	// For phaseFence. The readings are in the order of the fencers.
-	readings   []reading
+	// beliefs are those of this boot, from storedBeliefs unless that is nil or
+	// cannot be decoded.
+	beliefs       beliefs
+	storedBeliefs *corev1.ConfigMap
+	beliefsErr    error
+	// renewed is the Lease's renewTime, read after any reading of off. outlivedFor is
+	// how long the node has been seen alive since it renewed after such a reading.
+	renewed     time.Time
+	outlivedFor time.Duration
+	// readings are in the order of the fencers, or nil if none was due.
+	readings []reading
+
+	// For phaseFence.
 	peers      []peer
 	token      *cancellation.Token
 	now        time.Time
@@ -89,6 +100,8 @@ type snapshot struct {
 type reading struct {
 	fencing.Reading
 	err error
+	// confirmed marks a stop that the fencer also read a while before.
+	confirmed bool
 }
 
 // peer is a node of the cluster, as the guards count it.

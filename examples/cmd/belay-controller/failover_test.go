@@ -33,7 +33,7 @@ type outage struct {
 func newOutage(t *testing.T) *outage {
 	t.Parallel()
 	cell := testbed.NewCell(t, testbed.CellOptions{Heartbeat: time.Second})
-	config := fencingconfig.Config{LookAfter: fencingconfig.Duration(3 * time.Second), UnreadyGrace: fencingconfig.Duration(time.Second)}
+	config := fencingconfig.Config{LookAfter: fencingconfig.Duration(3 * time.Second), UnreadyGrace: fencingconfig.Duration(time.Second), PowerOn: new(bool)}
 	return &outage{Site: &rig.Site{Cell: cell}, t: t, victim: cell.Nodes[0], config: config}
 }
 
@@ -97,15 +97,16 @@ func TestAMissingSecretShowsAtTheStart(t *testing.T) {
 	file := o.AddBMCs(o.config)
 	o.Must(o.Kube.CoreV1().Secrets(o.EvidenceNamespace).Delete(o.Context(), o.victim, metav1.DeleteOptions{}))
 	c := o.start(file, "fencer-power")
-	c.AwaitLog(`(?s)Warning: [^\n]* node=` + o.victim + ` error="[^"]*does not exist.*Read the power of the listed nodes" good=2 bad=1`)
+	c.AwaitLog(`Warning: .* node=` + o.victim + ` blocker="FencerFailed: .*does not exist`)
 }
 
 func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
 	testbed.Long(t)
 	o := newOutage(t)
 	dir, agent := t.TempDir(), filepath.Join(t.TempDir(), "fence_test")
-	// It calls outlet 010 off, whatever the truth.
-	o.Must(os.WriteFile(agent, []byte("#!/bin/sh\ngrep -qx plug=010 || exit 1\necho 'Status: OFF'\nexit 2\n"), 0o700))
+	// It calls outlet 010 off once there is such a file, whatever the truth.
+	script := "#!/bin/sh\ngrep -qx plug=010 || exit 1\n[ -e \"$0.off\" ] || exit 0\necho 'Status: OFF'\nexit 2\n"
+	o.Must(os.WriteFile(agent, []byte(script), 0o700))
 	writer, err := process.Start(t.Output(), programEnv, os.Args[0], "heartbeat", "--directory", dir, "--node-name", o.victim, "--interval=200ms")
 	o.Must(err)
 	defer writer.Kill()
@@ -113,10 +114,11 @@ func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
 	o.config.Fencers = []fencingconfig.Stage{{Name: "pdu", Agent: map[string][]fencingconfig.Device{o.victim: feeds, "misspelt": {{Agent: agent}}}}}
 	o.config.Heartbeat = &fencingconfig.Heartbeat{Directory: dir}
 	c := o.start(o.FencingFile(o.config), "fencer-power")
-	c.AwaitLog(`Warning: .* node=misspelt error="the cluster has no such node"`)
-	c.AwaitLog(`Warning: .* node=` + o.victim + ` error="it reads as Off, and the node is Ready"`)
+	c.AwaitLog(`Warning: the cluster has no such node" .*node=misspelt`)
+	c.AwaitBelief(o.victim)
 
 	o.cutOff()
+	o.Must(os.WriteFile(agent+".off", nil, 0o600))
 	c.AwaitLog(string(failover.ReasonHeartbeatAlive))
 	if o.evidence() != nil {
 		t.Fatal("there is evidence on a node that writes its heartbeat")
@@ -148,12 +150,12 @@ func TestFencingThroughMedik8s(t *testing.T) {
 	o.awaitEvidence("fence-agents-remediation")
 }
 
-// One cluster plays both: the victim is a halted VM, and the second node its only host.
+// One cluster plays both: the victim is a VM, and the second node its only host.
 func TestFencingANodeThatIsAVM(t *testing.T) {
 	o := newOutage(t)
 	infra, err := kubevirt.Start(o.World, kubevirt.Options{})
 	o.Must(err)
-	vm, err := infra.CreateVM(o.Context(), kubevirt.VMOptions{RunStrategy: kubevirt.Halted})
+	vm, err := infra.CreateVM(o.Context(), kubevirt.VMOptions{Node: o.Nodes[1]})
 	o.Must(err)
 	patch := fmt.Appendf(nil, `{"spec":{"providerID":"kubevirt://%s"}}`, vm.Name)
 	_, err = o.Kube.CoreV1().Nodes().Patch(o.Context(), o.victim, types.MergePatchType, patch, metav1.PatchOptions{})
@@ -161,7 +163,8 @@ func TestFencingANodeThatIsAVM(t *testing.T) {
 	o.config.Fencers = []fencingconfig.Stage{{KubeVirt: &fencingconfig.KubeVirt{
 		Kubeconfig: o.Client("fencer-kubevirt").Kubeconfig(), Namespace: o.Namespace, HostLabels: map[string]string{"kubernetes.io/hostname": o.Nodes[1]},
 	}}}
-	o.start(o.FencingFile(o.config), "failover")
+	o.start(o.FencingFile(o.config), "failover").AwaitBelief(o.victim)
+	o.Must(vm.SetRunStrategy(o.Context(), kubevirt.Halted))
 	o.Machine(o.victim).PowerOff()
 	o.awaitEvidence("kubevirt")
 }

@@ -16,7 +16,7 @@ import (
 func TestBadFlagsAreNamed(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	for name, text := range map[string]string{"empty": "", "off.yaml": "powerOff: true\nfencers: [seeder: {}]", "on.yaml": "powerOn: true"} {
+	for name, text := range map[string]string{"empty": "", "off.yaml": "powerOff: true\nfencers: [seeder: {}]", "spare.yaml": "leaveIsolatedRunning: true"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -31,25 +31,25 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	for args, want := range map[string]string{
-		"--roles owner,stroage":                          `no role is called "stroage"`,
-		"--roles=":                                       "--roles is empty",
-		"--backup-timeout 1h":                            "--backup-timeout has no effect unless --roles has backup",
-		"--abort-timeout 0s":                             "--abort-timeout must be positive",
-		"--abort-timeout 30":                             "missing unit",
-		"--longhorn-namespace Longhorn":                  `--longhorn-namespace: "Longhorn" is not a namespace's name`,
-		"--token-namespace belay-fencing":                "must differ from --token-namespace",
-		"--token-namespace=":                             `--token-namespace: "" is not`,
-		"--node-name $(NODE_NAME)":                       "is not a node's name",
-		"--node-name n --outside-cluster":                "contradict each other",
-		"--roles teardown --remove-finalizers x":         `"x", which is not a guarded finalizer`,
-		"--roles failover --fencing-config DIR/off.yaml": "powerOff needs --node-name or --outside-cluster",
-		"--roles failover --fencing-config DIR/on.yaml":  "on.yaml: ",
-		"--fencing-config DIR/absent":                    "absent: no such file",
-		"--kubeconfig DIR/absent":                        "absent: no such file",
-		"--kubeconfig DIR/empty":                         "empty names no cluster",
-		"--context absent":                               `context "absent" does not exist`,
-		"--health-address 8081":                          "missing port",
-		"--metrics-address " + silent.Addr().String():    "address already in use",
+		"--roles owner,stroage":                            `no role is called "stroage"`,
+		"--roles=":                                         "--roles is empty",
+		"--backup-timeout 1h":                              "--backup-timeout has no effect unless --roles has backup",
+		"--abort-timeout 0s":                               "--abort-timeout must be positive",
+		"--abort-timeout 30":                               "missing unit",
+		"--longhorn-namespace Longhorn":                    `--longhorn-namespace: "Longhorn" is not a namespace's name`,
+		"--token-namespace belay-fencing":                  "must differ from --token-namespace",
+		"--token-namespace=":                               `--token-namespace: "" is not`,
+		"--node-name $(NODE_NAME)":                         "is not a node's name",
+		"--node-name n --outside-cluster":                  "contradict each other",
+		"--roles teardown --remove-finalizers x":           `"x", which is not a guarded finalizer`,
+		"--roles failover --fencing-config DIR/off.yaml":   "powerOff needs --node-name or --outside-cluster",
+		"--roles failover --fencing-config DIR/spare.yaml": "spare.yaml: ",
+		"--fencing-config DIR/absent":                      "absent: no such file",
+		"--kubeconfig DIR/absent":                          "absent: no such file",
+		"--kubeconfig DIR/empty":                           "empty names no cluster",
+		"--context absent":                                 `context "absent" does not exist`,
+		"--health-address 8081":                            "missing port",
+		"--metrics-address " + silent.Addr().String():      "address already in use",
 	} {
 		output, err := execute(t, strings.Fields(strings.ReplaceAll("--kubeconfig DIR/kubeconfig "+args, "DIR", dir))...)
 		if err == nil || !strings.Contains(output, want) {

@@ -133,9 +133,18 @@ func (w *workflows) addFailover() error {
 	}
 	// The leader may be on the node that died. Any number of failover controllers
 	// can run at once, so none waits for an election.
-	w.everywhere = append(w.everywhere, controller.Run, func(ctx context.Context) error {
-		w.probe(ctx, opts.Fencers)
-		return nil
-	})
+	w.everywhere = append(w.everywhere, controller.Run, w.warnOfUnknownNodes)
+	return nil
+}
+
+// warnOfUnknownNodes shows a misspelt name now, and not when the node dies.
+func (w *workflows) warnOfUnknownNodes(ctx context.Context) error {
+	for _, stage := range w.fencing.Fencers {
+		for _, node := range stage.Nodes() {
+			if target, err := w.evidence.Target(ctx, node); target == nil && err == nil {
+				w.host.Log.Info("Warning: the cluster has no such node", "node", node, "file", w.fencingConfig)
+			}
+		}
+	}
 	return nil
 }

@@ -25,6 +25,7 @@ type fencer struct {
 	node     target
 
 	attest, revoke, callOff, failOver bool
+	clearDistrust                     bool
 	nodeDeleted, confirmed            bool
 	reason                            string
 }
@@ -36,7 +37,8 @@ func fenceCommand(s *session) *cobra.Command {
 		Short: "Show or record the evidence that a node has stopped, and fail it over",
 		Long: `Show or record the evidence that a node has stopped, and fail it over.
 
-With no flag it shows the evidence, and changes nothing.
+With no flag it shows the evidence and what is known of the node's power sources,
+and changes nothing.
 
 --attest records your word that the machine is off. Controllers act on it at once:
 if the machine still runs, its disks get a second writer. NotReady is no proof.
@@ -45,7 +47,10 @@ if the machine still runs, its disks get a second writer. NotReady is no proof.
 does. It acts only on evidence. With --fencing-config it reads that file's fencers
 and, if the file says powerOff, powers the node off behind the usual guards.
 
-Both ask you to type the node's name, unless --yes is given.`,
+Both ask you to type the node's name, unless --yes is given.
+
+--clear-distrust is your word that the power sources which once read off for the
+running node have been corrected. Each is believed again once it has read on.`,
 		Example: `  kubectl belay fence node-2
   kubectl belay fence node-2 --attest --reason "pulled both power cords" --failover`,
 		Args: cobra.RangeArgs(1, 2),
@@ -59,9 +64,10 @@ Both ask you to type the node's name, unless --yes is given.`,
 	flags.BoolVar(&f.failOver, "failover", false, "Restart the node's workloads elsewhere, and wait for that")
 	flags.BoolVar(&f.revoke, "revoke", false, "Delete the evidence, as before powering the machine on")
 	flags.BoolVar(&f.callOff, "call-off", false, "Call off a power-off that has not begun")
+	flags.BoolVar(&f.clearDistrust, "clear-distrust", false, "Let power sources that were caught wrong earn belief again")
 	flags.BoolVarP(&f.confirmed, "yes", "y", false, "Do not ask for confirmation")
-	command.MarkFlagsMutuallyExclusive("attest", "revoke", "call-off")
-	command.MarkFlagsMutuallyExclusive("failover", "revoke", "call-off")
+	command.MarkFlagsMutuallyExclusive("attest", "revoke", "call-off", "clear-distrust")
+	command.MarkFlagsMutuallyExclusive("failover", "revoke", "call-off", "clear-distrust")
 	return command
 }
 
@@ -91,6 +97,8 @@ func (f *fencer) run(ctx context.Context, args []string) (err error) {
 		err = f.write(belay.Action{Verb: "revoke evidence for"}, func() error { return f.store.Revoke(ctx, f.node.Name) })
 	case f.callOff:
 		err = f.cancelPowerOff(ctx)
+	case f.clearDistrust:
+		err = f.clearDistrusted(ctx)
 	}
 	if err == nil && f.failOver {
 		err = f.runFailover(ctx)
@@ -122,7 +130,7 @@ func (f *fencer) check(ctx context.Context) error {
 		return fail(exitRefused, "--node-deleted is given, but %s exists", f.node.ref())
 	case found != nil && f.attest && isReady(found.Node):
 		return fmt.Errorf("%w: %s is Ready", fencing.ErrAlive, f.node.ref())
-	case found != nil || f.nodeDeleted || f.revoke:
+	case found != nil || f.nodeDeleted || f.revoke || f.clearDistrust:
 		return nil
 	}
 	if evidence, err := f.store.Evidence(ctx, f.node.Name); evidence != nil && !f.attest || err != nil {
@@ -220,6 +228,7 @@ type fenceView struct {
 	Node string `json:"node"`
 	// Evidence is null unless the node is fenced.
 	Evidence *evidenceView `json:"evidence"`
+	Sources  []sourceView  `json:"sources,omitempty"`
 	progressView
 }
 
@@ -230,7 +239,7 @@ func (f *fencer) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	view := fenceView{Node: f.node.Name, progressView: f.progress.view()}
+	view := fenceView{Node: f.node.Name, Sources: f.sourceViews(ctx), progressView: f.progress.view()}
 	if e != nil {
 		view.Evidence = &evidenceView{State: e.State, Strength: e.Strength, Method: e.Method, By: e.By, Detail: e.Detail, Time: e.Time}
 	}
@@ -241,6 +250,7 @@ func (f *fencer) report(ctx context.Context) error {
 			f.say("%s: fenced: %s (%s, by %s) at %s", shortRef(f.node.ref()), e.State, e.Strength, e.Method, e.Time.Format(time.RFC3339))
 			f.say("  Recorded by %s: %q", e.By, e.Detail)
 		}
+		f.saySources(view.Sources)
 		f.sayBlockers(view.Blockers)
 	})
 }

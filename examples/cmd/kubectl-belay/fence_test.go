@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/examples/internal/rig"
@@ -66,13 +69,37 @@ func TestPowerOffThroughTheFencingFile(t *testing.T) {
 	t.Parallel()
 	site := rig.NewSite(testbed.NewCell(t, testbed.CellOptions{Heartbeat: time.Second}))
 	o, node := newOperator(t, site.Cell, "failover", "fencer-power"), site.Nodes[0]
-	file := site.AddBMCs(fencingconfig.Config{PowerOff: true, LookAfter: 3 * second, UnreadyGrace: second})
+	file := site.AddBMCs(fencingconfig.Config{PowerOff: true, PowerOn: new(bool), LookAfter: 3 * second, UnreadyGrace: second})
 	site.Machine(node).CutOff()
 	site.MarkUnknown(node)
 	o.typed = node + "\n"
 	o.run(exitOK, "fence", node, "--failover", "--fencing-config", file).prints("will be powered off", "^power off Node ", ": fenced: .*redfish")
 	site.Must(site.VM.AwaitRunning(site.Context(), ""))
 	o.run(exitNotFound, "fence", site.Nodes[1], "--call-off").prints("no power-off")
+}
+
+func TestStoredBeliefAndDistrust(t *testing.T) {
+	t.Parallel()
+	site := &rig.Site{Cell: testbed.NewCell(t, testbed.CellOptions{Nodes: 2, Heartbeat: time.Second})}
+	o, node := newOperator(t, site.Cell, "attest", "evidence-reader"), site.Nodes[0]
+	o.run(exitNotFound, "fence", node, "--clear-distrust").prints("no power source")
+	_, err := site.Kube.CoreV1().ConfigMaps(site.EvidenceNamespace).Create(site.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node},
+		Data:       map[string]string{"version": "1", "sources": `{"node":"` + node + `","sources":{"redfish":{"distrust":"it lied"}}}`},
+	}, metav1.CreateOptions{})
+	site.Must(err)
+	o.run(exitOK, "fence", node, "--clear-distrust", "--dry-run").prints("^would clear distrust", `"redfish" is distrusted: it lied`)
+	if view := decoded[fenceView](o.run(exitOK, "fence", node, "--clear-distrust", "-o", "json")); len(view.Sources) > 0 {
+		t.Errorf("the sources are %+v", view.Sources)
+	}
+
+	// One run reads the BMC while the node lives, and a later one relies on that.
+	rescuer, file := newOperator(t, site.Cell, "failover", "fencer-power"), site.AddBMCs(fencingconfig.Config{LookAfter: 3 * second})
+	failOver := []string{"fence", node, "--failover", "--yes", "--fencing-config", file}
+	rescuer.run(exitOK, failOver...).prints(`"redfish" has read on`)
+	site.Machine(node).PowerOff()
+	site.MarkUnknown(node)
+	rescuer.run(exitOK, failOver...).prints(": fenced: .*redfish")
 }
 
 func TestCallOffAPowerOff(t *testing.T) {

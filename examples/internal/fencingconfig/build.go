@@ -55,7 +55,7 @@ func (h Heartbeat) reader(host belay.Host) (*heartbeat.Reader, error) {
 // Secrets are in secretNamespace.
 func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Options, error) {
 	opts := failover.Options{
-		PowerOff: c.PowerOff, PowerOn: c.PowerOn, NodeSelector: c.NodeSelector,
+		PowerOff: c.PowerOff, LeaveOff: c.PowerOn != nil && !*c.PowerOn, NodeSelector: c.NodeSelector,
 		LookAfter: time.Duration(c.LookAfter), UnreadyGrace: time.Duration(c.UnreadyGrace), MinHealthyPercent: int(c.MinHealthyPercent),
 		LeaveIsolatedRunning: c.LeaveIsolatedRunning, LockNamespace: c.LockNamespace,
 		DeleteGoneNodes: c.DeleteGoneNodes, DeleteAttachments: c.DeleteAttachments,

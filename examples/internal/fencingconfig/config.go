@@ -15,7 +15,7 @@ import (
 // Config is the file. Its zero value takes no power action.
 type Config struct {
 	PowerOff             bool       `yaml:"powerOff,omitempty"`
-	PowerOn              bool       `yaml:"powerOn,omitempty"`
+	PowerOn              *bool      `yaml:"powerOn,omitempty"`
 	NodeSelector         string     `yaml:"nodeSelector,omitempty"`
 	LookAfter            Duration   `yaml:"lookAfter,omitempty"`
 	UnreadyGrace         Duration   `yaml:"unreadyGrace,omitempty"`

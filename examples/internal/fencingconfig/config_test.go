@@ -39,7 +39,7 @@ func build(text string) (failover.Options, error) {
 }
 
 func TestEveryKeyReachesItsOption(t *testing.T) {
-	got, err := build(sample(t) + "nodeSelector: a=b\nlookAfter: 15s\nleaveIsolatedRunning: true\nlockNamespace: locks\ndeleteGoneNodes: true\ndeleteAttachments: true\n")
+	got, err := build(sample(t) + "powerOn: false\nnodeSelector: a=b\nlookAfter: 15s\nleaveIsolatedRunning: true\nlockNamespace: locks\ndeleteGoneNodes: true\ndeleteAttachments: true\n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 		t.Error(diff)
 	}
 	want := failover.Options{
-		Fencers: got.Fencers, PowerOff: true, PowerOn: true, UnreadyGrace: 45 * time.Second, MinHealthyPercent: 60, NodeSelector: "a=b",
+		Fencers: got.Fencers, PowerOff: true, LeaveOff: true, UnreadyGrace: 45 * time.Second, MinHealthyPercent: 60, NodeSelector: "a=b",
 		LookAfter: 15 * time.Second, LeaveIsolatedRunning: true, LockNamespace: "locks", DeleteGoneNodes: true, DeleteAttachments: true,
 	}
 	if !reflect.DeepEqual(got, want) {

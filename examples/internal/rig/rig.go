@@ -100,6 +100,9 @@ func (c *Controller) Log() string {
 	return string(c.log)
 }
 
+// AwaitBelief waits until failover has stored its first reading of a node's power.
+func (c *Controller) AwaitBelief(node string) { c.AwaitLog("note the power sources of Node " + node) }
+
 // AwaitLog waits for output that matches, and returns the match and its groups.
 func (c *Controller) AwaitLog(pattern string) (match []string) {
 	wanted := regexp.MustCompile(pattern)

@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, delete]
+    verbs: [create, patch, delete]
 ---
 # For --node-deleted: a Lease that a later machine of that name takes over, which
 # voids the attestation.

@@ -1,5 +1,4 @@
 powerOff: true
-powerOn: true
 unreadyGrace: 45s
 minHealthyPercent: 60
 heartbeat:

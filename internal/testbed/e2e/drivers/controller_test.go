@@ -28,7 +28,7 @@ type config struct {
 	store fencing.StoreOptions
 }
 
-var powerOff = config{Options: failover.Options{PowerOff: true}}
+var powerOff = config{Options: failover.Options{PowerOff: true, LeaveOff: true}}
 
 // controller is a failover controller with exactly its roles. It fails the test
 // if a credential shows in anything that it emits.
@@ -91,6 +91,15 @@ func (c *controller) stepUntil(node, what string, holds func(belay.Progress) boo
 		}
 		time.Sleep(min(progress.RequeueAfter, 300*time.Millisecond))
 		return fmt.Errorf("got %+v, %w", progress, err)
+	})
+}
+
+// earnBelief reads the victim's sources while it lives.
+func (c *controller) earnBelief() {
+	c.scene.t.Helper()
+	c.stepUntil(c.scene.victim, "a source to read on", func(belay.Progress) bool {
+		sources, _ := c.Sources(c.scene.Context(), c.scene.victim)
+		return len(sources) > 0 && sources[0].ReadOn
 	})
 }
 

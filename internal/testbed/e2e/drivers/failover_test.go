@@ -36,7 +36,7 @@ func TestFailoverThroughEachDriver(t *testing.T) {
 			s := newScene(t, 3)
 			source := c.setup(s)
 			s.withGuest().controller(config{
-				Options: failover.Options{PowerOff: true, PowerOn: true},
+				Options: failover.Options{PowerOff: true},
 				store:   fencing.StoreOptions{AllowAssumed: c.strength == fencing.Assumed},
 			}, source).run()
 

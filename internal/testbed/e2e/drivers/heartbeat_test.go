@@ -90,9 +90,10 @@ func TestHeartbeatVetoesABMCThatSaysOff(t *testing.T) {
 	s := newScene(t, 3).withGuest()
 	store, silence := s.withHeartbeat()
 	miswired := &rig.Machine{}
-	miswired.PowerOff()
 	c := s.controller(config{store: store}, s.redfishAt(s.startBMC(miswired, "")))
+	c.earnBelief()
 	s.isolate(s.victim)
+	miswired.PowerOff()
 	c.stepUntilBlocked(failover.ReasonHeartbeatAlive)
 	s.wantNothingForced()
 

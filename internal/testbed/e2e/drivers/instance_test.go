@@ -81,6 +81,7 @@ func TestGoneInstancesNodeIsDeletedOnRequest(t *testing.T) {
 	s := newScene(t, 3).withGuest()
 	in := s.newInfra()
 	deleting := config{Options: failover.Options{DeleteGoneNodes: true}}
+	s.controller(config{}, in.source(in.Namespace, nil)).earnBelief()
 	s.isolate(s.victim)
 
 	// The VM is not found in the wrong namespace either, and runs.

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
 )
@@ -108,20 +109,33 @@ func (r *rig) releaseBare(fencing.Target) {
 }
 
 // BenchmarkPowerLoss reports x-faster: from a power loss just after a heartbeat to
-// the VM running elsewhere, under Harvester's default policy over under belay.
-// Every timer is real, so it takes about five minutes.
-func BenchmarkPowerLoss(b *testing.B) {
-	outage := func(protect func(*rig)) time.Duration {
+// the VM running elsewhere, under Harvester's default policy over under belay. The
+// BMC outlives the loss. Every timer is real, so it takes about five minutes.
+func BenchmarkPowerLoss(b *testing.B) { compareOutages(b, defaultTimers, (*standin.Machine).PowerOff) }
+
+// BenchmarkCutOff reports the same for a node that hangs or is cut off, which belay
+// must first power off. It takes about six minutes.
+func BenchmarkCutOff(b *testing.B) {
+	opts := defaultTimers
+	opts.PowerOff = true
+	compareOutages(b, opts, (*standin.Machine).CutOff)
+}
+
+// compareOutages times belay after the failure. Harvester's timers are the same
+// however a node goes silent, so its node always loses power: one that ran on would
+// give the disk two writers.
+func compareOutages(b *testing.B, opts failover.Options, failure func(*standin.Machine)) {
+	outage := func(protect func(*rig), fail func(*standin.Machine)) time.Duration {
 		r := rigOn(b, testbed.CellOptions{Scale: 1, Heartbeat: kubeletHeartbeat}).withVM(kubevirt.V1_7)
 		protect(r)
 		r.awaitHeartbeats(r.victim, 1)
-		r.Machine(r.victim).PowerOff()
+		fail(r.Machine(r.victim))
 		return must(r.until(10*time.Minute, time.Now(), func() bool { return r.moved() == nil }))(r)
 	}
 	var harvester, belayed time.Duration
 	for b.Loop() {
-		belayed += outage(func(r *rig) { r.run(config{Options: defaultTimers}) })
-		harvester += outage(func(r *rig) { r.Must(nodedown.Start(r.World, nodedown.Options{})) })
+		belayed += outage(func(r *rig) { r.run(config{Options: opts}) }, failure)
+		harvester += outage(func(r *rig) { r.Must(nodedown.Start(r.World, nodedown.Options{})) }, (*standin.Machine).PowerOff)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(harvester.Seconds()/float64(b.N), "harvester-s")

@@ -86,7 +86,7 @@ func (r *rig) awaitVerified() {
 }
 
 // awaitBackInService waits until the victim is Ready, the guest runs somewhere,
-// and nothing is left of the failover but settled tokens.
+// and nothing is left of the failover but settled tokens and what is known of the sources.
 func (r *rig) awaitBackInService() {
 	r.t.Helper()
 	r.Eventually("the node to be back in service", func() error {
@@ -94,8 +94,10 @@ func (r *rig) awaitBackInService() {
 			return fmt.Errorf("it has the taints %v and the conditions %v", node.Spec.Taints, node.Status.Conditions)
 		}
 		stored := must(r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).List(r.ctx, metav1.ListOptions{}))(r)
-		if len(stored.Items) > 0 {
-			return fmt.Errorf("ConfigMap %s remains: %v", stored.Items[0].Name, stored.Items[0].Data)
+		for _, left := range stored.Items {
+			if !strings.HasPrefix(left.Name, "power-sources.") {
+				return fmt.Errorf("ConfigMap %s remains: %v", left.Name, left.Data)
+			}
 		}
 		for _, token := range must(r.tokens.List(r.ctx))(r) {
 			if !token.Settled() {

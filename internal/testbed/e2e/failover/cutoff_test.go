@@ -128,13 +128,16 @@ func TestEscalationPassesAStuckBMC(t *testing.T) {
 	p.awaitEvent(r.victim, "BackInService")
 }
 
-// A BMC that shares its machine's supply never answers once that has failed.
+// A BMC that hangs gets its time to dissent, and no more.
 func TestAHangingBMCHoldsUpNoOtherFencer(t *testing.T) {
 	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
+	c := reading(must(r.redfish(r.Host("fencer-power")))(r), r.fencer("pdu"))
+	c.Fencers[0].Timeout = heartbeat
+	r.earnBelief(c)
 	r.bmcs[r.victim].SetFault(bmc.Hanging)
 	r.Machine(r.victim).PowerOff()
-	r.run(config{Options: failover.Options{Fencers: stages(must(r.redfish(r.Host("fencer-power")))(r), r.fencer("pdu"))}})
+	r.run(c)
 	r.awaitMoved()
 }
 

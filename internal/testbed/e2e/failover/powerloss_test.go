@@ -194,6 +194,7 @@ func TestAGoneInstancesNodeIsDeleted(t *testing.T) {
 	r := newRig(t).withStatefulSet()
 	provider := r.fencer("provider")
 	provider.stopped = fencing.Gone
+	r.earnBelief(reading(provider))
 	r.run(config{Options: failover.Options{Fencers: stages(provider), DeleteGoneNodes: true}}, "failover-delete")
 
 	r.Machine(r.victim).PowerOff()

@@ -76,29 +76,37 @@ func TestTheNodeComesBack(t *testing.T) {
 	}
 }
 
-// The node boots between the BMC's answer and the storing of it.
+// The node boots between the source's second answer and the storing of it.
 func TestAReadingOlderThanASignOfLifeIsNoEvidence(t *testing.T) {
 	r := newRig(t).withStatefulSet()
 	slow := &overtaken{switchboard: r.fencer("slow")}
-	p := r.process(config{Options: failover.Options{Fencers: stages(slow)}})
+	r.earnBelief(reading(slow))
+	p := r.process(reading(slow))
 	r.Machine(r.victim).PowerOff()
 	r.MarkUnknown(r.victim)
-	progress := must(p.Step(r.ctx, r.victim))(r)
-	if !slow.read || progress.Done || len(progress.Actions) > 0 {
-		t.Errorf("the step gave %+v; it read the fencer: %t", progress, slow.read)
-	}
+	r.Until("the second reading", func() bool {
+		must(p.Step(r.ctx, r.victim))(r)
+		return slow.revived
+	})
 	r.expectNothingReleased()
 }
 
 type overtaken struct {
 	*switchboard
-	read bool
+	firstOff time.Time
+	revived  bool
 }
 
 func (o *overtaken) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
-	reading, _ := o.switchboard.Status(ctx, target)
-	o.read = reading.State == fencing.Off
-	return reading, o.rig.revive()
+	got, _ := o.switchboard.Status(ctx, target)
+	if got.State == fencing.Off && o.firstOff.IsZero() {
+		o.firstOff = time.Now()
+	}
+	if got.State != fencing.Off || time.Since(o.firstOff) < lookAfter/6 {
+		return got, nil
+	}
+	o.revived = true
+	return got, o.rig.revive()
 }
 
 // Left in place, the record would hold again once the successor was deleted too.

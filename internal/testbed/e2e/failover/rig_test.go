@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -38,8 +39,8 @@ const (
 // roles are those of a controller that fences through Redfish.
 var roles = []string{"failover", "fencer-power"}
 
-// rig is a cell whose machines have BMCs. The cell checks after every write that
-// no disk has two writers, and that belay deletes no pod whose guest runs.
+// rig is a cell whose machines have BMCs, which have read on. The cell checks after
+// every write that no disk has two writers, and that belay deletes no pod whose guest runs.
 type rig struct {
 	*testbed.Cell
 	t   testing.TB
@@ -77,6 +78,7 @@ func rigOn(t testing.TB, opts testbed.CellOptions) *rig {
 	// Every BMC has the same account and certificate.
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bmc"}, Data: r.bmcs[r.victim].SecretData()}
 	must(r.Kube.CoreV1().Secrets(r.EvidenceNamespace).Create(r.ctx, secret, metav1.CreateOptions{}))(r)
+	r.earnBelief(readOnly)
 	return r
 }
 
@@ -104,8 +106,8 @@ type config struct {
 
 var (
 	readOnly = config{}
-	powerOff = config{Options: failover.Options{PowerOff: true}}
-	recycle  = config{Options: failover.Options{PowerOff: true, PowerOn: true}}
+	powerOff = config{Options: failover.Options{PowerOff: true, LeaveOff: true}}
+	recycle  = config{Options: failover.Options{PowerOff: true}}
 )
 
 func (r *rig) redfish(host belay.Host) (fencing.Fencer, error) {
@@ -138,6 +140,18 @@ func (r *rig) build(host belay.Host, c config) (*failover.Controller, error) {
 	c.Self = cmp.Or(c.Self, failover.OutsideCluster)
 	c.LookAfter, c.UnreadyGrace = cmp.Or(c.LookAfter, lookAfter), cmp.Or(c.UnreadyGrace, lookAfter)
 	return failover.New(host, tokens, store, c.Options)
+}
+
+// earnBelief has an earlier process read each node's sources while it lives.
+func (r *rig) earnBelief(c config) {
+	r.t.Helper()
+	earlier := must(r.build(belay.Host{Client: r.Dynamic, Name: "earlier"}, c))(r)
+	for _, node := range r.Nodes {
+		must(earlier.Step(r.ctx, node))(r)
+	}
+	if sources := must(earlier.Sources(r.ctx, r.victim))(r); !slices.ContainsFunc(sources, func(s failover.Source) bool { return s.ReadOn }) {
+		r.t.Fatalf("no source has read on: %+v", sources)
+	}
 }
 
 // process is one controller, with exactly its roles.
