@@ -37,19 +37,22 @@ type acting struct {
 	progress belay.Progress
 }
 
-// run makes the writes in order, and stops at the first batch that fails.
-func (a *acting) run(ctx context.Context, writes []write) error {
+// run makes the writes in order, and stops at the first batch that fails and is not optional.
+func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 	for len(writes) > 0 {
 		n := 1
 		for writes[0].pod != nil && n < len(writes) && writes[n].verb == writes[0].verb {
 			n++
 		}
 		if err := a.runBatch(ctx, writes[:n]); err != nil {
-			return err
+			if !writes[0].optional || lostRace(err) {
+				return err
+			}
+			passed = err
 		}
 		writes = writes[n:]
 	}
-	return nil
+	return passed
 }
 
 func (a *acting) runBatch(ctx context.Context, batch []write) error {
@@ -92,7 +95,7 @@ func (a *acting) recheck(ctx context.Context, v verb) error {
 		return err
 	case v == commitToken || v == powerOff:
 		node, err := a.sameOutage(ctx)
-		if err == nil && (excluded(node) != "" || abortAsked(node)) {
+		if err == nil && (a.policy.excluded(node) != "" || abortAsked(node)) {
 			return errChanged
 		}
 		return err
@@ -135,10 +138,8 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isOurTaint))
 	case deleteNode:
 		return true, kube.Nodes.Delete(ctx, a.client, a.node)
-	case forceDeletePod:
-		return true, kube.Pods.ForceDelete(ctx, a.client, w.pod)
-	case markPodUnready:
-		return true, a.markPodUnready(ctx, w.pod)
+	case forceDeletePod, evictPod, markPodUnready:
+		return a.writePod(ctx, w)
 	case unlockTicket:
 		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:

@@ -44,7 +44,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	}
 	c := &Controller{
 		client: client, tokens: tokens, store: store,
-		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options(), longhornNamespace: client.LonghornNamespace},
+		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
 		memory: newMemory(client.Clock), checks: make(chan struct{}, maxChecks),
 	}
 	if err := c.policy.check(c.policy.store); err != nil {
@@ -107,9 +107,12 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 	if err := a.readPower(); err != nil {
 		return err
 	}
+	started := a.client.Clock.Now()
+	if err := a.observeWorkloads(ctx, &a.snapshot); err != nil {
+		return err
+	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
-	started := a.client.Clock.Now()
 	if err := a.observePhase(ctx, &a.snapshot); err != nil {
 		a.memory.blind(a.name)
 		return err
@@ -126,7 +129,7 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 			return err
 		}
 		for _, warning := range decided.warnings {
-			a.warn(ctx, a.snapshot, "Warning: a power source cannot be relied on", warning)
+			a.warn(ctx, a.snapshot, "Warning", warning)
 		}
 		if decided.checked {
 			a.memory.checked(a.policy, a.name)
@@ -147,8 +150,12 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 	if a.target, err = a.store.Target(ctx, a.name); err != nil {
 		return false, err
 	}
-	if a.target != nil && !a.policy.selector.Matches(labels.Set(a.target.Node.Labels)) {
-		return false, nil
+	if a.target != nil && !a.policy.selects(a.target.Node) {
+		// A failover that has begun is finished, unless other controllers began it.
+		stored, err := configMaps.Get(ctx, a.client, a.policy.store.Namespace, journalName(a.name))
+		if stored == nil || stored.Data[keySelector] != a.policy.NodeSelector {
+			return false, err
+		}
 	}
 	a.snapshot, err = a.observeNode(ctx, a.name, a.target)
 	return true, err

@@ -29,7 +29,7 @@ func (p *plan) fence(pol policy, s snapshot) {
 		p.blockers, p.wait = nil, soon
 		return
 	}
-	if p.disarm(pol, s) {
+	if p.disarm(s) {
 		return
 	}
 	if s.journal.Cleared {
@@ -48,9 +48,9 @@ func (p *plan) fence(pol policy, s snapshot) {
 
 // disarm lifts our taint from an unhealthy node whose evidence is void, if a pod
 // is left that Kubernetes would force off it under that taint.
-func (p *plan) disarm(pol policy, s snapshot) bool {
+func (p *plan) disarm(s snapshot) bool {
 	if !hasOurTaint(s.node) || !slices.ContainsFunc(s.remains.pods, func(pod *corev1.Pod) bool {
-		return pol.fateOf(pod) == deleteNow || pol.fateOf(pod) == tolerate && len(kube.PodClaims(pod)) > 0
+		return usualFate(pod) == deleteNow || usualFate(pod) == tolerate && len(kube.PodClaims(pod)) > 0
 	}) {
 		return false
 	}
@@ -62,7 +62,7 @@ func (p *plan) disarm(pol policy, s snapshot) bool {
 func unfencedRelease(policy *harvester.ForceResetPolicy) belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonUnfencedRelease, Object: harvester.Settings.Ref("", harvester.ForceResetSetting),
-		Message: fmt.Sprintf("Harvester releases a node's VMs %s after it turns unready, with no proof that it has stopped.", policy.After),
+		Message: fmt.Sprintf("Unless it is upgrading, Harvester releases a node's VMs %s after it falls silent, with no proof that it has stopped.", policy.After),
 		Remedy:  `Set "enable" to false in this setting's value, and keep its "period".`,
 	}
 }

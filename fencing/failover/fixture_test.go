@@ -38,7 +38,7 @@ func stagesNamed(names ...string) (stages []Stage) {
 }
 
 func policyOf(opts Options) policy {
-	return policy{Options: opts.withDefaults("test"), selector: labels.Everything(), longhornNamespace: longhorn.DefaultNamespace}
+	return policy{Options: opts.withDefaults("test"), selector: labels.Everything()}
 }
 
 func newNode(name string, ready corev1.ConditionStatus) *corev1.Node {

@@ -28,7 +28,7 @@ func (p policy) guards(s snapshot) []belay.Blocker {
 	if s.name == p.Self {
 		out.ownNode()
 	}
-	if why := excluded(s.node); why != "" {
+	if why := p.excluded(s.node); why != "" {
 		out.block(ReasonExcluded, "Remove that mark, or power the node off yourself and attest that.", "The node is not powered off, as it %s.", why)
 	}
 	if abortAsked(s.node) {
@@ -96,8 +96,10 @@ func peerOf(node *corev1.Node) peer {
 }
 
 // excluded says why someone may have meant the node to go silent.
-func excluded(node *corev1.Node) string {
+func (p policy) excluded(node *corev1.Node) string {
 	switch {
+	case !p.selects(node):
+		return "no longer matches the node selector"
 	case node.Labels[labelExcluded] == "true":
 		return "has the label " + labelExcluded
 	case node.Annotations[annotationMaintenance] != "":

@@ -21,6 +21,8 @@ import (
 const (
 	labelJournal   = "fencing.harvesterhci.io/failover"
 	journalVersion = "1"
+	// keySelector holds the NodeSelector of the controllers whose failover it is.
+	keySelector = "selector"
 )
 
 var configMaps = kube.Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap"}
@@ -42,8 +44,10 @@ type journal struct {
 	// that each has had one.
 	Attempts  []attempt `json:"attempts,omitempty"`
 	Exhausted bool      `json:"exhausted,omitempty"`
-	// Workloads are those whose pods were force-deleted.
+	// Workloads are those whose pods were force-deleted. Unlisted means that some
+	// did not fit.
 	Workloads []workload `json:"workloads,omitempty"`
+	Unlisted  bool       `json:"unlisted,omitempty"`
 	// Cleared means that nothing was left on the node; Verified, that the
 	// workloads had their volumes elsewhere.
 	Cleared  bool `json:"cleared,omitempty"`
@@ -99,6 +103,7 @@ func (c *Controller) save(ctx context.Context, seen *corev1.ConfigMap, j journal
 	if err != nil {
 		return nil, err
 	}
+	data[keySelector] = c.policy.NodeSelector
 	if seen != nil {
 		return configMaps.Patch(ctx, c.client, seen, kube.Fields{"data": data})
 	}

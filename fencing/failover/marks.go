@@ -57,6 +57,25 @@ func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []core
 	return err
 }
 
+// writePod keeps what one pod's owner can bring about from failing the step.
+func (a *acting) writePod(ctx context.Context, w write) (made bool, err error) {
+	switch w.verb {
+	case forceDeletePod:
+		err = kube.Pods.ForceDeleteByUID(ctx, a.client, w.pod)
+	case evictPod:
+		err = kube.Pods.Delete(ctx, a.client, w.pod)
+	default:
+		err = a.markPodUnready(ctx, w.pod)
+	}
+	if refusal, _ := kube.BlockerFor(err); kube.IsDenied(err) && w.verb == forceDeletePod {
+		a.memory.refused(a.name, w.pod.UID, refusal)
+	}
+	if kube.IsDenied(err) || kube.IsStale(err) {
+		return false, nil
+	}
+	return true, err
+}
+
 // markPodUnready does what Kubernetes does only for a node that it marked itself.
 func (a *acting) markPodUnready(ctx context.Context, pod *corev1.Pod) error {
 	conditions := slices.Clone(pod.Status.Conditions)

@@ -2,12 +2,13 @@ package failover
 
 import (
 	"cmp"
+	"maps"
 	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay"
@@ -31,6 +32,8 @@ type recollection struct {
 	counted time.Time
 	// locked is when the node's locks were last renewed, or zero.
 	locked time.Time
+	// refusals are admission's, of this release's deletions. The map is never changed.
+	refusals map[types.UID]belay.Blocker
 
 	powerMemory
 
@@ -109,6 +112,10 @@ func (m *memory) place(p policy, s *snapshot, target *fencing.Target) {
 		s.unreadyFor = m.held(&r.unready, at == phaseFence && !kube.NodeReady(s.node))
 		s.fencedFor = m.held(&r.fenced, at == phaseRelease)
 		s.backFor = m.held(&r.back, at == phaseReturn)
+		if at != phaseRelease {
+			r.refusals = nil
+		}
+		s.refusals = r.refusals
 	})
 }
 
@@ -120,7 +127,7 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 		seen := m.recall(node.Name)
 		renews := seen.proven && m.clock.Since(seen.changed) < p.forLease(seen.lateAfter).LookAfter
 		s.peers[i] = peerOf(node)
-		s.peers[i].selected = p.selector.Matches(labels.Set(node.Labels))
+		s.peers[i].selected = p.selects(node)
 		s.peers[i].healthy = renews && kube.NodeReady(node) && node.Name != s.name
 	}
 	m.edit(s.name, func(r *recollection) {
@@ -136,6 +143,15 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 // then every node needs time to renew its Lease.
 func (m *memory) blind(node string) {
 	m.edit(node, func(r *recollection) { r.calm = time.Time{} })
+}
+
+// refused notes that admission does not let a pod be deleted.
+func (m *memory) refused(node string, pod types.UID, refusal belay.Blocker) {
+	m.edit(node, func(r *recollection) {
+		refusals := map[types.UID]belay.Blocker{pod: refusal}
+		maps.Copy(refusals, r.refusals)
+		r.refusals = refusals
+	})
 }
 
 // setLocked notes that the node's locks were just taken, or released.

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/harvester"
@@ -62,33 +64,51 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 		}
 		s.voidRecord = record != nil && record.Labels[fencing.LabelEvidence] != ""
 	}
-	switch at {
-	case phaseFence:
-		if hasOurTaint(s.node) {
-			if s.remains.pods, err = c.readPods(ctx, s.name); err != nil {
-				return err
-			}
-		}
+	switch {
+	case at == phaseFence:
 		// Evidence must not wait on what only a power-off needs, such as the token.
 		if _, stopped := new(plan).judgeReadings(c.policy, *s); !stopped && !kube.NodeReady(s.node) {
-			err = c.observeGuards(ctx, s)
+			return c.observeGuards(ctx, s)
 		}
-	case phaseReturn:
-		if s.node == nil || hasOurTaint(s.node) {
-			s.remains, err = c.readRemains(ctx, *s)
-		}
-	case phaseRelease:
-		if s.remains, err = c.readRemains(ctx, *s); err != nil {
+	case at == phaseReturn && s.released(), at == phaseRelease && s.marked() && len(s.pods(deleteNow)) == 0:
+		return c.readVolumesOn(ctx, s)
+	}
+	return nil
+}
+
+// released reports whether a release may have left something on a node that has no evidence.
+func (s snapshot) released() bool { return s.node == nil || s.stored != nil || hasOurTaint(s.node) }
+
+// podsTimeout is long, as tenants choose the number and size of pods. A pod is
+// deleted by its UID on evidence that is read afterwards, so the list may be old.
+const podsTimeout = time.Minute
+
+// observeWorkloads reads what tenants write, outside the time limit of the step's writes.
+func (c *Controller) observeWorkloads(ctx context.Context, s *snapshot) (err error) {
+	at := s.phase(c.policy)
+	releasing := at == phaseRelease && (s.marked() || c.policy.DryRun)
+	if releasing || at == phaseFence && hasOurTaint(s.node) || at == phaseReturn && s.released() {
+		ctx, cancel := context.WithTimeout(ctx, podsTimeout)
+		defer cancel()
+		if s.remains.pods, err = c.readPods(ctx, s.name); err != nil {
 			return err
 		}
-		if s.journal.Cleared && !s.journal.Verified {
-			if s.placement, err = c.readPlacement(ctx, s.name, s.journal.Workloads); err != nil {
-				return err
-			}
-		}
-		s.migrations, err = c.readMigrations(ctx, s.remains.pods)
 	}
-	return err
+	if !releasing {
+		return nil
+	}
+	// Neither of these holds anything up if it fails.
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	if s.migrations, err = c.readMigrations(ctx, s.pods(deleteNow)); err != nil {
+		c.client.Logger(ctx).Error(err, "Cannot find the migrations to cancel", "node", s.name)
+	}
+	if s.journal.Cleared && !s.journal.Verified {
+		if s.placement, err = c.readPlacement(ctx, s.name, s.journal.Workloads); err != nil {
+			s.placement = &placement{halted: []belay.Blocker{unverifiable(s.ref(), err)}}
+		}
+	}
+	return nil
 }
 
 func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {

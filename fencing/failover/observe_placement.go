@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
@@ -37,7 +38,7 @@ func (c *Controller) readPlacement(ctx context.Context, node string, workloads [
 		}
 	}
 	slices.SortFunc(p.stranded, func(a, b belay.Ref) int { return strings.Compare(a.String(), b.String()) })
-	return p, c.readVolumes(ctx, p, workloads)
+	return p, c.readVolumes(ctx, p, node, workloads)
 }
 
 func (c *Controller) readUsers(ctx context.Context, p *placement, node, namespace string) error {
@@ -61,6 +62,12 @@ func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespa
 			return unlessAbsent(err)
 		}
 		for _, vm := range vms {
+			if manual := guest.ManualRecovery(vm); manual != nil {
+				if slices.ContainsFunc(workloads, func(w workload) bool { return w.isVM() && w.Owner == vm.Name }) {
+					p.halted = append(p.halted, manual...)
+				}
+				continue
+			}
 			restartingVMs[vm.Name] = vm.DeletionTimestamp == nil &&
 				(vm.Spec.Running != nil && *vm.Spec.Running || vm.Spec.RunStrategy == "Always" || vm.Spec.RunStrategy == "RerunOnFailure")
 		}
@@ -79,7 +86,7 @@ func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespa
 		if err != nil {
 			return err
 		}
-		p.restarts[types.NamespacedName{Namespace: namespace, Name: w.Pod}] = scaled || w.isVM() && restartingVMs[w.Owner]
+		p.restarts[w.key()] = scaled || w.isVM() && restartingVMs[w.Owner]
 	}
 	return nil
 }
@@ -117,14 +124,18 @@ func (c *Controller) stillScaled(ctx context.Context, w workload) (bool, error) 
 	return ordinal >= set.Spec.Ordinals.Start && ordinal < set.Spec.Ordinals.Start+set.Spec.Replicas, nil
 }
 
-func (c *Controller) readVolumes(ctx context.Context, p *placement, workloads []workload) error {
+func (c *Controller) readVolumes(ctx context.Context, p *placement, node string, workloads []workload) error {
 	pvs, err := kube.Volumes.List(ctx, c.client, "", nil)
 	if err != nil {
 		return err
 	}
+	pinned := map[types.NamespacedName]bool{}
 	for _, pv := range pvs {
-		if v, isCSI := volume.FromPV(pv); isCSI && pv.Status.Phase != corev1.VolumeReleased {
-			p.volumes[v.Claim] = v
+		if claim := pv.Spec.ClaimRef; claim != nil && pv.Status.Phase != corev1.VolumeReleased {
+			pinned[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = pinnedTo(pv, node)
+			if v, isCSI := volume.FromPV(pv); isCSI {
+				p.volumes[v.Claim] = v
+			}
 		}
 	}
 	attachments, err := kube.Attachments.List(ctx, c.client, "", nil)
@@ -145,6 +156,7 @@ func (c *Controller) readVolumes(ctx context.Context, p *placement, workloads []
 	if len(handles) > 0 {
 		p.longhorn, err = c.longhorn.ReadAll(ctx, handles...)
 	}
+	p.confine(node, workloads, pinned)
 	return err
 }
 

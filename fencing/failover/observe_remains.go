@@ -23,24 +23,25 @@ func (c *Controller) readPods(ctx context.Context, node string) ([]*corev1.Pod, 
 	return kube.Pods.Select(ctx, c.client, "", metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
 }
 
-// readRemains reads pods, attachments and tickets in the order in which they let
-// go. A fenced node's volumes are not read while pods that must go remain.
-func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, err error) {
-	if r.pods, err = c.readPods(ctx, s.name); err != nil {
-		return r, err
-	}
-	if s.phase(c.policy) == phaseRelease && slices.ContainsFunc(r.pods, c.policy.holdsUp) {
-		return r, nil
-	}
+// readVolumesOn reads attachments and tickets, after the pods, in the order in which
+// they let go.
+func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 	objects, err := kube.Attachments.List(ctx, c.client, "", nil)
 	if err != nil {
-		return r, err
+		return err
 	}
+	r := &s.remains
 	r.ticketLocks = ticketLocks(s.name, objects)
-	if r.attachments, err = c.readAttachments(ctx, s, objects, r.pods); err != nil {
-		return r, err
+	if r.attachments, err = c.readAttachments(ctx, *s, objects); err != nil {
+		return err
 	}
 	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, nil)
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	if len(volumes) == 0 {
+		return c.checkLonghornNamespace(ctx)
+	}
 	for _, v := range volumes {
 		for id, t := range v.Spec.Tickets {
 			if t.Type == longhorn.TicketCSI && t.NodeID == s.name {
@@ -49,12 +50,25 @@ func (c *Controller) readRemains(ctx context.Context, s snapshot) (r remains, er
 		}
 	}
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
-	if err == nil && s.evidence != nil && slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return c.policy.fateOf(pod) == deleteLast }) {
-		var engines []*lh.Engine
-		engines, err = lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, nil)
-		r.handovers = handovers(s.name, engines)
+	if len(s.pods(deleteLast)) == 0 {
+		return nil
 	}
-	return r, unlessAbsent(err)
+	engines, err := lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, nil)
+	r.handovers = handovers(s.name, engines)
+	return err
+}
+
+// checkLonghornNamespace fails if Longhorn serves a volume from another namespace,
+// where an empty list of tickets would mean nothing.
+func (c *Controller) checkLonghornNamespace(ctx context.Context) error {
+	pvs, err := kube.Volumes.List(ctx, c.client, "", nil)
+	for _, pv := range pvs {
+		if v, _ := volume.FromPV(pv); v.Driver == longhorn.Driver {
+			_, err = c.longhorn.ReadAll(ctx, v.Handle)
+			break
+		}
+	}
+	return err
 }
 
 func handovers(node string, engines []*lh.Engine) (volumes []belay.Ref) {
@@ -72,14 +86,15 @@ func handovers(node string, engines []*lh.Engine) (volumes []belay.Ref) {
 	return volumes
 }
 
-func (c *Controller) readAttachments(ctx context.Context, s snapshot, objects []*storagev1.VolumeAttachment, pods []*corev1.Pod) ([]volume.Attachment, error) {
+func (c *Controller) readAttachments(ctx context.Context, s snapshot, objects []*storagev1.VolumeAttachment) ([]volume.Attachment, error) {
 	var attachments []volume.Attachment
 	for _, object := range objects {
 		if object.Spec.NodeName == s.name {
 			a := volume.Attachment{
 				Node: s.name, Object: object, NodeReady: kube.NodeReady(s.node), NodeGone: s.node == nil,
-				OutOfService: s.node != nil && outOfService(s.node), Fenced: s.evidence != nil,
+				OutOfService: s.node != nil && outOfService(s.node),
 			}
+			a.SetEvidence(s.evidence)
 			if pv := object.Spec.Source.PersistentVolumeName; pv != nil {
 				a.Volume.PV = *pv
 			}
@@ -87,7 +102,7 @@ func (c *Controller) readAttachments(ctx context.Context, s snapshot, objects []
 		}
 	}
 	users := map[types.NamespacedName][]*corev1.Pod{}
-	for _, pod := range pods {
+	for _, pod := range s.remains.pods {
 		for _, name := range kube.PodClaims(pod) {
 			if claim := (types.NamespacedName{Namespace: pod.Namespace, Name: name}); !kube.PodStopped(pod) {
 				users[claim] = append(users[claim], pod)
@@ -121,7 +136,7 @@ func (c *Controller) readMigrations(ctx context.Context, pods []*corev1.Pod) ([]
 	vmis := map[types.NamespacedName]bool{}
 	for _, pod := range pods {
 		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner != nil && owner.Kind == kubevirt.VMIs.Kind && !kube.PodStopped(pod) && c.policy.holdsUp(pod) {
+		if owner != nil && owner.Kind == kubevirt.VMIs.Kind && !kube.PodStopped(pod) {
 			vmis[types.NamespacedName{Namespace: pod.Namespace, Name: owner.Name}] = true
 		}
 	}

@@ -1,7 +1,10 @@
 package failover
 
 import (
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +27,13 @@ func TestDoneMeansAttachedElsewhere(t *testing.T) {
 		"none is to come":    {func(p *placement) { p.users, p.restarts = nil, nil }, ""},
 		"attaching":          {func(p *placement) { p.attached[disk.AttachmentName("b")] = false }, ReasonReplacementPending},
 		"needs no attaching": {func(p *placement) { p.attached = nil }, ""},
+		"strict-local": {func(p *placement) {
+			p.attached[disk.AttachmentName("b")] = false
+			p.longhorn = map[string]longhorn.State{"h": {Presence: longhorn.Present, Name: "h", Phase: "detached", StrictLocal: true}}
+			if p.confine("a", []workload{workloadOf(newPod("db", "StatefulSet"))}, nil); len(p.confined) != 1 {
+				t.Errorf("the warnings are %v", p.confined)
+			}
+		}, ""},
 		"mid-migration": {func(p *placement) {
 			p.longhorn = map[string]longhorn.State{"h": {Presence: longhorn.Present, Name: "h", Node: "a", MigrationNode: "b"}}
 		}, longhorn.ReasonMigrating},
@@ -35,9 +45,33 @@ func TestDoneMeansAttachedElsewhere(t *testing.T) {
 			volumes: map[types.NamespacedName]volume.Volume{key: disk}, attached: map[string]bool{disk.AttachmentName("b"): true},
 		}
 		tc.change(p)
-		got := plan{blockers: p.blockers("a", withWorkloads(nil, []*corev1.Pod{newPod("db", "StatefulSet")}))}.reasons()
+		got := plan{blockers: p.blockers("a", []workload{workloadOf(newPod("db", "StatefulSet"))})}.reasons()
 		if tc.want == "" && len(got) > 0 || tc.want != "" && !slices.Contains(got, tc.want) {
 			t.Errorf("%s: blocked by %v, want %q", name, got, tc.want)
 		}
+	}
+}
+
+func TestNoNamespaceFillsTheNotes(t *testing.T) {
+	var pods []*corev1.Pod
+	for i := range 5000 {
+		pods = append(pods, newPod(fmt.Sprintf("%0200d", i), "StatefulSet"))
+	}
+	huge := newPod("huge", strings.Repeat("<", 1<<20))
+	huge.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = strings.Repeat("<", 1<<20)
+	neighbour := newPod("db", "StatefulSet")
+	huge.Namespace, neighbour.Namespace = "other", "other"
+
+	var j journal
+	j.addWorkloads(append(pods, huge, neighbour))
+	if last := j.Workloads[len(j.Workloads)-1]; !j.Unlisted || !reflect.DeepEqual(last, workloadOf(neighbour)) {
+		t.Errorf("Unlisted is %t, and the last workload %.80v", j.Unlisted, last)
+	}
+	for i, pod := range pods {
+		pod.Namespace = fmt.Sprint("tenant-", i%100)
+	}
+	j.addWorkloads(pods)
+	if data, err := j.encode(); err != nil || len(data["failover"]) > corev1.MaxSecretSize {
+		t.Errorf("the notes take %d bytes, with the error %v", len(data["failover"]), err)
 	}
 }

@@ -44,6 +44,7 @@ const (
 
 	cancelMigration verb = "cancel token of migration"
 	forceDeletePod  verb = "force-delete"
+	evictPod        verb = "evict"
 	markPodUnready  verb = "set Ready=False on"
 	releaseVolumes  verb = "release volumes of"
 	unlockTicket    verb = "remove lock"
@@ -52,7 +53,7 @@ const (
 // needsEvidence reports whether the write would harm a node that runs.
 func (v verb) needsEvidence() bool {
 	switch v {
-	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, markPodUnready:
+	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, evictPod, markPodUnready:
 		return true
 	}
 	return false
@@ -63,6 +64,8 @@ type write struct {
 	verb   verb
 	object belay.Ref
 	detail string
+	// optional means that the later writes are made even if this one is refused.
+	optional bool
 
 	journal journal
 	beliefs beliefs
@@ -82,8 +85,8 @@ type plan struct {
 	writes   []write
 	blockers []belay.Blocker
 	done     bool
-	// warnings are about power sources, and hold nothing up yet. checked means that
-	// a living node's were read, and gave no cause for one.
+	// warnings hold nothing up. checked means that a living node's power sources
+	// were read, and gave no cause for one.
 	warnings []belay.Blocker
 	checked  bool
 	// wait is how long until the next step, even if done. Zero means never.
@@ -111,6 +114,14 @@ func (p *plan) note(j journal, what string) {
 	if !reflect.DeepEqual(j, p.saved) {
 		p.saved = j
 		p.add(write{verb: saveJournal, journal: j, detail: what})
+	}
+}
+
+// noteIfAble is note for what serves only the verification.
+func (p *plan) noteIfAble(j journal, what string) {
+	before := len(p.writes)
+	if p.note(j, what); len(p.writes) > before {
+		p.writes[before].optional = true
 	}
 }
 

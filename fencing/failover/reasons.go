@@ -59,6 +59,9 @@ const (
 	ReasonVMIRemains belay.Reason = "VMIRemains"
 	// ReasonReplacementPending: a workload has no pod with its volumes elsewhere.
 	ReasonReplacementPending belay.Reason = "ReplacementPending"
+	// ReasonDataOnNode: a claim's data is only on the fenced node. It is a warning,
+	// and does not hold up the outcome.
+	ReasonDataOnNode belay.Reason = "DataOnFencedNode"
 	// ReasonNodeNotReady: the node has yet to come back.
 	ReasonNodeNotReady belay.Reason = "NodeNotReady"
 )

@@ -9,7 +9,6 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -47,49 +46,57 @@ func (p *plan) release(pol policy, s snapshot) {
 	}
 	j := s.journal
 	j.Outage = s.outage
-	if !p.clear(pol, s, &j) {
-		return
-	}
-	if !j.Cleared {
+	switch {
+	case !p.clear(pol, s, &j):
+	case !j.Cleared:
 		j.Cleared = true
 		p.note(j, "nothing is left on the node")
 		p.wait = soon
-		return
+	default:
+		p.finish(pol, s, j)
 	}
-	p.finish(pol, s, j)
+	p.tendPods(s)
+}
+
+// marked reports whether a fenced node has all that markNode gives it. Until then
+// only a dry run reads its pods, so none can hold up the taint.
+func (s snapshot) marked() bool {
+	return s.node == nil || readyStatus(s.node) == corev1.ConditionUnknown && outOfService(s.node)
 }
 
 // clear takes everything off the node, and reports whether that is seen done.
 func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
-	pods := map[fate][]*corev1.Pod{}
-	for _, pod := range s.remains.pods {
-		pods[pol.fateOf(pod)] = append(pods[pol.fateOf(pod)], pod)
-	}
-	j.Workloads = withWorkloads(j.Workloads, pods[deleteNow])
+	j.addWorkloads(s.pods(deleteNow, kept))
 	// The scheduler may have placed one just before it saw the taint.
 	j.Verified = j.Verified && len(j.Workloads) == len(s.journal.Workloads)
-	p.note(*j, s.evidence.String())
+	p.noteIfAble(*j, s.evidence.String())
 	for _, m := range s.migrations {
 		p.add(write{verb: cancelMigration, object: m.ref, token: m.uid, detail: "node " + s.name + " is fenced"})
 	}
+	if pods := s.pods(deleteNow); len(pods) > 0 || !s.marked() {
+		if p.markNode(s); p.forceDelete(s, pods) || !s.marked() {
+			p.wait = soon
+		}
+		return false
+	}
+	p.wakeKubeVirt(s, *j)
+	return p.clearVolumes(pol, s, s.pods(deleteLast))
+}
 
-	before := len(p.writes)
-	p.markNode(s)
-	p.forceDelete(s, pods[deleteNow])
-	for _, pod := range slices.Concat(pods[stay], pods[tolerate], pods[deleteLast]) {
+// tendPods deals with the pods that nothing waits for, so it comes last.
+func (p *plan) tendPods(s snapshot) {
+	for _, pod := range s.pods(stay, tolerate, deleteLast, kept) {
 		if podReady(pod) {
 			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})
 		}
 	}
-	if len(p.writes) > before {
-		p.wait = soon
-		return false
+	for _, pod := range s.pods(evict) {
+		p.add(write{verb: evictPod, pod: pod, detail: "it was placed on the fenced node"})
 	}
-	if slices.ContainsFunc(pods[deleteNow], pol.holdsUp) {
-		return false
+	p.forceDelete(s, slices.DeleteFunc(s.pods(kept), heldByFinalizer))
+	if !p.done {
+		p.blockers = append(p.blockers, s.leftPods()...)
 	}
-	p.wakeKubeVirt(s, *j)
-	return p.clearVolumes(pol, s, pods[deleteLast]) && len(pods[deleteNow]) == 0
 }
 
 func (p *plan) markNode(s snapshot) {
@@ -106,14 +113,17 @@ func (p *plan) markNode(s snapshot) {
 	}
 }
 
-func (p *plan) forceDelete(s snapshot, pods []*corev1.Pod) {
+// forceDelete reports whether it has added a write.
+func (p *plan) forceDelete(s snapshot, pods []*corev1.Pod) (added bool) {
 	for _, pod := range pods {
-		if heldByFinalizer(pod) || evictionDue(s.node, pod) && s.fencedFor < evictionWait {
-			p.blockers = append(p.blockers, podRemains(pod))
+		if evictionDue(s.node, pod) && s.fencedFor < evictionWait {
+			p.blockers = append(p.blockers, s.podRemains(pod))
 		} else {
 			p.add(write{verb: forceDeletePod, pod: pod, detail: s.evidence.String()})
+			added = true
 		}
 	}
+	return added
 }
 
 // wakeKubeVirt makes KubeVirt 1.1 fail the node's VMIs now. It looks when the
@@ -132,8 +142,8 @@ func staleHeartbeat(evidence *fencing.Evidence) string {
 }
 
 func (p *plan) clearVolumes(pol policy, s snapshot, managers []*corev1.Pod) bool {
-	attachments, tickets := s.remains.stale()
-	p.blockers = append(p.blockers, s.remains.staleBlockers(s.name)...)
+	attachments, tickets := s.stale()
+	p.blockers = append(p.blockers, s.staleBlockers()...)
 	undeleted := func(a volume.Attachment) bool { return !a.Deleting() }
 	if slices.ContainsFunc(tickets, s.remains.orphaned) || pol.DeleteAttachments && slices.ContainsFunc(attachments, undeleted) {
 		p.add(write{verb: releaseVolumes})
@@ -166,15 +176,20 @@ func (p *plan) clearVolumes(pol policy, s snapshot, managers []*corev1.Pod) bool
 func (p *plan) finish(pol policy, s snapshot, j journal) {
 	p.wait = pace(attachPoll, s.fencedFor)
 	if !j.Verified {
-		p.blockers = append(p.blockers, pol.tolerated(s)...)
+		p.blockers = append(p.blockers, s.tolerated()...)
 		p.blockers = append(p.blockers, s.placement.blockers(s.name, j.Workloads)...)
 		if len(p.blockers) == 0 {
 			j.Verified = true
+			p.warnings = slices.Concat(s.leftPods(), s.placement.confined)
 			p.note(j, "the workloads have their volumes elsewhere")
 		}
 	}
 	if j.Verified {
-		p.settle(&j, cancellation.Completed, s.evidence.String())
+		note := s.evidence.String()
+		if j.Unlisted {
+			note += ". It had too many claims to verify them all"
+		}
+		p.settle(&j, cancellation.Completed, note)
 		p.done, p.wait = true, lockRenewal
 	}
 	switch {
@@ -192,19 +207,4 @@ func (p *plan) finish(pol policy, s snapshot, j journal) {
 		p.undoPowerOff(pol)
 		p.done, p.wait = false, pace(attachPoll, s.fencedFor)
 	}
-}
-
-// tolerated names the stateful pods that were left on the node.
-func (p policy) tolerated(s snapshot) []belay.Blocker {
-	var blockers []belay.Blocker
-	for _, pod := range s.remains.pods {
-		if p.fateOf(pod) == tolerate && len(kube.PodClaims(pod)) > 0 {
-			blockers = append(blockers, belay.Blocker{
-				Reason: ReasonPodTolerates, Object: kube.Pods.RefTo(pod),
-				Message: "The pod tolerates the out-of-service taint, so it keeps its volumes on node " + s.name + ".",
-				Remedy:  "Remove the toleration from its workload, and delete the pod.",
-			})
-		}
-	}
-	return blockers
 }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
@@ -38,17 +39,23 @@ func TestRelease(t *testing.T) {
 	}
 	tickets, leaving := []ticket{{id: "va", object: belay.Ref{Name: "v"}}}, newAttachment("va")
 	leaving.Object.DeletionTimestamp, leaving.Fenced, leaving.Node = &metav1.Time{}, true, "a"
+	younger, late := metav1.NewTime(epoch.Add(time.Second)), newAttachment("va")
+	late.Object.CreationTimestamp = younger
 	cleared := func(change func(*policy, *snapshot)) func(*policy, *snapshot) {
 		return func(p *policy, s *snapshot) { s.journal.Cleared = true; change(p, s) }
 	}
 	verified := verbs{saveJournal, settleToken, saveJournal}
 	testDecisions(t, fenced, map[string]decisionCase{
 		"from the start": {
+			change: func(_ *policy, s *snapshot) { s.node, s.journal = newNode("a", corev1.ConditionTrue), journal{} },
+			writes: verbs{saveJournal, markUnknown, addTaint},
+		},
+		"marked": {
 			change: func(_ *policy, s *snapshot) {
-				s.node, s.migrations = newNode("a", corev1.ConditionTrue), []migration{{uid: "m"}}
+				s.migrations = []migration{{uid: "m"}}
 				s.remains.pods = []*corev1.Pod{newPod("agent", "DaemonSet"), newInstanceManager(), newPod("vm", kubevirt.VMIs.Kind)}
 			},
-			writes: verbs{saveJournal, cancelMigration, markUnknown, addTaint, forceDeletePod, markPodUnready},
+			writes: verbs{saveJournal, cancelMigration, forceDeletePod, markPodUnready},
 		},
 		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
 		"beating": {
@@ -59,14 +66,35 @@ func TestRelease(t *testing.T) {
 			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse, s.node = beating{}, fencing.PulseAlive, nil },
 			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
 		},
-		"a pod that tolerates": {change: withPod(func(pod *corev1.Pod) { pod.Spec.Tolerations = []corev1.Toleration{{Operator: "Exists"}} }), writes: verbs{markPodUnready}},
+		"a pod that tolerates": {change: withPod(func(pod *corev1.Pod) { pod.Spec.Tolerations = []corev1.Toleration{{Operator: "Exists"}} }), writes: verbs{saveJournal, markPodUnready}},
 		"a pinned pod":         {change: withPod(func(pod *corev1.Pod) { pod.Status = corev1.PodStatus{Phase: corev1.PodPending} }), writes: verbs{saveJournal}},
 		"a pod held by a finalizer": {
 			change: withPod(func(pod *corev1.Pod) {
 				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, ptr.To[int64](0), []string{"x"}
 			}),
-			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
+			writes: verbs{saveJournal, saveJournal, markPodUnready}, blocked: reasons{ReasonPodRemains},
 		},
+		"a pod that admission keeps holds up no instance manager": {
+			change: func(_ *policy, s *snapshot) {
+				s.remains.pods = []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: "kept", UID: "kept"}}, newInstanceManager()}
+				s.refusals = map[types.UID]belay.Blocker{"kept": {Reason: belay.ReasonWebhookDenied, Object: belay.Ref{Name: "kept"}, Message: "No.", Remedy: "Ask."}}
+			},
+			writes: verbs{forceDeletePod, forceDeletePod}, blocked: reasons{belay.ReasonWebhookDenied},
+		},
+		"a younger pod is not forced": {
+			change: withPod(func(pod *corev1.Pod) { pod.CreationTimestamp = younger }),
+			writes: verbs{saveJournal, evictPod},
+		},
+		"a younger pod of a deleted Node may be another machine's": {
+			change: func(p *policy, s *snapshot) {
+				withPod(func(pod *corev1.Pod) {
+					pod.CreationTimestamp, pod.Status.Conditions[0].Status = younger, corev1.ConditionFalse
+				})(p, s)
+				s.node = nil
+			},
+			writes: verbs{saveJournal},
+		},
+		"a younger attachment keeps no instance manager": {change: withManager(tickets, late), writes: verbs{forceDeletePod}},
 		"a pod about to be evicted": {
 			change: func(p *policy, s *snapshot) {
 				withPod(func(*corev1.Pod) {})(p, s)
@@ -128,6 +156,21 @@ func TestReturn(t *testing.T) {
 		"a stale ticket": {
 			change:  func(_ *policy, s *snapshot) { s.remains.tickets = []ticket{{id: "va", object: belay.Ref{Name: "v"}}} },
 			blocked: reasons{longhorn.ReasonTicketRemains},
+		},
+		"a stale ticket, and Harvester has lifted the taint": {
+			change: func(_ *policy, s *snapshot) {
+				s.node.Spec.Taints, s.remains.tickets = nil, []ticket{{id: "va", object: belay.Ref{Name: "v"}}}
+			},
+			blocked: reasons{longhorn.ReasonTicketRemains},
+		},
+		"a terminating pod and a new attachment": {
+			change: func(_ *policy, s *snapshot) {
+				s.remains = remains{pods: []*corev1.Pod{newPod("db", "StatefulSet")}, attachments: []volume.Attachment{newAttachment("va")}}
+				s.stored.CreationTimestamp = metav1.NewTime(epoch)
+				s.remains.pods[0].DeletionTimestamp = &metav1.Time{}
+				s.remains.attachments[0].Object.CreationTimestamp = metav1.NewTime(epoch.Add(time.Second))
+			},
+			writes: verbs{removeTaint, removeVoid, releaseLocks, deleteJournal}, done: true,
 		},
 		"not Ready": {change: unready, blocked: reasons{ReasonNodeNotReady}},
 		"not Ready, with a pod and a power-off pending": {

@@ -36,11 +36,12 @@ func (p *plan) welcome(pol policy, s snapshot) {
 	healthy := kube.NodeReady(s.node)
 	switch {
 	case !healthy:
-		p.disarm(pol, s)
+		p.disarm(s)
 		p.block(ReasonNodeNotReady, "Check the node's kubelet.", "The node gives signs of life, but is not Ready.")
-	case hasOurTaint(s.node):
-		p.blockers = s.remains.leftovers(s.name)
-		if healthy = len(p.blockers) == 0; healthy {
+	default:
+		// Harvester may have lifted the taint already.
+		p.blockers = s.staleBlockers()
+		if healthy = len(p.blockers) == 0; healthy && hasOurTaint(s.node) {
 			p.add(write{verb: removeTaint, detail: ourTaint.ToString()})
 		}
 	}

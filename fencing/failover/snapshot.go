@@ -21,9 +21,9 @@ type policy struct {
 	Options
 	store    fencing.StoreOptions
 	selector labels.Selector
-	// longhornNamespace is the host's.
-	longhornNamespace string
 }
+
+func (p policy) selects(node *corev1.Node) bool { return p.selector.Matches(labels.Set(node.Labels)) }
 
 // forLease returns the policy for a node whose Lease is late only after that long.
 func (p policy) forLease(lateAfter time.Duration) policy {
@@ -89,11 +89,12 @@ type snapshot struct {
 	now        time.Time
 	forceReset *harvester.ForceResetPolicy
 
-	// For phaseRelease, and for a node that has our taint or was deleted.
+	// For phaseRelease once the node is marked, and for phaseReturn.
 	remains remains
 	// For phaseRelease. The placement is read once the node is cleared.
 	migrations []migration
 	placement  *placement
+	refusals   map[types.UID]belay.Blocker
 }
 
 // reading is one fencer's answer.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -65,11 +66,11 @@ func IsStale(err error) bool {
 	return apierrors.IsConflict(err) && !IsDenied(err)
 }
 
-// IsDenied reports whether an admission webhook refused the request. The status
-// code does not tell: Harvester's denials are 409s, like a lost race.
-func IsDenied(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "admission webhook") && strings.Contains(err.Error(), "denied the request")
-}
+var denial = regexp.MustCompile(`admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request`)
+
+// IsDenied reports whether an admission webhook or policy refused the request. The
+// status code does not tell: Harvester's denials are 409s, like a lost race.
+func IsDenied(err error) bool { return err != nil && denial.MatchString(err.Error()) }
 
 // inputError is something that a person wrote and belay cannot use.
 type inputError struct {
@@ -106,7 +107,7 @@ func BlockerFor(err error) (belay.Blocker, bool) {
 	blocker := belay.Blocker{Object: failed.object, Message: fmt.Sprintf("Cannot %s it: %v.", failed.verb, failed.err)}
 	switch {
 	case IsDenied(err):
-		blocker.Reason, blocker.Remedy = belay.ReasonWebhookDenied, "Clear what the webhook objects to."
+		blocker.Reason, blocker.Remedy = belay.ReasonWebhookDenied, "Clear what the webhook or policy objects to."
 	case strings.Contains(err.Error(), "failed calling webhook"):
 		blocker.Reason, blocker.Remedy = belay.ReasonWebhookUnavailable, "Bring back the pods that serve that webhook."
 	case apierrors.IsForbidden(err):

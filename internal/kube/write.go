@@ -36,12 +36,23 @@ func (r Resource[T]) ForceDelete(ctx context.Context, c *Client, seen metav1.Obj
 	return r.delete(ctx, c, seen, new(int64))
 }
 
+// ForceDeleteByUID is ForceDelete whatever has changed since the pod was read, for
+// when only its node matters. Its owner could otherwise keep it by editing it.
+func (r Resource[T]) ForceDeleteByUID(ctx context.Context, c *Client, seen metav1.Object) error {
+	return r.deleteIf(ctx, c, seen, new(int64), nil)
+}
+
 func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, grace *int64) error {
+	version := seen.GetResourceVersion()
+	return r.deleteIf(ctx, c, seen, grace, &version)
+}
+
+func (r Resource[T]) deleteIf(ctx context.Context, c *Client, seen metav1.Object, grace *int64, version *string) error {
 	err := guard(ctx, seen)
 	if err == nil {
-		uid, version := seen.GetUID(), seen.GetResourceVersion()
+		uid := seen.GetUID()
 		err = r.in(c, seen.GetNamespace()).Delete(ctx, seen.GetName(), metav1.DeleteOptions{
-			Preconditions:      &metav1.Preconditions{UID: &uid, ResourceVersion: &version},
+			Preconditions:      &metav1.Preconditions{UID: &uid, ResourceVersion: version},
 			GracePeriodSeconds: grace,
 		})
 	}

@@ -63,6 +63,7 @@ type Volume struct {
 	Spec              struct {
 		AccessMode      string `json:"accessMode"`
 		DataEngine      string `json:"dataEngine"`
+		DataLocality    string `json:"dataLocality"`
 		Migratable      bool   `json:"migratable"`
 		NodeID          string `json:"nodeID"`
 		MigrationNodeID string `json:"migrationNodeID"`

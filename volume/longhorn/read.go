@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
@@ -46,7 +47,8 @@ func (b *Backend) read(ctx context.Context, handles []string) (map[string]State,
 	// Every installation has Nodes. Without this, a wrong namespace would read
 	// as "no such volume", and so as "detached".
 	if len(found.volumes) == 0 && len(found.nodes) == 0 {
-		return nil, fmt.Errorf("namespace %s has no Longhorn volume of that name and no Longhorn node: set Host.LonghornNamespace to where Longhorn runs", b.namespace)
+		return nil, kube.InvalidWithRemedy(belay.Ref{Kind: "Namespace", Name: b.namespace},
+			errors.New("it has no Longhorn node, so Host.LonghornNamespace is wrong"), "Set that, or the flag --longhorn-namespace, to where Longhorn runs.")
 	}
 	return states, nil
 }
@@ -196,6 +198,7 @@ func (o objects) join(namespace string, handles []string) map[string]State {
 func (s *State) setVolume(v *lh.Volume) {
 	s.Presence, s.Deleting, s.volumeRead = Present, v.DeletionTimestamp != nil, versionOf(v)
 	s.Shared = v.Spec.AccessMode == "rwx" && !v.Spec.Migratable
+	s.StrictLocal = v.Spec.DataLocality == "strict-local"
 	s.Phase, s.Robustness, s.Owner = v.Status.State, v.Status.Robustness, v.Status.OwnerID
 	s.Node, s.MigrationNode = v.Spec.NodeID, v.Spec.MigrationNodeID
 	s.CurrentNode, s.CurrentMigrationNode = v.Status.CurrentNodeID, v.Status.CurrentMigrationNodeID

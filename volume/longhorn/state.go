@@ -46,6 +46,9 @@ type State struct {
 	// Shared means that the volume is exported over NFS (ReadWriteMany but not
 	// migratable), so that tickets on many nodes are normal.
 	Shared bool
+	// StrictLocal means that its one replica is on the node that it is attached to,
+	// and that Longhorn attaches it to no other.
+	StrictLocal bool
 
 	// Phase is status.state: "attached", "attaching", "detached" and so on.
 	Phase string

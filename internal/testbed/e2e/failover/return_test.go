@@ -8,14 +8,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // The node comes back between one write of a step and the next, so only a live
@@ -142,9 +145,13 @@ func TestF13ANodeIsNeverTaintedWhileReadyNorWithNoExecute(t *testing.T) {
 
 func TestF16OnlyOurTaintIsLiftedOnceTheNodeIsClean(t *testing.T) {
 	r := newRig(t).withStatefulSet()
-	stale := r.NewPod("stale", r.victim)
-	stale.Finalizers = []string{"example.com/slow"}
-	r.RunPod(stale)
+	stale := must(r.Kube.StorageV1().VolumeAttachments().Create(r.ctx, &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: r.Name + "-stale", Finalizers: []string{"example.com/slow"}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: "slow.example.com", NodeName: r.victim, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: ptr.To("stale")},
+		},
+	}, metav1.CreateOptions{}))(r)
+	r.Must(r.Kube.StorageV1().VolumeAttachments().Delete(r.ctx, stale.Name, metav1.DeleteOptions{}))
 	theirs := corev1.Taint{Key: "example.com/repair", Effect: corev1.TaintEffectNoSchedule}
 	r.Must(r.taint(theirs))
 	p := r.run(readOnly)
@@ -158,12 +165,12 @@ func TestF16OnlyOurTaintIsLiftedOnceTheNodeIsClean(t *testing.T) {
 	// A node that is unready or late, with a pod left, loses the taint at once.
 	r.Until("the node to be Ready", func() bool { return isReady(r.node()) })
 	p = r.run(config{Options: failover.Options{LookAfter: time.Hour}})
-	expectText(r, p.awaitBlocker(failover.ReasonPodRemains), "example.com/slow")
+	expectText(r, p.awaitBlocker(volume.ReasonDetaching), stale.Name)
 	if !r.outOfService() {
 		t.Error("the taint was lifted from a node that is not clean")
 	}
 
-	must(r.Kube.CoreV1().Pods(r.Namespace).Patch(r.ctx, stale.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}))(r)
+	must(r.Kube.StorageV1().VolumeAttachments().Patch(r.ctx, stale.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{}))(r)
 	r.awaitBackInService()
 	if taints := r.node().Spec.Taints; !slices.Contains(taints, theirs) {
 		t.Errorf("the taints are %v", taints)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -136,7 +137,7 @@ func (r *rig) build(host belay.Host, c config) (*failover.Controller, error) {
 		}
 		c.Fencers = []failover.Stage{{Fencer: fencer}}
 	}
-	c.NodeSelector = standin.CellLabel + "=" + r.Name
+	c.NodeSelector = strings.TrimSuffix(standin.CellLabel+"="+r.Name+","+c.NodeSelector, ",")
 	c.Self = cmp.Or(c.Self, failover.OutsideCluster)
 	c.LookAfter, c.UnreadyGrace = cmp.Or(c.LookAfter, lookAfter), cmp.Or(c.UnreadyGrace, lookAfter)
 	return failover.New(host, tokens, store, c.Options)
