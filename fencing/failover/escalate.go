@@ -161,7 +161,7 @@ func (p policy) turn(s snapshot, usable []int) (fencer int, begins bool) {
 // mayStart reports whether to start a clean node that a fencer was asked to power
 // off. Not if a person has taken it over: they may be working on the machine.
 func (p policy) mayStart(s snapshot) bool {
-	return p.PowerOff && !p.LeaveOff && s.evidence.Strength != fencing.Attested && p.excluded(s.node) == "" && !abortAsked(s.node)
+	return p.PowerOff && !p.LeaveOff && (p.PowerOn || s.evidence.Strength != fencing.Attested) && p.excluded(s.node) == "" && !abortAsked(s.node)
 }
 
 // holdLocks keeps other tools off a node from our first power action until it is

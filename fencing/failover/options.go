@@ -58,7 +58,8 @@ type Options struct {
 	// LeaveOff leaves a node that this package powered off for a person to start.
 	// Otherwise it is started once it is clean.
 	LeaveOff bool
-	// Deprecated: PowerOn has no effect. It is what happens unless LeaveOff is set.
+	// PowerOn starts it even if an operator had to attest that the power-off worked.
+	// By default it then stays off, since they may be working on the machine.
 	PowerOn bool
 
 	// LockNamespace holds the per-node Leases that medik8s also takes. It must
@@ -120,6 +121,8 @@ func (o Options) check(store fencing.StoreOptions) error {
 		return errors.New("PowerOff needs a fencer")
 	case o.PowerOff && o.Self == "":
 		return errors.New("PowerOff needs Self: this process's node, or OutsideCluster")
+	case o.PowerOn && (!o.PowerOff || o.LeaveOff):
+		return errors.New("PowerOn needs PowerOff, and contradicts LeaveOff")
 	case o.LeaveIsolatedRunning && store.Heartbeat == nil:
 		return errors.New("LeaveIsolatedRunning needs a Heartbeat in the evidence store")
 	case len(validation.IsDNS1123Label(o.LockNamespace)) > 0:

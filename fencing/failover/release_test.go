@@ -124,6 +124,18 @@ func TestRelease(t *testing.T) {
 			}),
 			writes: verbs{takeLocks, powerOn}, blocked: reasons{ReasonVMIRemains},
 		},
+		"attested, so left off": {
+			change: cleared(func(p *policy, s *snapshot) {
+				p.PowerOff, s.journal.Asked, s.evidence.Strength = true, []string{"bmc"}, fencing.Attested
+			}),
+			writes: verified, done: true,
+		},
+		"attested, and started on request": {
+			change: cleared(func(p *policy, s *snapshot) {
+				p.PowerOff, p.PowerOn, s.journal.Asked, s.evidence.Strength = true, true, []string{"bmc"}, fencing.Attested
+			}),
+			writes: append(slices.Clone(verified), takeLocks, powerOn),
+		},
 		"not ours to start": {change: cleared(func(p *policy, _ *snapshot) { p.PowerOff = true }), writes: verified, done: true},
 		"gone, and kept":    {change: cleared(func(_ *policy, s *snapshot) { s.evidence.State = fencing.Gone }), writes: verified, done: true},
 		"only off":          {change: cleared(func(p *policy, _ *snapshot) { p.DeleteGoneNodes = true }), writes: verified, done: true},

@@ -54,7 +54,7 @@ func TestAbsenceIsToldFromIgnorance(t *testing.T) {
 	host := cluster.Client().Host()
 	host.LonghornNamespace = "storage"
 	elsewhere := must(longhorn.New(host, longhorn.Options{}))
-	if _, err := elsewhere.Read(ctx, "vol"); err == nil || !strings.Contains(err.Error(), "namespace storage") {
+	if _, err := elsewhere.Read(ctx, "vol"); err == nil || !strings.Contains(err.Error(), "Namespace storage: it has no Longhorn node") {
 		t.Errorf("in the wrong namespace: got %v", err)
 	}
 	if _, err := elsewhere.Read(ctx, ""); err == nil {
