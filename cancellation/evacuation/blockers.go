@@ -72,7 +72,7 @@ func upgrade(s *snapshot) belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonWillReturn, Object: s.nodeRef(),
 		Message: "Harvester is upgrading it, and waits without limit for its VMs to leave. From 1.7 it may shut down a VM whose evacuation is aborted.",
-		Remedy:  "Let the VMs migrate, or stop them. Leave the taint alone: the upgrade removes it.",
+		Remedy:  "Let the VMs migrate, or stop them. Leave the taint to the upgrade, unless none is running and you set it yourself.",
 	}
 }
 

@@ -115,7 +115,7 @@ func (st *stage) awaitGuest(s *snapshot, at guest.Place) {
 	case at == guest.Unlocated:
 		st.block(ReasonGuestUnlocated, s.vmiRef(), "Check virt-handler on both nodes. Stopping the VM ends the doubt.",
 			"Its status and its migration state disagree on whether it runs on node %s or %s.", s.facts.source, s.facts.target)
-	case at != guest.Ended && !s.facts.crossCluster && !s.hostHasLauncher():
+	case at != guest.Ended && !s.facts.crossCluster && !s.guest().HostHasLauncher():
 		st.block(ReasonGuestUnlocated, s.vmiRef(), "Wait for KubeVirt to fail the VMI; on a dead node, fence it and fail its VMs over.",
 			"It is said to run on node %s, where it has no running launcher.", s.host())
 	}

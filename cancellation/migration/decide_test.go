@@ -42,6 +42,7 @@ func TestWhatACancelMayTouch(t *testing.T) {
 		"failed by 1.9's controller": {[]edit{portsPublished, controllerFails("Target pod is down"), objectGone}, nil, ReasonGuestUnlocated},
 		"so, with a cut-off target":  {[]edit{copying, controllerFails(""), objectGone, targetGone, nodeIs("b", node{})}, nil, belay.ReasonFencingRequired},
 		"so, with a fenced target":   {[]edit{copying, controllerFails(""), objectGone, targetGone, nodeIs("b", node{fenced: true})}, nil, ReasonGuestUnlocated},
+		"so, and then overwritten":   {[]edit{copying, controllerFails(""), objectGone, sourceGone, overwritten("a", "c")}, nil, ReasonGuestUnlocated},
 		"failed by 1.9's handler":    {[]edit{copying, controllerFails("Live migration aborted "), objectGone}, []string{target}, belay.ReasonPodRunning},
 		"a recovery Job":             {[]edit{handedOff, separateState, objectMarked, targetGone}, nil, ReasonStateRecovery},
 
@@ -84,6 +85,8 @@ func TestWhatACancelMayTouch(t *testing.T) {
 	}
 }
 
+func sourceGone(s *snapshot) { s.pods = s.pods[1:] }
+
 func TestTheOutcomeIsWhereTheGuestIs(t *testing.T) {
 	stopped := func(nodes ...string) edit {
 		return func(s *snapshot) {
@@ -103,22 +106,25 @@ func TestTheOutcomeIsWhereTheGuestIs(t *testing.T) {
 }
 
 func TestAnUnreportedFailureIsSettledByTheSourceOutlastingTheTarget(t *testing.T) {
-	sourceGone := func(s *snapshot) { s.pods = s.pods[1:] }
+	steady := []int{0, 60, 120}
 	for name, tc := range map[string]struct {
 		edits []edit
-		beats string
+		// beats are in seconds.
+		beats []int
 		want  guest.Place
 	}{
-		"the target has stopped":  {[]edit{targetGone}, "1 2 3", guest.OnSource},
-		"the target is fenced":    {[]edit{nodeIs("b", node{fenced: true})}, "1 2 3", guest.OnSource},
-		"one new heartbeat":       {[]edit{targetGone}, "1 1 2 2", guest.Unreported},
-		"the target runs":         {nil, "1 2 3", guest.Unreported},
-		"the target is cut off":   {[]edit{targetGone, nodeIs("b", node{})}, "1 2 3", guest.Unreported},
-		"the source's pod exited": {[]edit{targetGone, sourceGone}, "1 2 3", guest.Unreported},
+		"the target has stopped":  {[]edit{targetGone}, steady, guest.OnSource},
+		"the target is fenced":    {[]edit{nodeIs("b", node{fenced: true})}, steady, guest.OnSource},
+		"one new heartbeat":       {[]edit{targetGone}, []int{0, 0, 60, 60}, guest.Unreported},
+		"a handler that restarts": {[]edit{targetGone}, []int{0, 300, 310}, guest.Unreported},
+		"and beats again":         {[]edit{targetGone}, []int{0, 300, 310, 370}, guest.OnSource},
+		"the target runs":         {nil, steady, guest.Unreported},
+		"the target is cut off":   {[]edit{targetGone, nodeIs("b", node{})}, steady, guest.Unreported},
+		"the source's pod exited": {[]edit{targetGone, sourceGone}, steady, guest.Unreported},
 	} {
 		s := queued(append([]edit{copying, controllerFails(""), objectGone, calledOff}, tc.edits...)...)
-		for _, beat := range strings.Fields(tc.beats) {
-			s.nodes["a"] = node{ready: true, heartbeat: beat}
+		for _, beat := range tc.beats {
+			s.nodes["a"] = node{ready: true, heartbeat: noon.Add(time.Duration(beat) * time.Second).Format(time.RFC3339)}
 			s.watchSource()
 			s.facts = decodeFacts(s.facts.encode())
 		}

@@ -23,23 +23,25 @@ func (s *snapshot) guest() guest.Migration {
 func (s *snapshot) locate() guest.Place { return s.guest().Locate() }
 
 // outlastingBeats is how many of the source handler's heartbeats must be seen after the
-// target has stopped. The first may be old, and the other two are a minute apart or more.
-// A launcher whose guest has left exits within 45 s.
+// target has stopped. The first may be old. The other two must be a minute apart, which
+// those of a handler that restarts are not: a launcher whose guest has left exits within 45 s.
 const outlastingBeats = 3
 
 // watchSource gathers the evidence for a failure that no handler reported, and that none
-// will: they take the state for closed. Only a change of heartbeat counts, so no clock does.
+// will: they take the state for closed. Heartbeats are compared only with each other.
 func (s *snapshot) watchSource() {
-	source, target := s.nodes[s.facts.source], s.nodes[s.facts.target]
+	source, target, seen := s.nodes[s.facts.source], s.nodes[s.facts.target], s.facts.outlasted
 	stopped := target.fenced || target.ready && !s.guest().TargetRuns()
-	if s.locate() == guest.Unreported && stopped && source.ready && s.hostHasLauncher() &&
-		source.heartbeat != "" && !slices.Contains(s.facts.outlasted, source.heartbeat) {
-		s.facts.outlasted = append(slices.Clip(s.facts.outlasted), source.heartbeat)
+	beat, err := time.Parse(time.RFC3339, source.heartbeat)
+	if s.locate() != guest.Unreported || !stopped || !source.ready || !s.guest().HostHasLauncher() || err != nil || slices.Contains(seen, source.heartbeat) {
+		return
 	}
-}
-
-func (s *snapshot) hostHasLauncher() bool {
-	return len(s.running(func(pod *corev1.Pod) bool { return !kubevirt.IsHotplug(pod) && pod.Spec.NodeName == s.host() })) > 0
+	if len(seen) == outlastingBeats-1 {
+		if last, _ := time.Parse(time.RFC3339, seen[len(seen)-1]); beat.Sub(last).Abs() < time.Minute {
+			return
+		}
+	}
+	s.facts.outlasted = append(slices.Clip(seen), source.heartbeat)
 }
 
 func (s *snapshot) hasSucceeded() bool {

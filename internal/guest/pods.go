@@ -33,6 +33,11 @@ func (m Migration) TargetRuns() bool {
 	return launcher != nil && !kube.PodStopped(launcher)
 }
 
+// HostHasLauncher reports whether a launcher runs on the node that the VMI names.
+func (m Migration) HostHasLauncher() bool {
+	return len(m.Running(func(pod *corev1.Pod) bool { return !kubevirt.IsHotplug(pod) && pod.Spec.NodeName == m.VMI.Host() })) > 0
+}
+
 // MayStopTarget reports whether the target's pods neither have the guest nor can get
 // it, however late a deletion lands. No precondition ties a pod's deletion to the VMI,
 // so only KubeVirt can hold that still: it hands off no migration that is over, and
@@ -40,10 +45,13 @@ func (m Migration) TargetRuns() bool {
 //
 // Waiting until the migration is over also spares it KubeVirt's recovery Job, which a
 // target that stops sooner sets off.
+//
+// A later migration overwrites the state, and with it any doubt. KubeVirt starts one only
+// beside a single launcher, so the target may be that one unless the VMI's node has its own.
 func (m Migration) MayStopTarget() bool {
 	state := m.state()
 	m.SourceOutlasted = false // It may come from a token, where anyone can write it.
-	return m.Locate() == OnSource && (m.Object == nil || m.Object.Final()) && (state == nil || state.Failed || !m.TargetRuns())
+	return m.Locate() == OnSource && m.HostHasLauncher() && (m.Object == nil || m.Object.Final()) && (state == nil || state.Failed || !m.TargetRuns())
 }
 
 // LosingPods returns the pods of the losing side that have yet to stop, hotplug pods

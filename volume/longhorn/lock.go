@@ -3,6 +3,7 @@ package longhorn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -90,12 +91,21 @@ func (b *Backend) Unlock(ctx context.Context, handle, node string) (belay.Progre
 func (b *Backend) breakLock(ctx context.Context, held *storagev1.VolumeAttachment) (belay.Progress, error) {
 	lock, _ := lh.LockIn(held)
 	action := belay.Action{Verb: "unlock", Object: kube.Attachments.RefTo(held), Detail: "left on node " + lock.Node}
-	return b.write(ctx, kube.Attachments.Reference(held), action, func() error {
+	progress, err := b.write(ctx, kube.Attachments.Reference(held), action, func() error {
 		if err := b.outdateRemoval(ctx, held); err != nil {
 			return err
 		}
 		return b.deleteLock(ctx, held)
 	})
+	if errors.Is(err, errAttached) {
+		// A kubelet also reports a volume that a pod only waits for.
+		return waitFor([]belay.Blocker{{
+			Reason: ReasonRemovalRefused, Object: action.Object,
+			Message: fmt.Sprintf("Longhorn lets this lock go only with its ticket, and node %s reports volume %s in use.", lock.Node, lock.Volume),
+			Remedy:  "Stop the workload that waits for the volume on that node, and start it again once the lock has gone.",
+		}}), nil
+	}
+	return progress, err
 }
 
 // outdateRemoval moves the tickets past the version on which the holder's removal

@@ -55,16 +55,19 @@ func TestWithoutTheRightToLockNoTicketIsRemoved(t *testing.T) {
 func TestALockIsReleasedWhereLonghornTakesOnlyTheRemoval(t *testing.T) {
 	_, holder := removeFromB(vt.Side{}, func(vt.Client) {})
 	left := holder.Writes()[0].(clienttesting.CreateAction).GetObject().(*unstructured.Unstructured)
-	disk := vt.Attached("disk", vt.Using("a"), vt.Side{Node: "b", Ticket: vt.Alive})
-	client := vt.Cluster{Nodes: vt.Nodes("a", "b"), Disks: []vt.Disk{disk}}.
-		Client(vt.Object(left.GetAPIVersion(), left.GetKind(), "", left.GetName(), left.Object))
-	removed := false
-	client.PrependReactor("patch", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		removed = removed || strings.Contains(string(action.(clienttesting.PatchAction).GetPatch()), disk.AttachmentName("b")+`":null`)
-		return !removed, nil, errors.New(`admission webhook "validator.longhorn.io" denied the request: cannot have second CSI ticket`)
-	})
-	if progress := must(backendOf(client).Unlock(context.Background(), disk.Handle(), "b")); !progress.Done || !removed {
-		t.Errorf("got %+v, after %v", progress, client.Writes())
+	for _, inUse := range []bool{false, true} {
+		disk := vt.Attached("disk", vt.Using("a"), vt.Side{Node: "b", Ticket: vt.Alive, InUse: inUse})
+		client := vt.Cluster{Nodes: vt.Nodes("a", "b"), Disks: []vt.Disk{disk}}.
+			Client(vt.Object(left.GetAPIVersion(), left.GetKind(), "", left.GetName(), left.Object))
+		removed := false
+		client.PrependReactor("patch", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			removed = removed || strings.Contains(string(action.(clienttesting.PatchAction).GetPatch()), disk.AttachmentName("b")+`":null`)
+			return !removed, nil, errors.New(`admission webhook "validator.longhorn.io" denied the request: cannot have second CSI ticket`)
+		})
+		progress := must(backendOf(client).Unlock(context.Background(), disk.Handle(), "b"))
+		if progress.Done == inUse || removed == inUse || slices.Contains(vt.Reasons(progress.Blockers), longhorn.ReasonRemovalRefused) != inUse {
+			t.Errorf("in use %t: got %+v, after %v", inUse, progress, client.Writes())
+		}
 	}
 }
 

@@ -53,11 +53,10 @@ func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
 	if err != nil {
 		return err
 	}
-	if len(first.Actions) > 0 && !f.dryRun {
+	if repair && !f.dryRun && !swept(first) {
 		err = f.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
 			progress, err := releaser.Sweep(ctx)
-			// A sweep asks for a long pause when all that is left waits for a person.
-			progress.Done = progress.Done || len(progress.Actions) == 0 && progress.RequeueAfter > longestPause
+			progress.Done = swept(progress)
 			return progress, err
 		})
 	}
@@ -70,4 +69,10 @@ func (s *session) sweep(ctx context.Context, f *follower, repair bool) error {
 		return exitQuietly(exitBlocked)
 	}
 	return err
+}
+
+// swept reports whether nothing is left to wait for. A sweep asks for a long pause
+// when all that is left waits for a person.
+func swept(progress belay.Progress) bool {
+	return len(progress.Actions) == 0 && (progress.Done || progress.RequeueAfter > longestPause)
 }

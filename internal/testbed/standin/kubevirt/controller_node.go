@@ -36,7 +36,7 @@ func (k *KubeVirt) syncNode(ctx context.Context, name string) (time.Duration, er
 	if node != nil {
 		heard, err := time.Parse(time.RFC3339, node.Annotations[AnnotationHeartbeat])
 		skipped := ask(&k.script, func(s *script) time.Duration { return s.unheard[name] })
-		if err != nil || time.Since(heard)+skipped < heartbeatTimeout {
+		if err != nil || max(time.Since(heard), 0)+skipped < heartbeatTimeout {
 			return nodeRecheck, nil
 		}
 		if node.Labels[LabelSchedulable] == "true" {
@@ -73,7 +73,9 @@ func (k *KubeVirt) syncHeartbeat(ctx context.Context, node string) (time.Duratio
 	}
 	k.script.edit(func(s *script) { delete(s.unheard, node) })
 	// Fractions of a second make every beat a change, as a minute does upstream.
-	now := time.Now().UTC().Format(time.RFC3339Nano)
+	k.clock.mu.Lock()
+	now := time.Now().Add(k.clock.skipped).UTC().Format(time.RFC3339Nano)
+	k.clock.mu.Unlock()
 	beat := fmt.Sprintf(`"labels":{%q:"true"},"annotations":{%q:%q}`, LabelSchedulable, AnnotationHeartbeat, now)
 	return k.opts.Heartbeat, k.world.Act(node, func() error { return k.patchNode(ctx, authorHandler, node, beat) })
 }
