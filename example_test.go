@@ -22,6 +22,7 @@ func ExampleHost() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	config.QPS = -1 // client-go's default of five requests a second is too few.
 	host := belay.Host{Name: "my-controller", Client: dynamic.NewForConfigOrDie(config)}
 	tokens, err := cancellation.NewManager(host, cancellation.Options{})
 	if err != nil {

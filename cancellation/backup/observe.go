@@ -143,7 +143,7 @@ func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
 		return nil
 	}
 	// The volumes may have gone with their VM, but the wrong namespace looks the same.
-	nodes, err := longhorn.Nodes.Select(ctx, c.client, namespace, metav1.ListOptions{Limit: 1})
+	nodes, err := longhorn.Nodes.List(ctx, c.client, namespace, nil)
 	if err == nil && len(nodes) == 0 {
 		err = kube.Invalid(kube.Namespaces.Ref("", namespace), fmt.Errorf("volume %s is Longhorn's, but Longhorn is not installed here: set Host.LonghornNamespace", s.handles[0]))
 	}

@@ -124,8 +124,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	case powerOff, powerOn:
 		return a.switchPower(w)
 	case recordEvidence:
-		_, err = a.store.Record(ctx, *a.target, a.policy.Fencers[w.fencer].Fencer.Name(), a.readings[w.fencer].Reading)
-		return true, err
+		return true, a.recordEvidence(ctx, w.fencer)
 	case revokeEvidence:
 		return true, a.store.Revoke(ctx, a.name)
 	case removeVoid:
@@ -138,8 +137,12 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isOurTaint))
 	case deleteNode:
 		return true, kube.Nodes.Delete(ctx, a.client, a.node)
-	case forceDeletePod, evictPod, markPodUnready:
-		return a.writePod(ctx, w)
+	case forceDeletePod:
+		return a.forceDeletePod(ctx, w.pod)
+	case evictPod:
+		return unlessRefused(kube.Pods.Delete(ctx, a.client, w.pod))
+	case markPodUnready:
+		return unlessRefused(a.markPodUnready(ctx, w.pod))
 	case unlockTicket:
 		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:
@@ -210,6 +213,14 @@ func (a *acting) sameOutage(ctx context.Context) (*corev1.Node, error) {
 		return nil, errChanged
 	}
 	return target.Node, nil
+}
+
+// unlessRefused is the result of a write to a pod that nothing waits for.
+func unlessRefused(err error) (made bool, _ error) {
+	if kube.IsDenied(err) || kube.IsStale(err) {
+		return false, nil
+	}
+	return true, err
 }
 
 func lostRace(err error) bool {

@@ -121,3 +121,18 @@ func (c *Controller) writeBeliefs(ctx context.Context, seen *corev1.ConfigMap, k
 	})
 	return err
 }
+
+// recordEvidence first reads the beliefs again. The fencers may have been slow, and
+// another replica may have heard a dissent meanwhile.
+func (a *acting) recordEvidence(ctx context.Context, fencer int) error {
+	name := a.policy.Fencers[fencer].Fencer.Name()
+	_, known, err := a.readBeliefs(ctx, a.name)
+	if err != nil {
+		return err
+	}
+	if now := known.during(a.beliefs.BootID).Sources[name]; now.Distrust != "" || now.ReadOn != a.beliefs.Sources[name].ReadOn {
+		return errChanged
+	}
+	_, err = a.store.Record(ctx, *a.target, name, a.readings[fencer].Reading)
+	return err
+}

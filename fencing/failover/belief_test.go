@@ -158,6 +158,19 @@ func TestAnOffThatANodeOutlives(t *testing.T) {
 	}
 }
 
+func TestASourceThatFailsHasSixSecondsToDissent(t *testing.T) {
+	p, s := dueForPowerOff()
+	clock := clocktesting.NewFakeClock(epoch)
+	m := newMemory(clock)
+	for i, confirmed := range []bool{false, false, false, true} {
+		s.readings = []reading{noRoute, firstOff}
+		if m.sawReadings(p, &s, clock.Now()); s.readings[1].confirmed != confirmed {
+			t.Errorf("reading %d: confirmed is %t", i+1, !confirmed)
+		}
+		clock.Step(2 * time.Second)
+	}
+}
+
 func TestTheGraceStartsAgainWhenAFencerComesBack(t *testing.T) {
 	p, s := dueForPowerOff()
 	clock := clocktesting.NewFakeClock(epoch)

@@ -30,6 +30,7 @@ type Controller struct {
 	releaser        *volume.Releaser
 	// checks holds one item for each living node whose sources are being read.
 	checks chan struct{}
+	peers  peerList
 }
 
 // New returns a Controller. The store's options say whether assumed evidence

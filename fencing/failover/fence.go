@@ -23,7 +23,7 @@ func (p *plan) fence(pol policy, s snapshot) {
 	case found && !s.readings[stopped].confirmed:
 		// The other fencers may have been cut short.
 		p.blockers, p.wait = nil, pol.confirmAfter()
-		p.block(ReasonNodeSilent, "Wait a moment.", "Fencer %s, which counts once it has been read a second time.", pol.says(stopped, s.readings[stopped]))
+		p.block(ReasonNodeSilent, "Wait a moment.", "Fencer %s, which counts once it has been read a second time, and any other fencer has had its time to answer.", pol.says(stopped, s.readings[stopped]))
 	case found && !p.vetoed(pol, s, s.readings[stopped].Strength):
 		p.add(write{verb: recordEvidence, fencer: stopped, detail: pol.says(stopped, s.readings[stopped])})
 		p.blockers, p.wait = nil, soon

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,23 +58,25 @@ func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []core
 	return err
 }
 
-// writePod keeps what one pod's owner can bring about from failing the step.
-func (a *acting) writePod(ctx context.Context, w write) (made bool, err error) {
-	switch w.verb {
-	case forceDeletePod:
-		err = kube.Pods.ForceDeleteByUID(ctx, a.client, w.pod)
-	case evictPod:
-		err = kube.Pods.Delete(ctx, a.client, w.pod)
-	default:
-		err = a.markPodUnready(ctx, w.pod)
+// forceDeletePod notes a pod that cannot be deleted, which then holds up no other.
+// Any failure may be its owner's doing, but only a denial is known at once to last.
+func (a *acting) forceDeletePod(ctx context.Context, pod *corev1.Pod) (made bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
 	}
-	if refusal, _ := kube.BlockerFor(err); kube.IsDenied(err) && w.verb == forceDeletePod {
-		a.memory.refused(a.name, w.pod.UID, refusal)
+	switch err = kube.Pods.ForceDeleteByUID(ctx, a.client, pod); {
+	case err == nil || kube.IsStale(err):
+		return err == nil, nil
+	case !kube.IsDenied(err) && a.fencedFor < evictionWait:
+		return false, err
 	}
-	if kube.IsDenied(err) || kube.IsStale(err) {
-		return false, nil
+	refusal, known := kube.BlockerFor(err)
+	if !known {
+		refusal = a.podRemains(pod)
+		refusal.Message, refusal.Remedy = fmt.Sprintf("The pod cannot be deleted: %.300v.", err), "Clear that cause."
 	}
-	return true, err
+	a.memory.refused(a.name, pod.UID, refusal)
+	return false, nil
 }
 
 // markPodUnready does what Kubernetes does only for a node that it marked itself.

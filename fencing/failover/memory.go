@@ -32,7 +32,7 @@ type recollection struct {
 	counted time.Time
 	// locked is when the node's locks were last renewed, or zero.
 	locked time.Time
-	// refusals are admission's, of this release's deletions. The map is never changed.
+	// refusals are why pods of this release cannot be deleted. The map is never changed.
 	refusals map[types.UID]belay.Blocker
 
 	powerMemory
@@ -145,7 +145,7 @@ func (m *memory) blind(node string) {
 	m.edit(node, func(r *recollection) { r.calm = time.Time{} })
 }
 
-// refused notes that admission does not let a pod be deleted.
+// refused notes that a pod cannot be deleted.
 func (m *memory) refused(node string, pod types.UID, refusal belay.Blocker) {
 	m.edit(node, func(r *recollection) {
 		refusals := map[types.UID]belay.Blocker{pod: refusal}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"errors"
 	"hash/crc32"
 	"slices"
@@ -40,6 +41,9 @@ type answers struct {
 
 // confirmAfter is the least time between the two readings that make evidence: 2 s by default.
 func (p policy) confirmAfter() time.Duration { return p.LookAfter / 6 }
+
+// unreachableAfter is how long a source must keep failing before another's off counts without it.
+func (p policy) unreachableAfter() time.Duration { return p.LookAfter / 2 }
 
 // alive reports whether the node renews its Lease, and has no evidence.
 func (s snapshot) alive(p policy) bool {
@@ -122,12 +126,19 @@ func (m *memory) sawReadings(p policy, s *snapshot, began time.Time) {
 			if reading.err == nil && (!a.answered || !a.failing.IsZero() && m.clock.Since(a.failing) >= p.LookAfter) {
 				r.calm = time.Time{}
 			}
-			if m.held(&a.failing, reading.err != nil); reading.err != nil {
+			if reading.err != nil {
+				a.failing = cmp.Or(a.failing, began)
 				continue
 			}
-			a.answered = true
+			a.answered, a.failing = true, time.Time{}
 			reading.confirmed = reading.stopped() && !a.stopped.IsZero() && began.Sub(a.stopped) >= p.confirmAfter()
 			m.held(&a.stopped, reading.stopped())
+		}
+		// A source that is busy for a moment has not had its time to dissent.
+		if slices.ContainsFunc(r.answers, func(a answers) bool { return !a.failing.IsZero() && m.clock.Since(a.failing) < p.unreachableAfter() }) {
+			for i := range s.readings {
+				s.readings[i].confirmed = false
+			}
 		}
 	})
 }

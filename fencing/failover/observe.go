@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -148,18 +149,30 @@ func (c *Controller) readForceReset(ctx context.Context) *harvester.ForceResetPo
 	return policy
 }
 
+// peerList is the latest list of all Nodes. The late nodes of a storm share it.
+type peerList struct {
+	mu    sync.Mutex
+	read  time.Time
+	nodes []*corev1.Node
+}
+
 func (c *Controller) readPeers(ctx context.Context, s *snapshot) error {
-	nodes, err := kube.Nodes.List(ctx, c.client, "", nil)
-	if err != nil {
-		return err
+	c.peers.mu.Lock()
+	defer c.peers.mu.Unlock()
+	if c.client.Clock.Since(c.peers.read) >= min(c.policy.LookAfter/24, time.Second) {
+		nodes, err := kube.Nodes.List(ctx, c.client, "", nil)
+		if err != nil {
+			return err
+		}
+		leases, err := kube.Leases.List(ctx, c.client, corev1.NamespaceNodeLease, nil)
+		if err != nil {
+			return err
+		}
+		for _, lease := range leases {
+			c.memory.saw(lease)
+		}
+		c.peers.read, c.peers.nodes = c.client.Clock.Now(), nodes
 	}
-	leases, err := kube.Leases.List(ctx, c.client, corev1.NamespaceNodeLease, nil)
-	if err != nil {
-		return err
-	}
-	for _, lease := range leases {
-		c.memory.saw(lease)
-	}
-	c.memory.countPeers(c.policy, s, nodes)
+	c.memory.countPeers(c.policy, s, c.peers.nodes)
 	return nil
 }

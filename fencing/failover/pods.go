@@ -25,7 +25,7 @@ const (
 	// evict: the scheduler placed it just before it saw the taint. The evidence is
 	// older, so it gets an ordinary deletion, and nothing waits for it.
 	evict
-	// kept: a finalizer or admission keeps it. It is reported, and nothing waits for it.
+	// kept: a finalizer keeps it, or its deletion fails. It is reported, and nothing waits for it.
 	kept
 	// stay: it belongs to the node, has finished, or can run nowhere else.
 	stay

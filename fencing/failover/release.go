@@ -19,7 +19,8 @@ const (
 	detachPoll = 100 * time.Millisecond
 	// attachPoll is slower, as no write waits for it.
 	attachPoll = 500 * time.Millisecond
-	// evictionWait bounds the wait for an eviction controller that may be off.
+	// evictionWait bounds the wait for an eviction controller that may be off, and
+	// for a pod whose deletion fails.
 	evictionWait = 10 * time.Second
 	// heartbeatAge is twice what KubeVirt takes for an unresponsive node.
 	heartbeatAge = 10 * time.Minute
@@ -87,11 +88,11 @@ func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
 func (p *plan) tendPods(s snapshot) {
 	for _, pod := range s.pods(stay, tolerate, deleteLast, kept) {
 		if podReady(pod) {
-			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})
+			p.add(write{verb: markPodUnready, optional: true, pod: pod, detail: "so that it leaves its Services"})
 		}
 	}
 	for _, pod := range s.pods(evict) {
-		p.add(write{verb: evictPod, pod: pod, detail: "it was placed on the fenced node"})
+		p.add(write{verb: evictPod, optional: true, pod: pod, detail: "it was placed on the fenced node"})
 	}
 	p.forceDelete(s, slices.DeleteFunc(s.pods(kept), heldByFinalizer))
 	if !p.done {
@@ -129,7 +130,7 @@ func (p *plan) forceDelete(s snapshot, pods []*corev1.Pod) (added bool) {
 // wakeKubeVirt makes KubeVirt 1.1 fail the node's VMIs now. It looks when the
 // Node changes, and spares a VMI that has a pod, so the pods must be gone.
 func (p *plan) wakeKubeVirt(s snapshot, j journal) {
-	if s.node == nil || j.Verified || !slices.ContainsFunc(j.Workloads, workload.isVM) {
+	if s.node == nil || j.Verified {
 		return
 	}
 	if beat, ok := s.node.Annotations[kubevirt.AnnotationHeartbeat]; ok && beat != staleHeartbeat(s.evidence) {

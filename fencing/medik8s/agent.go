@@ -86,15 +86,21 @@ func (c agentCall) check() error {
 	return nil
 }
 
+func (c agentCall) reboots() bool {
+	actions := c.values("action", "o")
+	return len(actions) == 0 || slices.ContainsFunc(actions, other("off"))
+}
+
 // unverified returns the agent or parameter with which a call stops the machine
 // without seeing it off, or "".
 func (c agentCall) unverified() string {
-	if filepath.Base(c.agent) == agents.SBD {
-		return agents.SBD
+	// Nobody reads a remediation's device while the node lives.
+	if filepath.Base(c.agent) == agents.SBD || agents.OffByDefault(c.agent) {
+		return filepath.Base(c.agent)
 	}
-	methods, actions := c.values("method", "m"), c.values("action", "o")
+	methods := c.values("method", "m")
 	cycles := slices.ContainsFunc(methods, other("onoff")) || len(methods) == 0 && agents.CyclesByDefault(c.agent)
-	if reboots := len(actions) == 0 || slices.ContainsFunc(actions, other("off")); cycles && reboots {
+	if cycles && c.reboots() {
 		return "--method=cycle"
 	}
 	return ""

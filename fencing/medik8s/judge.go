@@ -1,6 +1,7 @@
 package medik8s
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -60,7 +61,7 @@ func (s *snapshot) judge(r *remediation) (fencing.Reading, error) {
 		return fencing.Reading{}, fmt.Errorf("%s has failed: %s; it is tried again only once it is deleted", s.ref(r), meta.FindStatusCondition(r.Status.Conditions, conditionSucceeded).Reason)
 	}
 	if reading, ok := s.operator.fenced(r, s.node); ok {
-		reading.State, reading.Detail = fencing.Rebooted, fmt.Sprintf("%s %s", s.ref(r), reading.Detail)
+		reading.State, reading.Detail = cmp.Or(reading.State, fencing.Rebooted), fmt.Sprintf("%s %s", s.ref(r), reading.Detail)
 		return reading, nil
 	}
 	detail := fmt.Sprintf("%s is under way", s.ref(r))
@@ -97,6 +98,9 @@ func (s *snapshot) obsolete(r *remediation) string {
 func agentFenced(r *remediation, node string) (fencing.Reading, bool) {
 	reading := fencing.Reading{Strength: fencing.Observed, Detail: "has run its fence agent"}
 	call, _ := parseAgentCall(r.Spec, node) // judge has seen it succeed
+	if !call.reboots() {
+		reading.State = fencing.Off // Unlike a reboot, another fencer can contradict that.
+	}
 	if parameter := call.unverified(); parameter != "" {
 		reading.Strength = fencing.Assumed
 		reading.Detail += ", but with " + parameter + " that does not show the power off"

@@ -78,16 +78,27 @@ func (c *client) do(ctx context.Context, method, path string, payload any, etag 
 			return nil, nil, err
 		}
 		if failure := c.logIn(ctx); failure != nil {
-			c.refused = ctx.Err() == nil
+			// A BMC that is only busy is asked for a session straight away next time.
+			c.useSession = passes(failure)
+			c.refused = !c.useSession
 			return nil, nil, fmt.Errorf("%w, and %w", err, failure)
 		}
 	} else if c.token == "" {
 		if err := c.logIn(ctx); err != nil {
-			c.refused = answered(err, http.StatusUnauthorized)
+			c.refused = !passes(err)
 			return nil, nil, err
 		}
 	}
 	return send()
+}
+
+// passes reports whether a request failed for a reason that says nothing of the account.
+func passes(err error) bool {
+	var refused *refusal
+	if errors.As(err, &refused) {
+		return refused.status == http.StatusTooManyRequests || refused.status >= 500 && refused.status != http.StatusNotImplemented
+	}
+	return errors.As(err, new(*url.Error))
 }
 
 var basicChallenge = regexp.MustCompile(`(?i)(^|,)\s*Basic\b`)

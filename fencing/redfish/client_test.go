@@ -28,6 +28,8 @@ type service struct {
 	// sessionsOnly turns Basic authentication down. Its logins have no Location.
 	sessionsOnly bool
 	failedLogins atomic.Int32
+	// full means that it has no session to give.
+	full atomic.Bool
 
 	mu       sync.Mutex
 	requests []string
@@ -44,6 +46,8 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusPreconditionFailed)
 	case r.URL.Path == "/redfish/v1/":
 		fmt.Fprint(w, `{"Links": {"Sessions": {"@odata.id": "/sessions"}}}`)
+	case r.URL.Path == "/sessions" && s.full.Load():
+		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.URL.Path == "/sessions" && strings.Contains(string(body), account["password"]):
 		w.Header().Set("X-Auth-Token", "t0ken")
 		fmt.Fprint(w, `{"@odata.id": "/sessions/1"}`)
@@ -73,6 +77,19 @@ func TestRequestsOfTwoReadings(t *testing.T) {
 		server.Close()
 		if !slices.Equal(bmc.requests, want) {
 			t.Errorf("the BMC got %q, want %q", bmc.requests, want)
+		}
+	}
+}
+
+func TestABusyBMCIsTriedAgainWithNoFailedLogin(t *testing.T) {
+	bmc := &service{sessionsOnly: true}
+	server := httptest.NewTLSServer(bmc)
+	defer server.Close()
+	fencer := newFencer(t, account, redfish.BMC{Endpoint: server.URL, System: "/system", InsecureSkipVerify: true})
+	for _, full := range []bool{true, true, false} {
+		bmc.full.Store(full)
+		if got, err := fencer.Status(context.Background(), fixture.Target("node-1")); (err != nil) != full || bmc.failedLogins.Load() != 1 {
+			t.Errorf("full %t: got %+v, %v, after %d failed logins", full, got, err, bmc.failedLogins.Load())
 		}
 	}
 }

@@ -58,8 +58,8 @@ func (g *loginGuard) run(ctx context.Context, c *client, use func() error) error
 	case c.refused:
 		err = fmt.Errorf("%w; the account is tried again once its Secret changes, or %s later", err, refusalWait)
 		g.record(account, loginResult{refusedAt: g.clock.Now(), refusal: err})
-	case c.accepted:
-		g.record(account, loginResult{accepted: true, useSession: c.useSession})
+	case c.accepted || c.useSession != last.useSession:
+		g.record(account, loginResult{accepted: c.accepted, useSession: c.useSession})
 	}
 	return err
 }

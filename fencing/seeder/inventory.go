@@ -112,6 +112,18 @@ func (inv *inventory) reading(outage string) (fencing.Reading, error) {
 	return fencing.Reading{}, fmt.Errorf("seeder's job %s has failed: see the conditions of %s", job, inventories.RefTo(inv))
 }
 
+// rested turns the error of a failed job into a reading after a while, so that the
+// shutdown is asked for again. The BMC may have been out of reach, and failover gives
+// the node a new grace when a fencer that was failing answers.
+func (inv *inventory) rested(failure error, now time.Time) (fencing.Reading, error) {
+	if now.Sub(kube.LastWrite(inv, "actionStatus")) < retryAfter {
+		return fencing.Reading{}, failure
+	}
+	return fencing.Reading{Detail: failure.Error()}, nil
+}
+
+const retryAfter = time.Minute
+
 // settled holds back the reading of a complete job while the machine may still be
 // powering off. Seeder's last write to the status is no earlier than the job's end.
 func (inv *inventory) settled(off fencing.Reading, now time.Time, settle time.Duration) (fencing.Reading, error) {

@@ -90,6 +90,18 @@ func TestCompleteJobIsOffOnlyOnceItHasSettled(t *testing.T) {
 	}
 }
 
+func TestFailedJobIsAnErrorOnlyForAMinute(t *testing.T) {
+	inv := build(actionOff, "n-shutdown-new00", "failed", &request{Action: actionOff, Outage: "now"})
+	_, failure := inv.reading("now")
+	ended := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	inv.ManagedFields = []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: ended}, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:actionStatus":{}}`)}}}
+	for after, fails := range map[time.Duration]bool{59 * time.Second: true, time.Minute: false} {
+		if got, err := inv.rested(failure, ended.Add(after)); got.State != fencing.Unknown || (err != nil) != fails {
+			t.Errorf("after %s: got %+v, %v", after, got, err)
+		}
+	}
+}
+
 func TestJobOfANodeWithALongName(t *testing.T) {
 	name := strings.Repeat("n", 55)
 	inv := build(actionOff, name+"-shx7k2p", "complete", &request{Action: actionOff, Outage: "now"})

@@ -78,13 +78,16 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	if err != nil {
 		return fencing.Reading{}, err
 	}
-	reading, err := inv.reading(target.Outage())
-	if reading.State != fencing.Off {
-		return reading, err
+	reading, failure := inv.reading(target.Outage())
+	if reading.State != fencing.Off && failure == nil {
+		return reading, nil
 	}
 	now, err := f.leases.Now(ctx)
 	if err != nil {
-		return fencing.Reading{}, err
+		return fencing.Reading{}, cmp.Or(failure, err)
+	}
+	if failure != nil {
+		return inv.rested(failure, now)
 	}
 	return inv.settled(reading, now, f.settle)
 }

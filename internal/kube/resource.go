@@ -81,17 +81,25 @@ func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, with
 	return r.decodeSorted(found)
 }
 
-// Select is List for any label or field selector. It is always live.
+// pageSize keeps each answer, and the API server's memory for it, small.
+const pageSize = 500
+
+// Select is List for any label or field selector. It is always live, and its pages
+// are all of one moment.
 func (r Resource[T]) Select(ctx context.Context, c *Client, namespace string, opts metav1.ListOptions) ([]*T, error) {
-	list, err := r.in(c, namespace).List(ctx, opts)
-	if err != nil {
-		return nil, r.Fail("list", namespace, "", err)
+	var found []metav1.Object
+	for opts.Limit = pageSize; ; {
+		page, err := r.in(c, namespace).List(ctx, opts)
+		if err != nil {
+			return nil, r.Fail("list", namespace, "", err)
+		}
+		for i := range page.Items {
+			found = append(found, &page.Items[i])
+		}
+		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+			return r.decodeSorted(found)
+		}
 	}
-	found := make([]metav1.Object, len(list.Items))
-	for i := range list.Items {
-		found[i] = &list.Items[i]
-	}
-	return r.decodeSorted(found)
 }
 
 func (r Resource[T]) decodeSorted(found []metav1.Object) ([]*T, error) {

@@ -9,6 +9,7 @@ components:
   - ../components/backup
   - ../components/failover
   - ../components/fencer-power
+  - ../components/flow-schema
 configMapGenerator:
   - name: belay-fencing
     namespace: belay-system

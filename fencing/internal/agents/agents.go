@@ -34,6 +34,18 @@ func NoPower(agent string) string {
 	return ""
 }
 
+// OffByDefault reports whether an agent says off for every answer that it does not
+// know, such as that about an outlet which does not exist. Its off counts only from a
+// device that it has read as on.
+func OffByDefault(agent string) bool {
+	switch filepath.Base(agent) {
+	case "fence_apc_snmp", "fence_tripplite_snmp", "fence_emerson", "fence_ibmblade", "fence_intelmodular", "fence_ipdu",
+		"fence_amt", "fence_rhevm", "fence_virsh", "fence_vmware_soap":
+		return true
+	}
+	return false
+}
+
 // FalseOff holds the parameters with which an agent says off of a machine that
 // runs, by their names on standard input, and how.
 var FalseOff = map[string]string{

@@ -85,8 +85,8 @@ func TestHarvestersOwnTimerIsWarnedOf(t *testing.T) {
 	t.Cleanup(func() { r.Must(settings.Delete(r.ctx, name, metav1.DeleteOptions{})) })
 	r.cutOff(r.victim)
 
-	expectText(r, r.run(readOnly).awaitBlocker(failover.ReasonUnfencedRelease), "3m15s after it turns unready")
-	expectText(r, r.Journal.String(), "Warning: Harvester releases")
+	expectText(r, r.run(readOnly).awaitBlocker(failover.ReasonUnfencedRelease), "3m15s after it falls silent")
+	expectText(r, r.Journal.String(), "Warning: Unless it is upgrading, Harvester releases")
 }
 
 func TestAWebhookOnNodesIsDown(t *testing.T) {

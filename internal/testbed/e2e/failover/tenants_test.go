@@ -93,6 +93,24 @@ func TestAPodThatAPolicyProtectsHoldsUpNothing(t *testing.T) {
 	expectText(r, p.awaitBlocker(belay.ReasonWebhookDenied), "it is protected")
 }
 
+func TestAPodWhoseDeletionFailsHoldsUpNothing(t *testing.T) {
+	testbed.Long(t)
+	r := newRig(t).withVM(kubevirt.V1_7)
+	r.RunPod(r.NewPod("padded", r.victim))
+	p := r.process(readOnly)
+	p.client.Before(func(w testbed.Write) error {
+		if w.Name == "padded" {
+			return errors.New("etcdserver: request is too large")
+		}
+		return nil
+	})
+	p.start()
+	r.Machine(r.victim).PowerOff()
+	r.awaitInstanceManagerDeleted()
+	r.awaitMoved()
+	expectText(r, p.awaitBlocker(failover.ReasonPodRemains), "too large")
+}
+
 // refuseDeletionOf installs a ValidatingAdmissionPolicy, and waits until it is in force.
 func (r *rig) refuseDeletionOf(pod *corev1.Pod) {
 	r.t.Helper()

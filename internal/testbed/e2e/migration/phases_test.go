@@ -257,7 +257,7 @@ func TestMigrationsThatDeletingDoesNotUndo(t *testing.T) {
 		r.setVolumesChange(corev1.ConditionTrue)
 		r.run(migration.Options{})
 		r.cancel(m)
-		if blocker := r.awaitBlocker(m, migration.ReasonStorageMigration); !strings.Contains(blocker.Remedy, "original volumes") {
+		if blocker := r.awaitBlocker(m, migration.ReasonStorageMigration); !strings.Contains(blocker.Remedy, "cancelStorageMigration") {
 			t.Errorf("the blocker is %+v", blocker)
 		}
 		r.expectTouched()
