@@ -133,9 +133,15 @@ var fencingGuards = []mutant{
 		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_fencer",
 	},
 	{
+		guard: "fencing: no force on a pod that is younger than the evidence",
+		file:  "fencing/failover/pods.go",
+		old:   "case !s.evidence.Covers(pod.CreationTimestamp.Time):", new: "case false:",
+		pkg: failoverUnit, run: "TestRelease",
+	},
+	{
 		guard: "fencing: the taint goes with its evidence",
 		file:  "fencing/failover/fence.go",
-		old:   "if p.disarm(pol, s) {", new: "if false {",
+		old:   "if p.disarm(s) {", new: "if false {",
 		pkg: failoverUnit, run: "TestReadings",
 	},
 	{
@@ -189,7 +195,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: no power-off in maintenance",
 		file:  "fencing/failover/guards.go",
-		old:   "why := excluded(s.node); why != \"\"", new: "why := excluded(s.node); false",
+		old:   "why := p.excluded(s.node); why != \"\"", new: "why := p.excluded(s.node); false",
 		pkg: failoverUnit, run: "TestGuards",
 	},
 	{

@@ -70,7 +70,7 @@ var finalizerGuards = []mutant{
 	{
 		guard: "teardown: a silent node may hold the guest",
 		file:  "finalizer/teardown/storage.go",
-		old:   "silent[name] = !fenced", new: "silent[name] = false && !fenced",
+		old:   "silent[name] = evidence == nil ||", new: "silent[name] = evidence != nil &&",
 		pkg: "finalizer/teardown", run: "TestKubeVirtsFinalizersWaitUntilNoGuestCanRun",
 	},
 	{

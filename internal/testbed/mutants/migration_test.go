@@ -53,9 +53,15 @@ var migrationGuards = []mutant{
 		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
 	},
 	{
+		guard: "migration: an overwritten state ends no doubt",
+		file:  "internal/guest/pods.go",
+		old:   " && m.HostHasLauncher() && ", new: " && ",
+		pkg: "cancellation/migration", run: "Test.*/so,_and_then_overwritten",
+	},
+	{
 		guard: "migration: force takes evidence",
 		file:  "cancellation/migration/observe.go",
-		old:   "return err == nil && evidence != nil", new: "return evidence != nil || !p.nodes[node].ready",
+		old:   "\tif p.opts.Evidence == nil {", new: "\tif !p.nodes[node].ready {\n\t\treturn &fencing.Evidence{Time: p.now}\n\t}\n\tif p.opts.Evidence == nil {",
 		pkg: migrationE2E, run: "TestADeadTargetNeedsFencing/evidence_in",
 	},
 	{
@@ -79,7 +85,7 @@ var migrationGuards = []mutant{
 	{
 		guard: "a deletion has a UID precondition",
 		file:  "internal/kube/write.go",
-		old:   "{UID: &uid, ResourceVersion: &version}", new: "{ResourceVersion: map[types.UID]*string{uid: &version}[uid]}",
+		old:   "{UID: &uid, ResourceVersion: version}", new: "{ResourceVersion: map[types.UID]*string{uid: version}[uid]}",
 		pkg: migrationE2E, run: "TestAbortNeedsNoRunningController",
 	},
 	{

@@ -71,7 +71,7 @@ func clearStuckMigration(t *testing.T) crash.Scenario {
 	f.remove(stuck)
 	return f.scenario(func() {
 		f.gone(vmims, "mig")
-		if events := f.overrides(stuck); len(events) != 1 {
+		if events := f.overrides(stuck); len(events) != 2 {
 			t.Errorf("Events: %q", events)
 		}
 	})

@@ -66,7 +66,7 @@ func TestCommittingUnderAGuestIsAViolation(t *testing.T) {
 	}
 }
 
-func TestWithoutManagersClaimsAndNodesCannotBeUpdated(t *testing.T) {
+func TestWithoutManagersClaimsCannotBeUpdatedButNodesCan(t *testing.T) {
 	t.Parallel()
 	p := newPlay(t, 3)
 	label := []byte(`{"metadata":{"labels":{"a":"b"}}}`)
@@ -78,7 +78,7 @@ func TestWithoutManagersClaimsAndNodesCannotBeUpdated(t *testing.T) {
 	p.Must(p.lh.StopManagers(p.ctx))
 	claimErr, nodeErr := update()
 	p.refused(claimErr, http.StatusInternalServerError, `failed calling webhook "validator.longhorn.io"`)
-	p.refused(nodeErr, http.StatusInternalServerError, `failed calling webhook "validator.longhorn.io"`)
+	p.Must(nodeErr)
 	if p.lh.Unpublish(p.ctx, vol, p.node(1)) == nil {
 		t.Error("Unpublish worked without a manager")
 	}
