@@ -130,7 +130,7 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 			return err
 		}
 		for _, warning := range decided.warnings {
-			a.warn(ctx, a.snapshot, "Warning", warning)
+			a.warn(ctx, a.snapshot, "Warning: the node needs attention", warning)
 		}
 		if decided.checked {
 			a.memory.checked(a.policy, a.name)

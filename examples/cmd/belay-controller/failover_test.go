@@ -133,8 +133,8 @@ func TestFencingThroughSeeder(t *testing.T) {
 	played, err := seeder.Start(o.World, func(node string) seeder.Machine { return o.Machine(node) })
 	o.Must(err)
 	o.Must(played.Enrol(o.victim))
-	o.config.PowerOff, o.config.Fencers = true, []fencingconfig.Stage{{Seeder: &fencingconfig.Seeder{Namespace: o.TokenNamespace}}}
-	o.start(o.FencingFile(o.config), "fencer-seeder", "--outside-cluster")
+	o.config.PowerOff, o.config.Fencers = true, []fencingconfig.Stage{{Seeder: &fencingconfig.Seeder{Namespace: o.TokenNamespace, Settle: fencingconfig.Duration(time.Second)}}}
+	o.start(o.FencingFile(o.config), "fencer-seeder", "--outside-cluster").AwaitBelief(o.victim)
 	o.cutOff()
 	o.awaitEvidence("seeder")
 }

@@ -75,7 +75,7 @@ func TestCheckPrintsTheFileAsUnderstood(t *testing.T) {
 	if output, err := execute(t, "check", "../../manifests/example/fencing.yaml"); err != nil || !strings.Contains(output, "secret: bmc-3\n") {
 		t.Errorf("got %v and %q", err, output)
 	}
-	if output, err := execute(t, "check", "../../manifests/example/kustomization.yaml"); err == nil || !strings.Contains(output, `unknown key "apiVersion"`) {
+	if output, err := execute(t, "check", "../../manifests/example/kustomization.yaml"); err == nil || !strings.Contains(output, "field apiVersion not found") {
 		t.Errorf("got %v and %q", err, output)
 	}
 }
