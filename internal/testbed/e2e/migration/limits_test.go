@@ -39,7 +39,8 @@ func TestOnlyAPersonAbortsAMigrationDuringAnUpgrade(t *testing.T) {
 
 func TestAWorkloadUpdateHasNoDeadlineAndIsSaidToReturn(t *testing.T) {
 	r := newRig(t)
-	patch := []byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"HotMemoryChange","status":"True"}}]`)
+	patch := []byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"HotMemoryChange","status":"True",` +
+		`"lastProbeTime":"2026-03-01T12:00:00Z","lastTransitionTime":"2026-03-01T12:00:00Z"}}]`)
 	must(r.As("virt-controller").Dynamic.Resource(kubevirt.VMIs).Namespace(r.Namespace).Patch(r.ctx, r.vm.Name, types.JSONPatchType, patch, metav1.PatchOptions{}))(r)
 	m := must(r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{
 		To: r.target, HoldAt: kubevirt.Transfer, Annotations: map[string]string{"kubevirt.io/workloadUpdateMigration": ""},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // The migration is held where it is, so only belay can end it.
@@ -137,7 +139,12 @@ func TestF3ALingeringTargetHoldsUpTheOutcome(t *testing.T) {
 	m := r.migrate(kubevirt.Transfer)
 	release := r.Hold(standin.PodStop, isTarget(m))
 	r.cancel(m)
-	r.awaitBlocker(m, belay.ReasonPodRunning)
+	// A real virt-controller can force-delete the hotplug pod, which leaves only its mount.
+	r.awaitToken(m, "waits for the target", func(token cancellation.Token) bool {
+		return slices.ContainsFunc(token.Blockers, func(b belay.Blocker) bool {
+			return b.Reason == belay.ReasonPodRunning || b.Reason == volume.ReasonStillMounted
+		})
+	})
 	release()
 	r.awaitAborted(m, cancellation.CauseRequested)
 }
