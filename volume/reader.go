@@ -39,21 +39,17 @@ func (r *Reader) PodsOnly() *Reader { return &Reader{client: r.client, podsOnly:
 //
 // It needs get on persistentvolumeclaims and persistentvolumes.
 func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) ([]Claim, error) {
-	claims := make([]Claim, len(names))
-	for i, name := range names {
+	return kube.Each(names, func(name string) (Claim, error) {
 		pvc, err := kube.Claims.Get(ctx, r.client, namespace, name)
-		if err != nil {
-			return nil, err
-		}
 		var pv *corev1.PersistentVolume
 		if pvc != nil && pvc.Spec.VolumeName != "" {
-			if pv, err = kube.Volumes.Get(ctx, r.client, "", pvc.Spec.VolumeName); err != nil {
-				return nil, err
-			}
+			pv, err = kube.Volumes.Get(ctx, r.client, "", pvc.Spec.VolumeName)
 		}
-		claims[i] = follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv)
-	}
-	return claims, nil
+		if err != nil {
+			return Claim{}, err
+		}
+		return follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
+	})
 }
 
 // Attachments returns the state of each volume on one node, in the order given,
@@ -70,12 +66,11 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	}
 	// Attachments first: one that is seen was made for a pod that is seen too, or
 	// has gone. The other way round, one that is just starting would look unused.
-	objects := make([]*storagev1.VolumeAttachment, len(volumes))
-	for i, v := range volumes {
-		var err error
-		if objects[i], err = kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node)); err != nil {
-			return nil, err
-		}
+	objects, err := kube.Each(volumes, func(v Volume) (*storagev1.VolumeAttachment, error) {
+		return kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node))
+	})
+	if err != nil {
+		return nil, err
 	}
 	pods, unmounted := map[string][]*corev1.Pod{}, map[string]map[claimOnNode]bool{}
 	for _, v := range volumes {

@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // errMoved ends a pass whose snapshot is out of date.
@@ -31,25 +33,33 @@ func (p *pass) act(ctx context.Context, writes []write) ([]belay.Blocker, error)
 }
 
 func (p *pass) confirmAndPerform(ctx context.Context, w write) (belay.Progress, error) {
+	if w.ticket != nil {
+		// A detach that ended while the snapshot was read looks like an orphan.
+		state, err := p.longhorn.Read(ctx, w.ticket.volume.Name)
+		if err != nil {
+			return belay.Progress{}, err
+		}
+		if !slices.Equal(state.Published(), w.ticket.volume.Published()) {
+			return belay.Progress{}, errMoved
+		}
+	}
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
 	if err := p.confirm(ctx, w); err != nil {
 		return belay.Progress{}, err
 	}
 	return p.perform(ctx, w)
 }
 
-// confirm is the live read just before a write.
+// confirm is the live read just before a write. The snapshot may be of any age, so
+// this and the write's own preconditions must cover all that could make it harmful.
 func (p *pass) confirm(ctx context.Context, w write) error {
 	if p.facts.vmi == "" {
 		return errMoved
 	}
-	if w.ticket != nil {
-		// A detach that ended while the snapshot was read looks like an orphan.
-		state, err := p.longhorn.Read(ctx, w.ticket.volume.Name)
-		if err != nil {
-			return err
-		}
-		if !slices.Equal(state.Published(), w.ticket.volume.Published()) {
-			return errMoved
+	if w.ticket != nil && w.ticket.intent == longhorn.Commit {
+		if host, err := kube.Nodes.Get(ctx, p.client, "", p.host()); !kube.NodeReady(host) {
+			return cmp.Or(err, errMoved)
 		}
 	}
 	vmi, err := kubevirt.VMIs.Get(ctx, p.client, p.subject.Namespace, p.facts.vmi)

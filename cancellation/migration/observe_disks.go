@@ -33,16 +33,22 @@ func (p *pass) observeDisks(ctx context.Context) error {
 		return err
 	}
 	volumes := volume.Bound(claims)
+	var handles []string
+	for _, v := range volumes {
+		if v.Driver == longhorn.Driver {
+			handles = append(handles, v.Handle)
+		}
+	}
+	var states map[string]longhorn.State
+	if len(handles) > 0 {
+		if states, err = p.longhorn.ReadAll(ctx, handles...); err != nil {
+			return err
+		}
+	}
 	for _, v := range volumes {
 		d := disk{Volume: v, placements: map[string]placement{}}
-		if v.Driver == longhorn.Driver {
-			state, err := p.longhorn.Read(ctx, v.Handle)
-			if err != nil {
-				return err
-			}
-			if state.Presence != longhorn.NotInstalled {
-				d.longhorn = &state
-			}
+		if state := states[v.Handle]; v.Driver == longhorn.Driver && state.Presence != longhorn.NotInstalled {
+			d.longhorn = &state
 		}
 		p.disks = append(p.disks, d)
 	}

@@ -35,10 +35,10 @@ type pass struct {
 	failures []error
 }
 
+// run has no time limit, so that a slow API server only makes it slow. Each write
+// has its own, which starts with its confirmation.
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
-	fresh, cancel := kube.Fresh(ctx)
-	defer cancel()
-	err := p.advance(fresh)
+	err := p.advance(ctx)
 	if ctx.Err() == nil && timedOut(err) {
 		p.reportTimeout(ctx, err)
 	}

@@ -124,7 +124,7 @@ func (p *pass) reportTimeout(ctx context.Context, cause error) {
 	defer cancel()
 	p.reportOnly(ctx, belay.Blocker{
 		Reason: ReasonStepTimedOut, Object: p.subject.Ref(),
-		Message: fmt.Sprintf("A step took too long for its reads to justify a write: %v.", cause),
+		Message: fmt.Sprintf("The API server is too slow for a read to justify a write: %v.", cause),
 		Remedy:  "Raise the QPS and Burst of the controller's client, and check the API server's latency.",
 	})
 }

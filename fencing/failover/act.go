@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,9 +14,6 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 )
-
-// podWriters is how many pods are written at once.
-const podWriters = 16
 
 // errChanged says that what a plan rested on no longer holds.
 var errChanged = errors.New("the node has changed since it was observed")
@@ -41,7 +37,7 @@ type acting struct {
 func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 	for len(writes) > 0 {
 		n := 1
-		for writes[0].pod != nil && n < len(writes) && writes[n].verb == writes[0].verb {
+		for writes[0].verb.goesTogether() && n < min(len(writes), kube.AtOnce) && writes[n].verb == writes[0].verb {
 			n++
 		}
 		if err := a.runBatch(ctx, writes[:n]); err != nil {
@@ -56,25 +52,28 @@ func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 }
 
 func (a *acting) runBatch(ctx context.Context, batch []write) error {
+	// An edit of the Node has its own confirmation and time limit.
+	if batch[0].pod != nil || batch[0].verb == deleteNode {
+		var cancel context.CancelFunc
+		ctx, cancel = kube.Fresh(ctx)
+		defer cancel()
+	}
 	if err := a.recheck(ctx, batch[0].verb); err != nil {
 		return err
 	}
-	made, errs := make([]bool, len(batch)), make([]error, len(batch))
-	var writers sync.WaitGroup
-	for first := range min(podWriters, len(batch)) {
-		writers.Add(1)
-		go func() {
-			defer writers.Done()
-			for i := first; i < len(batch); i += podWriters {
-				made[i], errs[i] = a.make(ctx, batch[i])
-			}
-		}()
+	type result struct {
+		made bool
+		err  error
 	}
-	writers.Wait()
-	for i, w := range batch {
-		if made[i] && errs[i] == nil {
-			a.progress.Actions = append(a.progress.Actions, w.action())
-			a.announce(ctx, a.node, w)
+	results, _ := kube.Each(batch, func(w write) (result, error) {
+		made, err := a.make(ctx, w)
+		return result{made, err}, nil
+	})
+	var errs []error
+	for i, r := range results {
+		if errs = append(errs, r.err); r.made && r.err == nil {
+			a.progress.Actions = append(a.progress.Actions, batch[i].action())
+			a.announce(ctx, a.node, batch[i])
 		}
 	}
 	// A lost race must not hide a refusal.
@@ -140,9 +139,9 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	case forceDeletePod:
 		return a.forceDeletePod(ctx, w.pod)
 	case evictPod:
-		return unlessRefused(kube.Pods.Delete(ctx, a.client, w.pod))
+		return a.tried(ctx, w, kube.Pods.Delete(ctx, a.client, w.pod)), nil
 	case markPodUnready:
-		return unlessRefused(a.markPodUnready(ctx, w.pod))
+		return a.tried(ctx, w, a.markPodUnready(ctx, w.pod)), nil
 	case unlockTicket:
 		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:
@@ -215,12 +214,12 @@ func (a *acting) sameOutage(ctx context.Context) (*corev1.Node, error) {
 	return target.Node, nil
 }
 
-// unlessRefused is the result of a write to a pod that nothing waits for.
-func unlessRefused(err error) (made bool, _ error) {
-	if kube.IsDenied(err) || kube.IsStale(err) {
-		return false, nil
+// tried reports whether a write that nothing waits for was made. The next step repeats it.
+func (a *acting) tried(ctx context.Context, w write, err error) bool {
+	if err != nil {
+		a.client.Logger(ctx).V(1).Info("Cannot write to a pod", "action", w.action().String(), "error", err.Error())
 	}
-	return true, err
+	return err == nil
 }
 
 func lostRace(err error) bool {

@@ -112,7 +112,8 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 	if err := a.observeWorkloads(ctx, &a.snapshot); err != nil {
 		return err
 	}
-	ctx, cancel := kube.Fresh(ctx)
+	// A power-off must not outlast the locks and the guards that it rests on.
+	ctx, cancel := context.WithTimeout(ctx, lockDuration-lockRenewal)
 	defer cancel()
 	if err := a.observePhase(ctx, &a.snapshot); err != nil {
 		a.memory.blind(a.name)
@@ -146,8 +147,6 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 
 // begin reads the node, and reports whether it is ours to look after.
 func (a *acting) begin(ctx context.Context) (selected bool, err error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	if a.target, err = a.store.Target(ctx, a.name); err != nil {
 		return false, err
 	}

@@ -19,21 +19,27 @@ const conditionReason = "NodeFenced"
 // these writes with one of their own.
 func (a *acting) editFencedNode(ctx context.Context, v verb) error {
 	for attempt := 1; ; attempt++ {
-		node, err := a.sameOutage(ctx)
-		switch {
-		case err != nil:
-		case v == markUnknown:
-			err = a.markUnknown(ctx, node)
-		case v == addTaint && !outOfService(node):
-			err = a.setTaints(ctx, node, append(node.Spec.Taints, ourTaint))
-		case v == backdateHeartbeat:
-			annotations := kube.Fields{kubevirt.AnnotationHeartbeat: staleHeartbeat(a.evidence)}
-			_, err = kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
-		}
-		if !kube.IsStale(err) || attempt == 5 {
+		if err := a.tryEditFencedNode(ctx, v); !kube.IsStale(err) || attempt == 5 {
 			return err
 		}
 	}
+}
+
+func (a *acting) tryEditFencedNode(ctx context.Context, v verb) error {
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	node, err := a.sameOutage(ctx)
+	switch {
+	case err != nil:
+	case v == markUnknown:
+		err = a.markUnknown(ctx, node)
+	case v == addTaint && !outOfService(node):
+		err = a.setTaints(ctx, node, append(node.Spec.Taints, ourTaint))
+	case v == backdateHeartbeat:
+		annotations := kube.Fields{kubevirt.AnnotationHeartbeat: staleHeartbeat(a.evidence)}
+		_, err = kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+	}
+	return err
 }
 
 // markUnknown keeps the condition's heartbeat time, which is a sign of life.
@@ -61,13 +67,10 @@ func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []core
 // forceDeletePod notes a pod that cannot be deleted, which then holds up no other.
 // Any failure may be its owner's doing, but only a denial is known at once to last.
 func (a *acting) forceDeletePod(ctx context.Context, pod *corev1.Pod) (made bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
 	switch err = kube.Pods.ForceDeleteByUID(ctx, a.client, pod); {
 	case err == nil || kube.IsStale(err):
 		return err == nil, nil
-	case !kube.IsDenied(err) && a.fencedFor < evictionWait:
+	case !kube.IsDenied(err) && !a.memory.failedBefore(a.name, pod.UID):
 		return false, err
 	}
 	refusal, known := kube.BlockerFor(err)

@@ -3,6 +3,7 @@ package failover
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +35,8 @@ type recollection struct {
 	locked time.Time
 	// refusals are why pods of this release cannot be deleted. The map is never changed.
 	refusals map[types.UID]belay.Blocker
+	// failed are the pods whose deletion has failed at least once.
+	failed []types.UID
 
 	powerMemory
 
@@ -113,7 +116,7 @@ func (m *memory) place(p policy, s *snapshot, target *fencing.Target) {
 		s.fencedFor = m.held(&r.fenced, at == phaseRelease)
 		s.backFor = m.held(&r.back, at == phaseReturn)
 		if at != phaseRelease {
-			r.refusals = nil
+			r.refusals, r.failed = nil, nil
 		}
 		s.refusals = r.refusals
 	})
@@ -143,6 +146,16 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 // then every node needs time to renew its Lease.
 func (m *memory) blind(node string) {
 	m.edit(node, func(r *recollection) { r.calm = time.Time{} })
+}
+
+// failedBefore notes a failure to delete a pod, and reports whether it is not the first.
+func (m *memory) failedBefore(node string, pod types.UID) (again bool) {
+	m.edit(node, func(r *recollection) {
+		if again = slices.Contains(r.failed, pod); !again {
+			r.failed = append(r.failed, pod)
+		}
+	})
+	return again
 }
 
 // refused notes that a pod cannot be deleted.

@@ -88,9 +88,9 @@ const podsTimeout = time.Minute
 func (c *Controller) observeWorkloads(ctx context.Context, s *snapshot) (err error) {
 	at := s.phase(c.policy)
 	releasing := at == phaseRelease && (s.marked() || c.policy.DryRun)
+	ctx, cancel := context.WithTimeout(ctx, podsTimeout)
+	defer cancel()
 	if releasing || at == phaseFence && hasOurTaint(s.node) || at == phaseReturn && s.released() {
-		ctx, cancel := context.WithTimeout(ctx, podsTimeout)
-		defer cancel()
 		if s.remains.pods, err = c.readPods(ctx, s.name); err != nil {
 			return err
 		}
@@ -99,8 +99,6 @@ func (c *Controller) observeWorkloads(ctx context.Context, s *snapshot) (err err
 		return nil
 	}
 	// Neither of these holds anything up if it fails.
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	if s.migrations, err = c.readMigrations(ctx, s.pods(deleteNow)); err != nil {
 		c.client.Logger(ctx).Error(err, "Cannot find the migrations to cancel", "node", s.name)
 	}

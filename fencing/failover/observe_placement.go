@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/kubevirt"
@@ -20,24 +20,35 @@ import (
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
-func (c *Controller) readPlacement(ctx context.Context, node string, workloads []workload) (*placement, error) {
-	p := &placement{
+func newPlacement() *placement {
+	return &placement{
 		restarts: map[types.NamespacedName]bool{}, users: map[types.NamespacedName][]*corev1.Pod{},
 		volumes: map[types.NamespacedName]volume.Volume{}, attached: map[string]bool{},
 	}
+}
+
+func (c *Controller) readPlacement(ctx context.Context, node string, workloads []workload) (*placement, error) {
+	p := newPlacement()
 	if len(workloads) == 0 {
 		return p, nil
 	}
 	byNamespace := map[string][]workload{}
+	var namespaces []string
 	for _, w := range workloads {
-		byNamespace[w.Namespace] = append(byNamespace[w.Namespace], w)
+		byNamespace[w.Namespace], namespaces = append(byNamespace[w.Namespace], w), append(namespaces, w.Namespace)
 	}
-	for namespace, local := range byNamespace {
-		if err := errors.Join(c.readUsers(ctx, p, node, namespace), c.readOwners(ctx, p, node, namespace, local)); err != nil {
-			return nil, err
-		}
+	parts, err := kube.Each(kubevirt.SortedNames(namespaces), func(namespace string) (*placement, error) {
+		part := newPlacement()
+		return part, errors.Join(c.readUsers(ctx, part, node, namespace), c.readOwners(ctx, part, node, namespace, byNamespace[namespace]))
+	})
+	if err != nil {
+		return nil, err
 	}
-	slices.SortFunc(p.stranded, func(a, b belay.Ref) int { return strings.Compare(a.String(), b.String()) })
+	for _, part := range parts {
+		p.stranded, p.halted = append(p.stranded, part.stranded...), append(p.halted, part.halted...)
+		maps.Copy(p.restarts, part.restarts)
+		maps.Copy(p.users, part.users)
+	}
 	return p, c.readVolumes(ctx, p, node, workloads)
 }
 

@@ -59,6 +59,11 @@ func (v verb) needsEvidence() bool {
 	return false
 }
 
+// goesTogether reports whether neighbouring writes of this kind are made at once.
+func (v verb) goesTogether() bool {
+	return v == forceDeletePod || v == evictPod || v == markPodUnready || v == cancelMigration
+}
+
 // write is one action, and whichever of the other fields its verb needs.
 type write struct {
 	verb   verb

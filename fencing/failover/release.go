@@ -19,8 +19,7 @@ const (
 	detachPoll = 100 * time.Millisecond
 	// attachPoll is slower, as no write waits for it.
 	attachPoll = 500 * time.Millisecond
-	// evictionWait bounds the wait for an eviction controller that may be off, and
-	// for a pod whose deletion fails.
+	// evictionWait bounds the wait for an eviction controller that may be off.
 	evictionWait = 10 * time.Second
 	// heartbeatAge is twice what KubeVirt takes for an unresponsive node.
 	heartbeatAge = 10 * time.Minute
@@ -71,12 +70,12 @@ func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
 	// The scheduler may have placed one just before it saw the taint.
 	j.Verified = j.Verified && len(j.Workloads) == len(s.journal.Workloads)
 	p.noteIfAble(*j, s.evidence.String())
-	for _, m := range s.migrations {
-		p.add(write{verb: cancelMigration, object: m.ref, token: m.uid, detail: "node " + s.name + " is fenced"})
-	}
 	if pods := s.pods(deleteNow); len(pods) > 0 || !s.marked() {
 		if p.markNode(s); p.forceDelete(s, pods) || !s.marked() {
 			p.wait = soon
+		}
+		for _, m := range s.migrations {
+			p.add(write{verb: cancelMigration, object: m.ref, token: m.uid, detail: "node " + s.name + " is fenced"})
 		}
 		return false
 	}
@@ -88,11 +87,11 @@ func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
 func (p *plan) tendPods(s snapshot) {
 	for _, pod := range s.pods(stay, tolerate, deleteLast, kept) {
 		if podReady(pod) {
-			p.add(write{verb: markPodUnready, optional: true, pod: pod, detail: "so that it leaves its Services"})
+			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})
 		}
 	}
 	for _, pod := range s.pods(evict) {
-		p.add(write{verb: evictPod, optional: true, pod: pod, detail: "it was placed on the fenced node"})
+		p.add(write{verb: evictPod, pod: pod, detail: "it was placed on the fenced node"})
 	}
 	p.forceDelete(s, slices.DeleteFunc(s.pods(kept), heldByFinalizer))
 	if !p.done {
@@ -120,7 +119,7 @@ func (p *plan) forceDelete(s snapshot, pods []*corev1.Pod) (added bool) {
 		if evictionDue(s.node, pod) && s.fencedFor < evictionWait {
 			p.blockers = append(p.blockers, s.podRemains(pod))
 		} else {
-			p.add(write{verb: forceDeletePod, pod: pod, detail: s.evidence.String()})
+			p.add(write{verb: forceDeletePod, optional: true, pod: pod, detail: s.evidence.String()})
 			added = true
 		}
 	}

@@ -55,7 +55,7 @@ func TestRelease(t *testing.T) {
 				s.migrations = []migration{{uid: "m"}}
 				s.remains.pods = []*corev1.Pod{newPod("agent", "DaemonSet"), newInstanceManager(), newPod("vm", kubevirt.VMIs.Kind)}
 			},
-			writes: verbs{saveJournal, cancelMigration, forceDeletePod, markPodUnready},
+			writes: verbs{saveJournal, forceDeletePod, cancelMigration, markPodUnready},
 		},
 		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
 		"beating": {

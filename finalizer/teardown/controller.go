@@ -101,8 +101,6 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 //
 // Each new blocker is logged and, if the host has a recorder, is an Event on the VM.
 func (c *Controller) Step(ctx context.Context, vm types.NamespacedName) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	s, err := c.observe(ctx, vm)
 	var progress belay.Progress
 	if err == nil {
@@ -156,8 +154,6 @@ func (c *Controller) StepClaim(ctx context.Context, claim types.NamespacedName) 
 // migration to confirm. It does not stop a new one from starting, and leaves the
 // VM's backups alone.
 func (c *Controller) Quiesce(ctx context.Context, vm types.NamespacedName) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	s, err := c.observeCompute(ctx, vm)
 	if err == nil && s.vm != nil {
 		s.operations, err = c.operations(ctx, s)

@@ -95,7 +95,6 @@ func (r *reader) attachedClaims(ctx context.Context, namespace string, names ...
 
 // attached returns, by PersistentVolume, what keeps each volume on any node.
 // Longhorn's blockers come first, as a manager that is down explains the rest.
-// The volumes share their reads of nodes and pods, since a step's time is limited.
 func (r *reader) attached(ctx context.Context, all []*storagev1.VolumeAttachment, volumes ...volume.Volume) (map[string][]belay.Blocker, error) {
 	states, err := r.backends(ctx, volumes...)
 	if err != nil {

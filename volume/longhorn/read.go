@@ -17,8 +17,8 @@ import (
 	"github.com/belay-k8s/belay/volume"
 )
 
-// fewVolumes is the most that are read one by one; more are listed.
-const fewVolumes = 8
+// fewVolumes is the most that are read by name; more are listed.
+const fewVolumes = kube.AtOnce
 
 var errNotInstalled = fmt.Errorf("no CRDs of longhorn.io: %w", volume.ErrBackendAbsent)
 
@@ -105,32 +105,18 @@ func byName[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handl
 	if len(handles) == 0 {
 		return kind.List(ctx, b.client, b.namespace, nil)
 	}
-	var found []*T
-	for _, handle := range distinct(handles) {
-		obj, err := kind.Get(ctx, b.client, b.namespace, handle)
-		if err != nil {
-			return nil, err
-		}
-		if obj != nil {
-			found = append(found, obj)
-		}
-	}
-	return found, nil
+	found, err := kube.Each(distinct(handles), func(handle string) (*T, error) { return kind.Get(ctx, b.client, b.namespace, handle) })
+	return slices.DeleteFunc(found, func(obj *T) bool { return obj == nil }), err
 }
 
 func byLabel[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
 	if len(handles) == 0 {
 		return kind.List(ctx, b.client, b.namespace, nil)
 	}
-	var found []*T
-	for _, handle := range distinct(handles) {
-		some, err := kind.List(ctx, b.client, b.namespace, labels.Set{lh.LabelVolume: handle})
-		if err != nil {
-			return nil, err
-		}
-		found = append(found, some...)
-	}
-	return found, nil
+	found, err := kube.Each(distinct(handles), func(handle string) ([]*T, error) {
+		return kind.List(ctx, b.client, b.namespace, labels.Set{lh.LabelVolume: handle})
+	})
+	return slices.Concat(found...), err
 }
 
 // join groups the objects by volume: those named, or else all.

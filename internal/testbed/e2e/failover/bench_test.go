@@ -39,7 +39,7 @@ func BenchmarkFailover(b *testing.B) {
 	for _, size := range []struct{ vms, pairs int }{{1, 5}, {100, 1}} {
 		b.Run(fmt.Sprint("vms=", size.vms), func(b *testing.B) {
 			r := rigOn(b, testbed.CellOptions{Nodes: 2, Heartbeat: kubeletHeartbeat})
-			handles := r.startVMs(size.vms)
+			handles := r.startVMs(size.vms, testbed.Claim{})
 			r.run(config{Options: defaultTimers})
 			var bare, belayed time.Duration
 			for b.Loop() {
@@ -58,13 +58,14 @@ func BenchmarkFailover(b *testing.B) {
 	}
 }
 
-func (r *rig) startVMs(n int) (handles []string) {
+func (r *rig) startVMs(n int, claim testbed.Claim) (handles []string) {
 	r.kv = must(kubevirt.Start(r.World, kubevirt.Options{Heartbeat: time.Minute}))(r)
 	var starting errgroup.Group
 	starting.SetLimit(16)
 	for i := range n {
 		name := fmt.Sprint("vm-", i)
-		handles = append(handles, r.CreateClaim(testbed.Claim{Name: name}).Handle)
+		claim.Name = name
+		handles = append(handles, r.CreateClaim(claim).Handle)
 		starting.Go(func() error {
 			_, err := r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Name: name, Claims: []string{name}})
 			return err

@@ -158,8 +158,12 @@ func TestAMigrationThatTouchesADeadNodeIsCancelled(t *testing.T) {
 			r := newRig(t).withVM(kubevirt.V1_7)
 			m := r.migrating()
 			r.victim = r.Nodes[side]
+			// KubeVirt would race the failover to be the token's cause.
+			start := r.kv.StopController()
 			r.run(readOnly)
 			r.Machine(r.victim).PowerOff()
+			r.migrationToken(m, "is cancelled", func(token cancellation.Token) bool { return token.State == cancellation.Cancelled })
+			start()
 			r.awaitVerified()
 			// A source learns that its target has lost power only from its progress timeout.
 			r.kv.Skip(151 * time.Second)
