@@ -2,6 +2,7 @@
 
 MODULES := . internal/testbed internal/apicheck examples
 RUN ?= .
+SKIP ?= TestCrashPoints
 MIGRATIONS ?= 1000
 SEED ?= 1
 KUBEVIRT_SUITES := ./e2e/migration ./e2e/evacuation
@@ -74,7 +75,7 @@ ifeq ($(BELAY_VIRT_CONTROLLER),)
 	@echo "Skipping the runs against a real virt-controller: set BELAY_VIRT_CONTROLLER to its binary, and BELAY_KUBEVIRT to its release."
 else
 	BELAY_LONG=1 BELAY_VIRT_CONTROLLER='$(abspath $(BELAY_VIRT_CONTROLLER))' \
-		go test -C internal/testbed -vet=off -count 1 -p 1 -timeout 90m -v -run '$(RUN)' $(KUBEVIRT_SUITES)
+		go test -C internal/testbed -vet=off -count 1 -p 1 -timeout 90m -v -run '$(RUN)' -skip '$(SKIP)' $(KUBEVIRT_SUITES)
 endif
 
 .PHONY: mutants

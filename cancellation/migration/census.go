@@ -23,8 +23,8 @@ var errNoCensus = errors.New("no list of the attachments is recent enough")
 type nodesByVolume map[string][]string
 
 // census shares one cluster-wide list of VolumeAttachments among the migrations
-// whose target is unknown, of which calling off a drain makes hundreds. It only
-// says where to look.
+// whose target is unknown or whose claim has gone, of which a drain makes hundreds.
+// It only says where to look.
 type census struct {
 	clock clock.PassiveClock
 

@@ -88,6 +88,8 @@ type Controller struct {
 	// finished holds the UIDs of migrations that were seen to leave nothing
 	// behind. It only spares requests.
 	finished *lru.Cache
+	// claimsOf holds the claim of each PersistentVolume that releasedVolumes has read.
+	claimsOf *lru.Cache
 }
 
 // remembered bounds each memory of migrations.
@@ -109,7 +111,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	opts.Roles, opts.Workers = slices.Clone(opts.Roles), cmp.Or(opts.Workers, 8)
 	c := &Controller{
 		client: client, tokens: tokens, opts: opts,
-		refusals: kube.NewRefusals(client), census: newCensus(client.Clock), finished: lru.New(remembered),
+		refusals: kube.NewRefusals(client), census: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
 	}
 	var errs [3]error
 	c.windows, errs[0] = deadline.NewReader(host, deadline.Options{

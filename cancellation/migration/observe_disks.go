@@ -32,7 +32,11 @@ func (p *pass) observeDisks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	volumes := volume.Bound(claims)
+	released, err := p.releasedVolumes(ctx, claims)
+	if err != nil {
+		return err
+	}
+	volumes := append(volume.Bound(claims), released...)
 	var handles []string
 	for _, v := range volumes {
 		if v.Driver == longhorn.Driver {

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/volume"
 )
 
 // onEachRelease runs a test against each played KubeVirt, or against the real one.
@@ -163,6 +164,23 @@ func TestAnEarlyAbortWithATPMNeedsNoRecovery(t *testing.T) {
 		m.Release()
 		r.awaitAborted(m, cancellation.CauseRequested)
 	})
+}
+
+// KubeVirt deletes the target's state claim, which goes before its volume is detached.
+func TestTheVolumeOfAClaimThatHasGoneIsVerified(t *testing.T) {
+	t.Parallel()
+	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{})
+	m := r.abortWithTPM()
+	claim, target := m.State().TargetStateClaim, m.TargetPod()
+	r.Attacher.SetStopped(true)
+	m.Release()
+	// A target that exits before belay deletes it would keep the claim.
+	r.Must(m.AwaitGone(r.ctx))
+	must(r.Kubectl("-n", r.Namespace, "delete", "pod", target.Name, "--ignore-not-found"))(r)
+	r.AwaitGone(standin.Claims, r.Namespace, claim)
+	r.stepUntil(r.process(migration.Options{}, allRoles...), m, "belay to wait for the detach", blockedBy(volume.ReasonDetaching))
+	r.Attacher.SetStopped(false)
+	r.awaitAborted(m, cancellation.CauseRequested)
 }
 
 // The ports never come, and the target gives up by itself.

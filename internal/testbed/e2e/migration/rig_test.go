@@ -370,11 +370,17 @@ func isTarget(m *kubevirt.Migration) func(*corev1.Pod) bool {
 }
 
 // setVolumesChange begins or ends a storage migration as KubeVirt, whom alone admission lets.
+// setVolumesChange leaves the other conditions as they are, and gives both times: a real
+// virt-controller's patches test for all that it would write itself.
 func (r *rig) setVolumesChange(status corev1.ConditionStatus) {
-	conditions := slices.DeleteFunc(slices.Clone(r.vm.VMI().Status.Conditions), func(c kubevirt.Condition) bool { return c.Type == "VolumesChange" })
-	conditions = append(conditions, kubevirt.Condition{Type: "VolumesChange", Status: status})
-	patch := fmt.Appendf(nil, `{"status":{"conditions":%s}}`, must(json.Marshal(conditions))(r))
-	must(r.As("virt-controller").Dynamic.Resource(kubevirt.VMIs).Namespace(r.Namespace).Patch(r.ctx, r.vm.Name, types.MergePatchType, patch, metav1.PatchOptions{}))(r)
+	op, at := "add", "-"
+	if i := slices.IndexFunc(r.vm.VMI().Status.Conditions, func(c kubevirt.Condition) bool { return c.Type == "VolumesChange" }); i >= 0 {
+		op, at = "replace", fmt.Sprint(i)
+	}
+	now := metav1.Now()
+	condition := must(json.Marshal(kubevirt.Condition{Type: "VolumesChange", Status: status, Probed: &now, Changed: &now}))(r)
+	patch := fmt.Appendf(nil, `[{"op":%q,"path":"/status/conditions/%s","value":%s}]`, op, at, condition)
+	must(r.As("virt-controller").Dynamic.Resource(kubevirt.VMIs).Namespace(r.Namespace).Patch(r.ctx, r.vm.Name, types.JSONPatchType, patch, metav1.PatchOptions{}))(r)
 }
 
 func (r *rig) createMigration(spec map[string]any) *kubevirt.Migration {

@@ -215,7 +215,7 @@ func TestAMigrationDeletedBeforeItWasSeen(t *testing.T) {
 	t.Run("its pod remains", func(t *testing.T) {
 		r := newRig(t)
 		m := r.migrate(kubevirt.BeforeHandoff)
-		r.vm.Hold(kubevirt.Unattended)
+		r.kv.StopController()
 		r.Must(m.Delete(r.ctx))
 		r.patch(kubevirt.VMIMs, m.Namespace, m.Name, `{"metadata":{"finalizers":null}}`)
 		r.run(migration.Options{})
