@@ -16,11 +16,11 @@ const defaultLeaseSeconds = 40
 // to be late. A kubelet renews four times in the Lease's duration, and gets a
 // fifth of that period on top: 12 s by default. The result is whole seconds.
 func LateAfter(lease *coordinationv1.Lease) time.Duration {
-	seconds := time.Duration(defaultLeaseSeconds)
+	seconds := int64(defaultLeaseSeconds)
 	if lease != nil && lease.Spec.LeaseDurationSeconds != nil && *lease.Spec.LeaseDurationSeconds > 0 {
-		seconds = time.Duration(*lease.Spec.LeaseDurationSeconds)
+		seconds = int64(*lease.Spec.LeaseDurationSeconds)
 	}
-	return (3*seconds + 9) / 10 * time.Second
+	return time.Duration((3*seconds+9)/10) * time.Second
 }
 
 // sighting is one live read of a node.

@@ -7,11 +7,14 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
@@ -115,5 +118,19 @@ func TestRefusedEvidence(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAnUnreadyNodeThatRenewsItsLeaseCannotBeAttested(t *testing.T) {
+	store := storeWith(t, readySince(corev1.ConditionFalse, -time.Hour))
+	store.client.Client.(*fake.FakeDynamicClient).PrependReactor("get", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
+		lease := nodeLease(40)
+		lease.SetGroupVersionKind(coordinationv1.SchemeGroupVersion.WithKind("Lease"))
+		lease.Spec.RenewTime = &metav1.MicroTime{Time: store.client.Clock.Now().Truncate(10 * time.Second)}
+		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(lease)
+		return true, &unstructured.Unstructured{Object: content}, err
+	})
+	if _, err := store.Attest(ctx, "node-1", word); !errors.Is(err, ErrAlive) {
+		t.Errorf("got %v, want ErrAlive", err)
 	}
 }

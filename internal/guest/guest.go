@@ -18,6 +18,7 @@ const ReasonUnlocated belay.Reason = "GuestUnlocated"
 // starts from it.
 type Place int
 
+// The places.
 const (
 	// InFlight: the transfer may have begun, so either side may end up with the guest.
 	InFlight Place = iota

@@ -14,7 +14,7 @@ func TestAnOmittedMigrationTimeoutIsReadAsHarvesterReadsIt(t *testing.T) {
 	const before17, since17 = `{"enable":true,"period":300}`, `{"enable":true,"period":15,"vmMigrationTimeout":180}`
 	for _, c := range []struct {
 		value, byDefault string
-		want             time.Duration
+		want             int
 	}{
 		{``, since17, 195},
 		{`{"enable":true,"period":15}`, since17, 195},
@@ -30,7 +30,7 @@ func TestAnOmittedMigrationTimeoutIsReadAsHarvesterReadsIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := harvester.ReadForceResetPolicy(context.Background(), client); err != nil || got.After != c.want*time.Second {
+		if got, err := harvester.ReadForceResetPolicy(context.Background(), client); err != nil || got.After != time.Duration(c.want)*time.Second {
 			t.Errorf("%s by default %s: got %+v, %v; want %d s", c.value, c.byDefault, got, err, c.want)
 		}
 	}

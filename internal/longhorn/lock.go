@@ -12,7 +12,7 @@ const (
 	// LockFinalizer keeps a lock's name taken when Kubernetes, which detaches by
 	// name, deletes it.
 	LockFinalizer = "cancellation.harvesterhci.io/ticket-lock"
-	// AnnotationLastLock, on a volume's tickets, is "<node>/<lock's UID>". It says
+	// AnnotationLastLock is "<node>/<lock's UID>", on a volume's tickets. It says
 	// where to look for a lock whose ticket has gone.
 	AnnotationLastLock = "cancellation.harvesterhci.io/last-ticket-lock"
 

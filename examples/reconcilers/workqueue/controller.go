@@ -46,16 +46,17 @@ type Controller struct {
 
 // New returns a Controller, which Run starts.
 func New(config Config) (*Controller, error) {
-	host := belay.Host{Client: config.Client, Name: config.Name, Log: config.Log, Caches: map[schema.GroupResource]belay.Cache{
+	host := belay.Host{Client: config.Client, Name: config.Name, Log: config.Log, LonghornNamespace: config.LonghornNamespace}
+	host.Caches = map[schema.GroupResource]belay.Cache{
 		{Group: "kubevirt.io", Resource: "virtualmachineinstancemigrations"}: config.Migrations.GetStore(),
 		{Group: "kubevirt.io", Resource: "virtualmachineinstances"}:          config.VMIs.GetStore(),
 		{Resource: "pods"}: config.Pods.GetStore(),
-	}}
+	}
 	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: config.TokenNamespace})
 	if err != nil {
 		return nil, err
 	}
-	role, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{config.Role}, LonghornNamespace: config.LonghornNamespace})
+	role, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{config.Role}})
 	if err != nil {
 		return nil, err
 	}

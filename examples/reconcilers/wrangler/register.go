@@ -27,14 +27,15 @@ func Register(ctx context.Context, management *Management, options Options) erro
 	if err != nil {
 		return err
 	}
-	host := belay.Host{Client: client, Name: controllerName, Log: newLogger(logrus.StandardLogger()), Events: management.Recorder}
+	host := belay.Host{
+		Client: client, Name: controllerName, LonghornNamespace: options.LonghornNamespace,
+		Log: newLogger(logrus.StandardLogger()), Events: management.Recorder,
+	}
 	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: options.Namespace})
 	if err != nil {
 		return err
 	}
-	owner, err := migration.New(host, tokens, migration.Options{
-		Roles: []migration.Role{migration.Owner}, LonghornNamespace: options.LonghornNamespace,
-	})
+	owner, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{migration.Owner}})
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,10 @@
 package failover_test
 
 import (
-	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
@@ -35,14 +33,5 @@ func TestF29AnAttestationNeverRevivesForALaterMachine(t *testing.T) {
 	r.AwaitGone(standin.Leases, corev1.NamespaceNodeLease, r.victim)
 	if evidence := r.evidence(); evidence != nil {
 		t.Errorf("nobody saw the later machine off, and yet %s", evidence)
-	}
-}
-
-func TestANodeThatRenewsItsLeaseCannotBeAttested(t *testing.T) {
-	r := newRig(t)
-	unready := []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
-	must(r.Kube.CoreV1().Nodes().Patch(r.ctx, r.victim, types.StrategicMergePatchType, unready, metav1.PatchOptions{}, "status"))(r)
-	if _, err := r.store.Attest(r.ctx, r.victim, fencing.Attestation{Reason: "it is NotReady"}); !errors.Is(err, fencing.ErrAlive) {
-		t.Errorf("got %v, want ErrAlive", err)
 	}
 }

@@ -40,7 +40,7 @@ func abortSlowly(t testing.TB, disks int, delay time.Duration) time.Duration {
 
 func TestAnAbortEndsOnASlowAPIServer(t *testing.T) {
 	t.Parallel()
-	abortSlowly(t, 2, 300*time.Millisecond)
+	abortSlowly(t, 4, 300*time.Millisecond)
 }
 
 func TestAnAbortOfManyDisksEndsOnASlowAPIServer(t *testing.T) {
