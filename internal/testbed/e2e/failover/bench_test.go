@@ -36,18 +36,26 @@ func (r *rig) until(limit time.Duration, start time.Time, holds func() bool) (ti
 // VMs go back and forth between two nodes. Each has a ReadWriteOnce disk, whose
 // attacher answers at once.
 func BenchmarkFailover(b *testing.B) {
-	for _, size := range []struct{ vms, pairs int }{{1, 5}, {100, 1}} {
+	for _, size := range []struct{ vms, pairs int }{{1, 6}, {100, 2}} {
 		b.Run(fmt.Sprint("vms=", size.vms), func(b *testing.B) {
 			r := rigOn(b, testbed.CellOptions{Nodes: 2, Heartbeat: kubeletHeartbeat})
 			handles := r.startVMs(size.vms, testbed.Claim{})
-			r.run(config{Options: defaultTimers})
+			timeBare := func() time.Duration { return r.timeRelease(handles, r.releaseBare) }
+			timeBelay := func() time.Duration {
+				opts := defaultTimers
+				opts.Fencers = []failover.Stage{} // It must begin only when the clock does.
+				defer r.run(config{Options: opts}).stop()
+				return r.timeRelease(handles, func(target fencing.Target) {
+					must(r.store.Record(r.ctx, target, "benchmark", fencing.Reading{State: fencing.Off, Strength: fencing.Observed}))(r)
+				})
+			}
 			var bare, belayed time.Duration
 			for b.Loop() {
-				for range size.pairs {
-					bare += r.timeRelease(handles, r.releaseBare)
-					belayed += r.timeRelease(handles, func(target fencing.Target) {
-						must(r.store.Record(r.ctx, target, "benchmark", fencing.Reading{State: fencing.Off, Strength: fencing.Observed}))(r)
-					})
+				// In this order each side goes both ways.
+				for range size.pairs / 2 {
+					bare += timeBare()
+					belayed += timeBelay() + timeBelay()
+					bare += timeBare()
 				}
 			}
 			b.ReportMetric(0, "ns/op")
@@ -79,6 +87,7 @@ func (r *rig) startVMs(n int, claim testbed.Claim) (handles []string) {
 func (r *rig) timeRelease(handles []string, release func(fencing.Target)) time.Duration {
 	other := r.Nodes[1-slices.Index(r.Nodes, r.victim)]
 	r.Machine(r.victim).PowerOff()
+	r.MarkUnknown(r.victim) // Evidence holds only for a node that is late.
 	target := must(r.store.Target(r.ctx, r.victim))(r)
 	start := time.Now()
 	release(*target)

@@ -1,8 +1,13 @@
 package migration_test
 
 import (
+	"context"
+	"slices"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -10,46 +15,61 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
-// BenchmarkAbort reports x-stock: from cancelling the token to Longhorn's rollback,
-// over the same from a plain delete without belay. Both have two disks, and the
-// stand-ins' delays as recorded.
+// BenchmarkAbort reports x-stock: from cancelling the token to its verified outcome,
+// over the time from a plain delete without belay until the same things have gone.
+// Both have two disks, and the stand-ins' delays as recorded.
 func BenchmarkAbort(b *testing.B) {
 	newRig := func() *rig {
 		r := emptyRig(b, testbed.NewCell(b, testbed.CellOptions{Scale: 1}), kubevirt.Options{}).withLonghorn()
 		return r.withVM(kubevirt.VMOptions{Claims: r.claims("root", "data")})
 	}
 	stock, belayed := newRig(), newRig()
-	belayed.runApart(migration.Options{})
-	timeRollback := func(r *rig, abort func()) time.Duration {
+	timeStock := func() time.Duration {
+		m := stock.migrate(kubevirt.Transfer)
+		defer m.Release()
 		start := time.Now()
-		abort()
-		for _, disk := range r.disks {
-			r.Must(r.lh.AwaitRolledBack(r.ctx, disk.Handle, r.source))
+		stock.Must(m.Delete(stock.ctx))
+		stock.Must(m.AwaitGone(stock.ctx))
+		stock.finely(func() bool {
+			return !slices.ContainsFunc(stock.vm.Pods(), runsFor(m)) && stock.servedOnlyOn(stock.source) == nil
+		})
+		return time.Since(start)
+	}
+	timeBelay := func() time.Duration {
+		for _, role := range allRoles {
+			defer belayed.start(belayed.process(migration.Options{}, role)).stop()
 		}
+		m := belayed.migrate(kubevirt.Transfer)
+		defer m.Release()
+		belayed.token(m)
+		start := time.Now()
+		must(belayed.tokens.Cancel(belayed.ctx, m.UID, cancellation.CauseRequested, "benchmark"))(belayed)
+		belayed.finely(func() bool { return must(belayed.tokens.Get(belayed.ctx, m.UID))(belayed).Settled() })
 		took := time.Since(start)
-		r.Eventually("the attachments to go", func() error { return r.servedOnlyOn(r.source) })
+		belayed.awaitOutcome(m, cancellation.Aborted)
 		return took
 	}
 
-	const pairs = 3
+	const pairs = 4
 	var without, with time.Duration
 	for b.Loop() {
-		for range pairs {
-			m := stock.migrate(kubevirt.Transfer)
-			without += timeRollback(stock, func() { stock.Must(m.Delete(stock.ctx)) })
-			m.Release()
-
-			m = belayed.migrate(kubevirt.Transfer)
-			belayed.token(m)
-			with += timeRollback(belayed, func() {
-				must(belayed.tokens.Cancel(belayed.ctx, m.UID, cancellation.CauseRequested, "benchmark"))(belayed)
-			})
-			belayed.awaitOutcome(m, cancellation.Aborted)
-			m.Release()
+		for range pairs / 2 {
+			without += timeStock()
+			with += timeBelay() + timeBelay()
+			without += timeStock()
 		}
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(without.Seconds()/float64(pairs*b.N), "stock-s")
 	b.ReportMetric(with.Seconds()/float64(pairs*b.N), "belay-s")
 	b.ReportMetric(with.Seconds()/without.Seconds(), "x-stock")
+}
+
+func runsFor(m *kubevirt.Migration) func(*corev1.Pod) bool {
+	return func(pod *corev1.Pod) bool { return isTarget(m)(pod) && pod.Status.Phase == corev1.PodRunning }
+}
+
+// finely polls often enough for a clock to be stopped.
+func (r *rig) finely(holds func() bool) {
+	r.Must(wait.PollUntilContextTimeout(r.ctx, 20*time.Millisecond, testbed.Patience, true, func(context.Context) (bool, error) { return holds(), nil }))
 }
