@@ -143,6 +143,11 @@ func (st *stage) awaitPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
 		st.blockers = append(st.blockers, fencingRequired(name))
 		return
 	}
+	if s.nodes[name].fenced && !s.linked {
+		st.block(belay.ReasonPodRunning, kube.Pods.RefTo(pod), fmt.Sprintf("Run kubectl belay fence %s --failover.", name),
+			"Its node is fenced, but only the token still ties the pod to this migration, which allows no force.")
+		return
+	}
 	if s.vmi != nil && s.vmi.Final() && s.vmi.DeletionTimestamp == nil {
 		st.block(belay.ReasonPodRunning, kube.Pods.RefTo(pod), "If this lasts, stop or restart the VM: KubeVirt then deletes its pods.",
 			"The VMI has ended, but this pod runs on, and may hold the guest.")

@@ -101,9 +101,9 @@ func (s *snapshot) learn() {
 		// A queued migration starts from wherever an earlier one leaves the guest.
 		f.source = cmp.Or(s.host(), f.source)
 	}
-	if f.source == "" && s.vmi != nil && s.vmi.Status.NodeName != f.target {
+	if s.vmi != nil && s.vmi.Status.NodeName != f.target && (f.source == "" || s.vmi.Final() && s.lastState() == nil && !f.switched) {
 		// A VMI that has ended still names the node that has its disks.
-		f.source = s.vmi.Status.NodeName
+		f.source = cmp.Or(s.vmi.Status.NodeName, f.source)
 	}
 	f.switched = s.guest().HasSwitched()
 	f.claims = kubevirt.SortedNames(slices.Concat(f.claims, s.liveClaims()))

@@ -96,3 +96,20 @@ func TestALaterMigrationsTargetIsNotThisOnesSource(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedMigrationWhoseTargetIsTheNextSourceMovedTheGuest(t *testing.T) {
+	s := queued(copying, arrived, overwritten("b", "c"))
+	s.migration.Status.Phase, s.vmi.Status.NodeName = kubevirt.PhaseFailed, "c"
+	s.vmi.Status.MigrationState.SourcePod = s.targetLauncher().Name
+	if at := s.locate(); at != guest.OnTarget {
+		t.Errorf("the place is %d", at)
+	}
+}
+
+func TestAQueuedMigrationsSourceIsWhereItsVMIEnded(t *testing.T) {
+	s := queued(scheduled, vmiFailed, objectGone)
+	s.facts.source = "where it was when the token opened"
+	if s.learn(); s.facts.source != "a" {
+		t.Errorf("the source is %q", s.facts.source)
+	}
+}

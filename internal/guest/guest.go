@@ -116,11 +116,13 @@ func (m Migration) HasSwitched() bool {
 		return true
 	}
 	later, launcher := m.VMI.Status.MigrationState, m.TargetLauncher()
-	if later == nil || m.Object != nil && m.Object.Status.Phase == kubevirt.PhaseFailed {
+	if later == nil {
 		return false
 	}
+	// Before 1.8, a migration that the controller has failed can still move the guest.
+	failed := m.Object != nil && m.Object.Status.Phase == kubevirt.PhaseFailed
 	return launcher != nil && later.SourcePod == launcher.Name ||
-		m.Target != "" && later.SourceNode == m.Target && host != m.Source
+		!failed && m.Target != "" && later.SourceNode == m.Target && host != m.Source
 }
 
 // MayBeOn reports whether any live report puts the guest, or the memory that it still

@@ -136,11 +136,11 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 }
 
 // untraceable reports whether nothing in the cluster says how a migration ended: its
-// object has gone, and the state that overwrote its own names no source pod, or has
+// object has gone or is wrong, and the state that overwrote its own names no source pod, or has
 // been overwritten in turn.
 func (w *world) untraceable(m *migration) bool {
 	later := w.handoffs - m.handoffs
-	return m.gone && (later > 1 || later == 1 && w.Release == KubeVirt11)
+	return (m.gone || m.moved && m.phase == failed) && (later > 1 || later == 1 && w.Release == KubeVirt11)
 }
 
 func blockersOf(token *coordinationv1.Lease) (blockers []belay.Blocker) {
@@ -193,7 +193,8 @@ func (w *world) isCause(m *migration, b belay.Blocker) bool {
 	case belay.ReasonPodRunning:
 		p := w.findPod(func(p *pod) bool { return p.name == b.Object.Name })
 		strandedByAnother := p.active() && p.migration != nil && p.migration != m && p != m.source && down(p.node)
-		return strandedByAnother || p.active() && final(p.vmi.phase) && !p.vmi.deleting()
+		unlinked := p.active() && p.node.fenced && down(p.node) && m.gone && !m.target.active() && strings.Contains(b.Remedy, "--failover")
+		return strandedByAnother || unlinked || p.active() && final(p.vmi.phase) && !p.vmi.deleting()
 	case "GuestUnlocated", "LonghornNotServing":
 		return down(n) || n == nil && v != nil && down(v.node)
 	case "OutOfServiceTaintMissing":
