@@ -97,7 +97,7 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 	if !w.forged {
 		w.checkLocks(m)
 	}
-	if w.forged || w.untraceable(m) {
+	if w.forged || w.untraceable(m, token) {
 		return
 	}
 	m.promised = outcome
@@ -136,11 +136,12 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 }
 
 // untraceable reports whether nothing in the cluster says how a migration ended: its
-// object has gone or is wrong, and the state that overwrote its own names no source pod, or has
-// been overwritten in turn.
-func (w *world) untraceable(m *migration) bool {
+// object has gone or is wrong, and the state that overwrote its own has been overwritten
+// in turn, or names no source pod, or one that went before the token saw its node.
+func (w *world) untraceable(m *migration, token *coordinationv1.Lease) bool {
 	later := w.handoffs - m.handoffs
-	return (m.gone || m.moved && m.phase == failed) && (later > 1 || later == 1 && w.Release == KubeVirt11)
+	unseen := m.target != nil && m.target.gone && token.Annotations[factTarget] == ""
+	return (m.gone || m.moved && m.phase == failed) && (later > 1 || later == 1 && (w.Release == KubeVirt11 || unseen))
 }
 
 func blockersOf(token *coordinationv1.Lease) (blockers []belay.Blocker) {
