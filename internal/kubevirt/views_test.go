@@ -144,7 +144,8 @@ func TestViewsOfRecordedSnapshots(t *testing.T) {
 				expect("the target's migration", target.Labels[LabelMigrationUID], state.MigrationUID)
 			}
 			if vm := read(t, VMs, snapshot, "vm.yaml"); vm != nil {
-				expect("the VM", []any{vm.UID, vm.Spec.RunStrategy, vm.Status, vm.Spec.Template.Spec.Claims()}, []any{ControllerUID(vmi), "Always", "{true true Migrating}", claims})
+				expect("the VM", []any{vm.UID, vm.Spec.RunStrategy, vm.Spec.Template.Spec.Claims()}, []any{ControllerUID(vmi), "Always", claims})
+				expect("its status", []any{vm.Status.Created, vm.Status.Ready, vm.Status.PrintableStatus, vm.Status.Conditions[0]}, "[true true Migrating {Ready True }]")
 			}
 		})
 	}
