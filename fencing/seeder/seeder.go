@@ -21,11 +21,13 @@ import (
 	"fmt"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/lease"
 )
 
 // Options configure a [Fencer].
@@ -43,8 +45,6 @@ type Fencer struct {
 	client    *kube.Client
 	namespace string
 	settle    time.Duration
-	// leases serves only to read the API server's clock.
-	leases *lease.Store
 }
 
 var _ fencing.Fencer = (*Fencer)(nil)
@@ -58,11 +58,7 @@ func New(host belay.Host, opts Options) (*Fencer, error) {
 	if opts.Settle < 0 {
 		return nil, fmt.Errorf("seeder: the settling time %s is negative", opts.Settle)
 	}
-	f := &Fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system"), settle: cmp.Or(opts.Settle, time.Minute)}
-	if f.leases, err = lease.NewStore(host, f.namespace, lease.StoreOptions{}); err != nil {
-		return nil, fmt.Errorf("seeder: %w", err)
-	}
-	return f, nil
+	return &Fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system"), settle: cmp.Or(opts.Settle, time.Minute)}, nil
 }
 
 // Name returns "seeder".
@@ -82,10 +78,12 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	if reading.State != fencing.Off && failure == nil {
 		return reading, nil
 	}
-	now, err := f.leases.Now(ctx)
+	// The API server's own stamp never goes back, as one process's estimate of it may.
+	probe, err := kube.Leases.DryRunCreate(ctx, f.client, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, GenerateName: "belay-clock-"}})
 	if err != nil {
 		return fencing.Reading{}, cmp.Or(failure, err)
 	}
+	now := probe.CreationTimestamp.Time
 	if failure != nil {
 		return inv.rested(failure, now)
 	}
