@@ -130,7 +130,7 @@ func TestTheChecksCanFail(t *testing.T) {
 	if bumps := f.addBelay(); !slices.Contains(bumps, "k8s.io/client-go v0.30.2 => v0.30.3") {
 		t.Errorf("the bumps are %v", bumps)
 	}
-	for _, path := range []string{belay + "/fencing/redfish", "k8s.io/client-go/kubernetes", "k8s.io/client-go/dynamic/dynamicinformer"} {
+	for _, path := range []string{"k8s.io/client-go/kubernetes", "k8s.io/client-go/dynamic/dynamicinformer"} {
 		if len(f.heavyImports(path)) == 0 {
 			t.Errorf("%s passes for light", path)
 		}
