@@ -124,7 +124,7 @@ var fencingGuards = []mutant{
 		guard: "fencing: the evidence is read again before force",
 		file:  "fencing/failover/act.go",
 		old:   "if err == nil && evidence == nil {", new: "if evidence == nil && false {",
-		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_taint$",
+		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_workloads_are_noted",
 	},
 	{
 		guard: "fencing: the node is read again before a power-off",

@@ -50,7 +50,7 @@ var migrationGuards = []mutant{
 		guard: "migration: a token's heartbeats stop no pod",
 		file:  "internal/guest/pods.go",
 		old:   "m.SourceOutlasted = false", new: "",
-		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
+		pkg: "cancellation/migration", run: "TestAnUnreportedFailureIsSettled",
 	},
 	{
 		guard: "migration: an overwritten state ends no doubt",
