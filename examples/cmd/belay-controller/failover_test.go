@@ -18,6 +18,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/process"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/medik8s"
 	"github.com/belay-k8s/belay/internal/testbed/standin/seeder"
 )
@@ -33,6 +34,7 @@ type outage struct {
 func newOutage(t *testing.T) *outage {
 	t.Parallel()
 	cell := testbed.NewCell(t, testbed.CellOptions{Heartbeat: time.Second})
+	cell.Must(longhorn.InstallElsewhere(cell.World))
 	config := fencingconfig.Config{LookAfter: fencingconfig.Duration(3 * time.Second), UnreadyGrace: fencingconfig.Duration(time.Second), PowerOn: new(bool)}
 	return &outage{Site: &rig.Site{Cell: cell}, t: t, victim: cell.Nodes[0], config: config}
 }

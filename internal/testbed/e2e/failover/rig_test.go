@@ -79,6 +79,7 @@ func rigOn(t testing.TB, opts testbed.CellOptions) *rig {
 	// Every BMC has the same account and certificate.
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "bmc"}, Data: r.bmcs[r.victim].SecretData()}
 	must(r.Kube.CoreV1().Secrets(r.EvidenceNamespace).Create(r.ctx, secret, metav1.CreateOptions{}))(r)
+	r.Must(longhorn.InstallElsewhere(r.World))
 	r.earnBelief(readOnly)
 	return r
 }

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/internal/testbed/standin"
@@ -225,6 +226,10 @@ func podReady(pod *corev1.Pod) bool {
 }
 
 func (l *Longhorn) install(ctx context.Context) error {
+	err := l.w.As("helm").Dynamic.Resource(Nodes).Namespace(l.w.LonghornNamespace).Delete(ctx, elsewhere, metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
 	for _, name := range l.w.Nodes {
 		if _, err := l.nodes.create(ctx, metav1.ObjectMeta{Name: name}, nodeSpec{Name: name, AllowScheduling: true}); err != nil {
 			return err
@@ -232,7 +237,7 @@ func (l *Longhorn) install(ctx context.Context) error {
 		l.perNode.Add(name)
 	}
 	labels := map[string]string{"app": Manager}
-	_, err := l.w.As("helm").Kube.AppsV1().DaemonSets(l.w.LonghornNamespace).Create(ctx, &appsv1.DaemonSet{
+	_, err = l.w.As("helm").Kube.AppsV1().DaemonSets(l.w.LonghornNamespace).Create(ctx, &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{Name: Manager, Labels: labels},
 		Spec: appsv1.DaemonSetSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
@@ -256,4 +261,18 @@ func (l *Longhorn) awaitReady(ctx context.Context, nodes ...string) error {
 		}
 	}
 	return nil
+}
+
+// elsewhere is the Longhorn node of InstallElsewhere.
+const elsewhere = "elsewhere"
+
+// InstallElsewhere shows Longhorn as installed on none of the world's nodes, until Start.
+// The cluster has other worlds' Longhorn volumes, beside which an empty namespace
+// could only be the wrong one.
+func InstallElsewhere(w *standin.World) error {
+	node := &unstructured.Unstructured{}
+	node.SetGroupVersionKind(Nodes.GroupVersion().WithKind("Node"))
+	node.SetName(elsewhere)
+	_, err := w.As("helm").Dynamic.Resource(Nodes).Namespace(w.LonghornNamespace).Create(w.Context(), node, metav1.CreateOptions{})
+	return err
 }
