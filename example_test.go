@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
-	"github.com/belay-k8s/belay/internal/tokencontract"
+	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
 // A process says who it is, and runs one token manager.

@@ -3,7 +3,7 @@ package cancellation_test
 import (
 	"testing"
 
-	"github.com/belay-k8s/belay/internal/tokencontract"
+	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
 func TestContract(t *testing.T) { tokencontract.Tokens(t, tokencontract.Fake) }

@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
-	"github.com/belay-k8s/belay/internal/tokencontract"
+	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
 var job = cancellation.Subject{APIVersion: "batch/v1", Kind: "Job", Namespace: "default", Name: "export", UID: "8c5d1f0e"}

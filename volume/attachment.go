@@ -11,7 +11,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // Attachment is what Kubernetes knows about one volume on one node. It is a

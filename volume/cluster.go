@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // cluster is what an inspection read. Its methods join that into reports, in

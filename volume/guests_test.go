@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
 	"github.com/belay-k8s/belay/volume/longhorn"

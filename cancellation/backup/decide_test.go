@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/harvester"
-	"github.com/belay-k8s/belay/internal/kubevirt"
-	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 var (

@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
-	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 	volumelonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 

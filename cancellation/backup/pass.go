@@ -11,9 +11,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // How soon a step asks to be called again. An abort is looked at often at first,

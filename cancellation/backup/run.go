@@ -10,9 +10,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/harvester"
-	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const workers = 4

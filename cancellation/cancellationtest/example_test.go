@@ -6,7 +6,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
-	"github.com/belay-k8s/belay/internal/tokencontract"
+	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
 func Example() {

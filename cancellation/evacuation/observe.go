@@ -16,10 +16,10 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
-	"github.com/belay-k8s/belay/internal/medik8s"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/medik8s"
 )
 
 // records are the migrations and their tokens, by the key of their VMI.

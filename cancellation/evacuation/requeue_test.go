@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/migration"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 )
 
 func TestAFailedCallSaysWhenToCallAgain(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/internal/loop"
-	"github.com/belay-k8s/belay/internal/medik8s"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/medik8s"
 )
 
 // workers is how many nodes Run steps at once.

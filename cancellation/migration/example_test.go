@@ -18,7 +18,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/cancellation/migration"
-	"github.com/belay-k8s/belay/internal/tokencontract"
+	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
 // One process plays all three roles for every migration in the cluster.

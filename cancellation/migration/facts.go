@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // facts outlive the objects that showed them: the migration vanishes before its

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/guest"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // guest is the snapshot as package guest takes it.

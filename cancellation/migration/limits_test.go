@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 var sourceUpgrading = nodeIs("a", node{ready: true, upgrading: true})

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
 )
 

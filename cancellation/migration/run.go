@@ -10,8 +10,8 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // Run steps every migration until ctx ends. The token manager must be running

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/belay-k8s/belay/internal/kubevirt"
-	"github.com/belay-k8s/belay/internal/sim"
+	"github.com/belay-k8s/belay/internal/testsupport/sim"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // Each case has a step see the VMI as if belay lacked one rule.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	lh "github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/internal/sim"
+	"github.com/belay-k8s/belay/internal/testsupport/sim"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // careless says that some writes were made, and never sends them.

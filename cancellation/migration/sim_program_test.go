@@ -9,7 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/sim"
+	"github.com/belay-k8s/belay/internal/testsupport/sim"
 )
 
 // simulated is a Controller and a token manager, as the simulation runs them. One

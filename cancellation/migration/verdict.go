@@ -8,7 +8,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/deadline"
 	"github.com/belay-k8s/belay/internal/guest"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // verdict is what the owner makes of an Active token.

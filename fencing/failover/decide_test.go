@@ -11,7 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
 type (

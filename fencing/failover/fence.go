@@ -8,8 +8,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
 // fence decides for a node that is late and has no evidence.

@@ -13,8 +13,8 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
 // outageDeleted is the outage of a Node that was deleted before it was failed over.

@@ -17,7 +17,7 @@ import (
 	"github.com/belay-k8s/belay/fencing/internal/again"
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const (

@@ -21,7 +21,7 @@ import (
 	"github.com/belay-k8s/belay/fencing/instance"
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 func cluster(t *testing.T, documents ...string) belay.Host {

@@ -16,7 +16,7 @@ import (
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/fencing/internal/smbios"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // These views differ from package kubevirt's in holding the firmware's UUID.

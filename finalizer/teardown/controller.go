@@ -16,9 +16,9 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const (

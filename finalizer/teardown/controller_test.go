@@ -19,7 +19,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 )
 
 func TestWrongOptionsAreRefused(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // snapshot is all that a decision about one VM rests on.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/finalizer/teardown"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 )
 
 func TestKubeVirtsFinalizersWaitUntilNoGuestCanRun(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/harvester"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // FactVM is the fact by which a token says which VM, in its subject's namespace,

@@ -14,7 +14,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 )
 
 var vm1 = types.NamespacedName{Namespace: vt.Namespace, Name: "vm1"}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
 	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const workers = 4

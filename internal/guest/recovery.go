@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // ReasonManualRecovery is the blocker of [ManualRecovery], and the VM's condition.

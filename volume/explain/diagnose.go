@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer"
 	locate "github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 func finalizers(ref belay.Ref, obj metav1.Object) []belay.Blocker {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
 )
 

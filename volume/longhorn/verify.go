@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay-k8s/belay"
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 const (

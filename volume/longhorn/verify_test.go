@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/volumetest"
+	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	. "github.com/belay-k8s/belay/volume/longhorn" //nolint:revive // The tables name many reasons.
 )
 

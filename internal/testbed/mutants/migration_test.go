@@ -78,7 +78,7 @@ var migrationGuards = []mutant{
 	},
 	{
 		guard: "migration: only its own state counts",
-		file:  "internal/kubevirt/views.go",
+		file:  "internal/upstream/kubevirt/views.go",
 		old:   "s == nil || s.MigrationUID != migration", new: "s == nil",
 		pkg: "cancellation/migration", run: "TestWhatACancelMayTouch",
 	},

@@ -12,7 +12,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/internal/volumetest"
+	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
 	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/internal/volumetest"
+	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // A misspelt field would read as empty, and so as "no migration".

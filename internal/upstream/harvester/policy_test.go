@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-k8s/belay/internal/harvester"
 	"github.com/belay-k8s/belay/internal/kube"
-	vt "github.com/belay-k8s/belay/internal/volumetest"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
 func TestAnOmittedMigrationTimeoutIsReadAsHarvesterReadsIt(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/kubevirt"
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-var repository = os.DirFS("../..")
+var repository = os.DirFS("../../..")
 
 func read(t *testing.T, name string) string {
 	t.Helper()

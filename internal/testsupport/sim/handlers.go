@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const (

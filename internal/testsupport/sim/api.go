@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/dynamic"
 
-	lh "github.com/belay-k8s/belay/internal/longhorn"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 var errModified = errors.New("the object has been modified")

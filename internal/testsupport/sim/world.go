@@ -22,7 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-k8s/belay/internal/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // The names of what there is only one of.
