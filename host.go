@@ -13,8 +13,9 @@ import (
 // Host is what the embedding controller lends to belay. Only Client is
 // required.
 type Host struct {
-	// Client makes every request. Lift client-go's default limit of five
-	// requests a second: one step reads a dozen objects.
+	// Client makes every request. Workflows that run with the same Client share
+	// their watches. Lift client-go's default limit of five requests a second:
+	// an abort takes several dozen.
 	Client dynamic.Interface
 
 	// Name is the field manager of every write, and the "who" of a cancel.
@@ -33,8 +34,9 @@ type Host struct {
 	Events EventRecorder
 
 	// Caches are informer stores that the host already fills, by resource.
-	// They spare requests while a step only waits; whatever it writes is
-	// decided on live reads. Each must be synced and hold whole objects.
+	// They spare requests while a step only waits, and spare a Run its own copy.
+	// Whatever destroys or concludes anything is decided on live reads. Each
+	// must be synced and hold whole objects.
 	Caches map[schema.GroupResource]Cache
 
 	// Clock defaults to the real one. Only its intervals matter: times that

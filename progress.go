@@ -9,12 +9,14 @@ import (
 )
 
 // Progress is the result of one step. Waiting is not an error: a step that
-// cannot finish yet says when to call it again, and what holds it up.
+// cannot finish yet says when to call it again, and what holds it up. A lost race is
+// waiting too, and so are bad input and a refused request, which are blockers.
 type Progress struct {
 	// Done means that nothing is left to do, and that this was verified.
 	Done bool `json:"done"`
 	// RequeueAfter is the longest to wait before the next step. It is
-	// positive unless Done.
+	// positive unless Done, even beside an error. Step again whenever it is
+	// positive: a failover is Done for a healthy node, which can die at any time.
 	RequeueAfter time.Duration `json:"-"`
 	// Actions are the writes that the step made or, in a dry run, would make.
 	Actions []Action `json:"actions,omitempty"`
@@ -80,6 +82,8 @@ const (
 	ReasonWebhookUnavailable Reason = "WebhookUnavailable"
 	// ReasonWebhookDenied: an admission webhook refused a write.
 	ReasonWebhookDenied Reason = "WebhookDenied"
+	// ReasonStepTimedOut: the API server is too slow for a read to justify a write.
+	ReasonStepTimedOut Reason = "StepTimedOut"
 	// ReasonInvalidInput: an annotation, setting or record cannot be understood.
 	ReasonInvalidInput Reason = "InvalidInput"
 )

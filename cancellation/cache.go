@@ -229,6 +229,19 @@ func (c *cache) find(subject belay.Ref) (tokens []Token, synced bool) {
 	return tokens, c.synced
 }
 
+func (c *cache) all() (tokens []Token, malformed []error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, e := range c.entries {
+		if e.malformed != nil {
+			malformed = append(malformed, e.malformed)
+		} else {
+			tokens = append(tokens, e.token.clone())
+		}
+	}
+	return tokens, malformed
+}
+
 // index finds tokens by a key. The zero key is not indexed.
 type index[K comparable] map[K]map[types.UID]struct{}
 

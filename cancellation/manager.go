@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -104,8 +105,10 @@ func (m *Manager) Get(ctx context.Context, uid types.UID) (Token, error) {
 	if err != nil {
 		return Token{}, err
 	}
-	found, err := m.store.Get(ctx, name)
-	if err != nil {
+	var found *coordinationv1.Lease
+	if _, remembered := m.fromMemory(ctx); remembered {
+		_, found = m.cache.guess(uid)
+	} else if found, err = m.store.Get(ctx, name); err != nil {
 		return Token{}, err
 	}
 	if found == nil {
@@ -125,6 +128,10 @@ func (m *Manager) List(ctx context.Context) ([]Token, error) {
 }
 
 func (m *Manager) list(ctx context.Context) (tokens []Token, malformed []error, err error) {
+	if _, remembered := m.fromMemory(ctx); remembered {
+		tokens, malformed = m.cache.all()
+		return oldestFirst(tokens), malformed, nil
+	}
 	leases, err := m.store.List(ctx, tokenSelector)
 	for i := range leases {
 		if _, ours := m.subjectUID(leases[i].Name); !ours {

@@ -44,7 +44,7 @@ func (m *Manager) Cancel(ctx context.Context, uid types.UID, kind CauseKind, rea
 	if kind == CauseLapsed {
 		return Token{}, fmt.Errorf("cancel %s: a lapse is recorded with Lapse", m.leaseRef(uid))
 	}
-	token, err := m.write(ctx, uid, edit{skipParent: true, apply: func(r *record) error {
+	token, err := m.write(ctx, uid, edit{final: true, skipParent: true, apply: func(r *record) error {
 		r.cancelIfActive(Cause{Kind: kind, Reason: reason})
 		return nil
 	}})
@@ -58,7 +58,7 @@ func (m *Manager) Cancel(ctx context.Context, uid types.UID, kind CauseKind, rea
 // health test has failed. It loses to a renewal or a commit without an error, so
 // look at the state that it returns.
 func (m *Manager) Lapse(ctx context.Context, uid types.UID, reason string) (Token, error) {
-	return m.write(ctx, uid, edit{apply: func(r *record) error {
+	return m.write(ctx, uid, edit{final: true, apply: func(r *record) error {
 		if !r.now.Before(r.token.Expires()) {
 			r.cancelIfActive(Cause{Kind: CauseLapsed, Reason: cmp.Or(reason, r.token.lapseCause().Reason)})
 		}
@@ -69,7 +69,7 @@ func (m *Manager) Lapse(ctx context.Context, uid types.UID, reason string) (Toke
 // Commit takes the token past its point of no return. If it is cancelled, or a
 // request to cancel was pending, the error is its Cause, beside the token.
 func (m *Manager) Commit(ctx context.Context, uid types.UID, reason string) (Token, error) {
-	return refuseCancelled(m.write(ctx, uid, edit{apply: func(r *record) error {
+	return refuseCancelled(m.write(ctx, uid, edit{final: true, apply: func(r *record) error {
 		if r.token.State == Active {
 			r.commit(reason, r.by)
 		}
@@ -99,7 +99,7 @@ func (m *Manager) Update(ctx context.Context, uid types.UID, change Change) (Tok
 	if err := change.validate(); err != nil {
 		return Token{}, fmt.Errorf("update %s: %w", m.leaseRef(uid), err)
 	}
-	return m.write(ctx, uid, edit{adopt: change.Parent, apply: func(r *record) error {
+	return m.write(ctx, uid, edit{adopt: change.Parent, final: change.Parent != "" || change.Report != nil && change.Report.Stopped, apply: func(r *record) error {
 		err := r.apply(change)
 		if !r.token.Settled() && r.now.Sub(lastAttended(r.token)) > min(time.Hour, m.opts.AbandonAfter/4) {
 			r.set(keyAttended, formatTime(r.now))
@@ -115,7 +115,7 @@ func (m *Manager) Settle(ctx context.Context, uid types.UID, outcome Outcome, no
 	if err := outcome.validate(); err != nil {
 		return Token{}, fmt.Errorf("settle %s: %w", m.leaseRef(uid), err)
 	}
-	token, err := m.write(ctx, uid, edit{apply: func(r *record) error {
+	token, err := m.write(ctx, uid, edit{final: true, apply: func(r *record) error {
 		r.settle(outcome, note)
 		return nil
 	}})

@@ -3,11 +3,11 @@ package cancellation
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/retry"
 	"github.com/belay-k8s/belay/lease"
 )
@@ -19,9 +19,9 @@ const choreWorkers = 8
 type run struct {
 	ctx context.Context
 	// timers look at the cache, and never make a request.
-	timers *loop.Loop[types.UID]
+	timers *engine.Queue[types.UID]
 	// chores make the requests that timers find to be due.
-	chores *loop.Loop[types.UID]
+	chores *engine.Queue[types.UID]
 }
 
 // Run follows the tokens through one watch, records pending requests as they fall
@@ -31,7 +31,7 @@ type run struct {
 // deleted it has tried DropFinalizers.
 func (m *Manager) Run(ctx context.Context) error {
 	r := m.cache.start(func() *run {
-		return &run{ctx: ctx, timers: loop.New[types.UID](m.client), chores: loop.New[types.UID](m.client)}
+		return &run{ctx: ctx, timers: engine.NewQueue[types.UID](m.client), chores: engine.NewQueue[types.UID](m.client)}
 	})
 	if r == nil {
 		return errors.New("the token manager is already running")
@@ -41,19 +41,12 @@ func (m *Manager) Run(ctx context.Context) error {
 			m.leaveNamespace(ctx)
 		}
 	}()
-	var tasks sync.WaitGroup
+	var tasks wait.Group
 	defer tasks.Wait()
-	spawn := func(task func()) {
-		tasks.Add(1)
-		go func() {
-			defer tasks.Done()
-			task()
-		}()
-	}
-	spawn(func() { r.timers.Run(ctx, 1, m.cache.tick) })
-	spawn(func() { r.chores.Run(ctx, choreWorkers, m.chore) })
+	tasks.Start(func() { r.timers.Run(ctx, 1, m.cache.tick) })
+	tasks.Start(func() { r.chores.Run(ctx, choreWorkers, m.chore) })
 	if m.awaitClock(ctx) {
-		spawn(func() { m.store.KeepTime(ctx) })
+		tasks.Start(func() { m.store.KeepTime(ctx) })
 		m.store.Watch(ctx, lease.WatchOptions{LabelSelector: tokenSelector, Timeout: m.opts.WatchTimeout}, m.cache)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,8 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // edit is one compare-and-swap on a token.
@@ -25,6 +28,8 @@ type edit struct {
 	adopt types.UID
 	// skipParent spares reading the parent where it cannot change the verdict.
 	skipParent bool
+	// final marks what cannot be taken back, which no cached read may lead to.
+	final bool
 	// depth counts the descendants on whose behalf this token is read.
 	depth int
 }
@@ -35,11 +40,23 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 	if err != nil {
 		return Token{}, err
 	}
+	if e.final {
+		if err := kube.NeedLive(ctx); err != nil {
+			return Token{}, err
+		}
+	}
+	ctx, remembered := m.fromMemory(ctx)
 	known, guess := m.cache.guess(uid)
-	if e.apply == nil && e.open == nil {
+	change := transition{manager: m, started: m.client.Clock.Now()}
+	asked := change.started
+	switch {
+	case remembered && known == nil && e.open == nil:
+		return Token{}, m.notFound(uid)
+	case remembered:
+		asked = time.Time{} // The server may not be asked at all.
+	case e.apply == nil && e.open == nil:
 		guess = nil // Most likely there is nothing to write, which takes a read to show.
 	}
-	change := transition{manager: m, started: m.client.Clock.Now()}
 	stored, err := m.store.Edit(ctx, name, guess, func(attempt context.Context, current *coordinationv1.Lease) (*coordinationv1.Lease, error) {
 		if current == nil && e.open == nil {
 			return nil, nil
@@ -72,12 +89,26 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 		err = m.notFound(uid)
 	default:
 		token, err = decode(stored, m.opts.NamePrefix)
-		m.cache.learn(uid, stored, token, err, change.started)
+		m.cache.learn(uid, stored, token, err, asked)
 	}
 	m.cache.poke(uid)
 	change.finish(ctx, token, err)
 	m.warn(ctx, e.subject, err)
 	return token, err
+}
+
+// fromMemory reports whether the caller is a step that only waits, and can be answered
+// without a request. Otherwise it returns a context for live reads.
+func (m *Manager) fromMemory(ctx context.Context) (context.Context, bool) {
+	if !kube.IsCached(ctx) {
+		return ctx, false
+	}
+	m.cache.mu.RLock()
+	defer m.cache.mu.RUnlock()
+	if !m.cache.synced {
+		return kube.Live(ctx), false
+	}
+	return ctx, true
 }
 
 // begin returns the record to edit: the current one, or else a new one.

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // The stored form: an immutable ConfigMap named after the node.
@@ -133,7 +135,7 @@ func decodeRecord(stored *corev1.ConfigMap) (record, error) {
 		err = r.check()
 	}
 	if err != nil {
-		return record{}, fmt.Errorf("%w: %s: %w", ErrUnreadable, configMaps.RefTo(stored), err)
+		return record{}, fmt.Errorf("%w: %s: %w", ErrUnreadable, kube.ConfigMaps.RefTo(stored), err)
 	}
 	return r, nil
 }

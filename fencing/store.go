@@ -18,8 +18,6 @@ import (
 // DefaultNamespace is where evidence is stored unless configured otherwise.
 const DefaultNamespace = "belay-fencing"
 
-var configMaps = kube.Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap"}
-
 // ErrAlive means that evidence was refused because the node shows life.
 var ErrAlive = errors.New("the node shows signs of life")
 
@@ -37,7 +35,7 @@ type StoreOptions struct {
 }
 
 // Store keeps evidence in the cluster, so that every controller acts on one
-// decision. Its reads are always live.
+// decision. Evidence that it returns rests on live reads of the Node and its Lease.
 //
 // Evidence of any strength holds only once the node's Lease is late: see
 // [LateAfter]. Keep a Store between calls, since one way to tell is to see the
@@ -56,7 +54,6 @@ var _ Reader = (*Store)(nil)
 
 // NewStore returns a Store.
 func NewStore(host belay.Host, opts StoreOptions) (*Store, error) {
-	host.Caches = nil // A cache would hide a sign of life.
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -143,7 +140,7 @@ func (s *Store) Revoke(ctx context.Context, node string) error {
 	if stored == nil || err != nil {
 		return err
 	}
-	return configMaps.Delete(ctx, s.client, stored)
+	return kube.ConfigMaps.Delete(ctx, s.client, stored)
 }
 
 // RemoveVoid deletes the node's record if the Node exists and has outlived it,
@@ -161,7 +158,7 @@ func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) 
 	if now.node == nil || r.stands(now) {
 		return nil, err
 	}
-	if err := configMaps.Delete(ctx, s.client, stored); err != nil {
+	if err := kube.ConfigMaps.Delete(ctx, s.client, stored); err != nil {
 		return nil, err
 	}
 	return r.evidence(stored.CreationTimestamp.Time), nil
@@ -179,7 +176,7 @@ func (s *Store) put(ctx context.Context, r record) (*Evidence, error) {
 		evidence, err := s.replace(ctx, r, fresh)
 		switch taken := apierrors.IsAlreadyExists(err); {
 		case taken && attempt == 3:
-			return nil, kube.Invalid(configMaps.RefTo(fresh), errors.New("it has the node's name, and is not evidence"))
+			return nil, kube.Invalid(kube.ConfigMaps.RefTo(fresh), errors.New("it has the node's name, and is not evidence"))
 		case !taken && !kube.IsStale(err) || attempt == 3:
 			return evidence, err
 		}
@@ -213,11 +210,11 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 		if same && r.Strength != Attested && now.lateFor(stored) {
 			return earlier.evidence(stored.CreationTimestamp.Time), nil
 		}
-		if err := configMaps.Delete(ctx, s.client, stored); err != nil {
+		if err := kube.ConfigMaps.Delete(ctx, s.client, stored); err != nil {
 			return nil, err
 		}
 	}
-	created, err := configMaps.Create(ctx, s.client, fresh)
+	created, err := kube.ConfigMaps.Create(ctx, s.client, fresh)
 	if err != nil {
 		return nil, err
 	}
@@ -230,7 +227,7 @@ func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, err
 	if err := checkNodeName(node); err != nil {
 		return nil, err
 	}
-	stored, err := configMaps.Get(ctx, s.client, s.opts.Namespace, node)
+	stored, err := kube.ConfigMaps.Get(ctx, s.client, s.opts.Namespace, node)
 	if stored == nil || stored.Labels[LabelEvidence] != "true" {
 		return nil, err
 	}
@@ -242,6 +239,7 @@ func (s *Store) look(ctx context.Context, name string) (now sighting, err error)
 	if err := checkNodeName(name); err != nil {
 		return sighting{}, err
 	}
+	ctx = kube.Live(ctx) // A cache would hide a sign of life.
 	if now.node, err = kube.Nodes.Get(ctx, s.client, "", name); err != nil {
 		return sighting{}, err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/engine"
 )
 
 // Binding makes a plan one participant of a token.
@@ -36,14 +36,14 @@ func (e *Editor) StepBound(ctx context.Context, plan *Plan, binding Binding) (be
 	report := cancellation.Report{Participant: binding.Participant}
 	token, err := binding.Tokens.Get(ctx, binding.Subject)
 	if err != nil {
-		return kube.Blocked(belay.Progress{}, err)
+		return engine.Result(belay.Progress{}, err)
 	}
 	now, err := binding.Tokens.Now(ctx)
 	if err != nil {
-		return kube.Blocked(belay.Progress{}, err)
+		return engine.Result(belay.Progress{}, err)
 	}
 
-	var tally kube.Tally
+	var tally engine.Tally
 	switch late := token.Late(report.Stage); {
 	case token.State == cancellation.Active:
 		tally.Add(waiting(belay.Blocker{
@@ -68,7 +68,7 @@ func (e *Editor) StepBound(ctx context.Context, plan *Plan, binding Binding) (be
 	}
 	if !e.opts.DryRun && !token.Settled() {
 		_, err := binding.Tokens.Update(ctx, binding.Subject, cancellation.Change{Report: &report})
-		tally.Add(kube.Blocked(belay.Progress{Done: true}, err))
+		tally.Add(engine.Result(belay.Progress{Done: true}, err))
 	}
 	return tally.Result()
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -26,7 +27,6 @@ const (
 	poll = 2 * time.Second
 	// attempts is how many races one step may lose before it asks to be called soon.
 	attempts = 4
-	soon     = 100 * time.Millisecond
 )
 
 // Options says which finalizers an Editor may touch.
@@ -47,9 +47,9 @@ type Options struct {
 // Editor adds and removes finalizers. It is safe for concurrent use. Keep it
 // between steps: it remembers a refused write, and waits before trying it again.
 type Editor struct {
-	client   *kube.Client
-	opts     Options
-	refusals *kube.Refusals
+	client *kube.Client
+	opts   Options
+	writer *engine.Writer
 }
 
 // NewEditor returns an Editor. It needs get and patch on the objects that it is
@@ -72,7 +72,7 @@ func NewEditor(host belay.Host, opts Options) (*Editor, error) {
 	}
 	opts.Own, opts.Allow = slices.Clone(opts.Own), slices.Clone(opts.Allow)
 	opts.Grace = cmp.Or(opts.Grace, defaultGrace)
-	return &Editor{client: client, opts: opts, refusals: kube.NewRefusals(client)}, nil
+	return &Editor{client: client, opts: opts, writer: engine.NewWriter(client, opts.DryRun)}, nil
 }
 
 func validateName(name string) error {
@@ -96,7 +96,7 @@ func (e *Editor) Add(ctx context.Context, obj Object, name string) (belay.Progre
 			return belay.Progress{}, fmt.Errorf("add finalizer %s to %s: %w", name, obj.Ref(), ErrTooLate)
 		}
 		action := belay.Action{Verb: "add finalizer", Object: obj.Ref(), Detail: name}
-		return e.act(ctx, live, action, func() error { return e.set(ctx, obj, live, name, true) })
+		return e.act(kube.Live(ctx), live, action, Guard{}, func(ctx context.Context) error { return e.set(ctx, obj, live, name, true) })
 	})
 }
 
@@ -114,10 +114,7 @@ func (e *Editor) remove(ctx context.Context, obj Object, name string, guard Guar
 		if !has(live, name) {
 			return belay.Progress{Done: true}, nil
 		}
-		if blockers, err := guard.check(ctx, live); err != nil || len(blockers) > 0 {
-			return waiting(blockers...), err
-		}
-		return e.act(ctx, live, removal(obj, name, guard.Why), func() error { return e.set(ctx, obj, live, name, false) })
+		return e.act(ctx, live, removal(obj, name, guard.Why), guard, func(ctx context.Context) error { return e.set(ctx, obj, live, name, false) })
 	})
 }
 
@@ -143,27 +140,27 @@ func (e *Editor) step(ctx context.Context, obj Object, judge judge) (belay.Progr
 	for range attempts {
 		progress, err := e.attempt(ctx, obj, judge)
 		if !kube.IsStale(err) {
-			return kube.Blocked(progress, err)
+			return engine.Result(progress, err)
 		}
 	}
-	return belay.Progress{RequeueAfter: soon}, nil
+	return engine.Failed(kube.ErrChanged)
 }
 
 func (e *Editor) attempt(ctx context.Context, obj Object, judge judge) (belay.Progress, error) {
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
-	live, err := obj.read(ctx, e.client)
+	live, err := obj.read(kube.Live(ctx), e.client)
 	if err != nil {
 		return belay.Progress{}, err
 	}
 	return judge(ctx, live)
 }
 
-func (e *Editor) act(ctx context.Context, live *unstructured.Unstructured, action belay.Action, write func() error) (belay.Progress, error) {
-	if e.opts.DryRun {
-		return belay.Progress{RequeueAfter: poll, Actions: []belay.Action{action}}, nil
-	}
-	return e.refusals.Try(ctx, live, action, write)
+func (e *Editor) act(ctx context.Context, live *unstructured.Unstructured, action belay.Action, guard Guard, do func(context.Context) error) (belay.Progress, error) {
+	return e.writer.Write(ctx, engine.Write{
+		Action: action, Target: live, Do: do,
+		Confirm: func(ctx context.Context) ([]belay.Blocker, error) { return guard.check(ctx, live) },
+	})
 }
 
 // set makes the finalizer present or absent, and checks the server's answer.
@@ -174,7 +171,7 @@ func (e *Editor) set(ctx context.Context, obj Object, live *unstructured.Unstruc
 	}
 	stored, err := obj.resource().Patch(ctx, e.client, live, kube.Fields{"metadata": kube.Fields{"finalizers": names}})
 	if err == nil && has(stored, name) != present {
-		return kube.ErrUndone
+		return engine.ErrUndone
 	}
 	return err
 }

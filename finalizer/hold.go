@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -49,7 +50,7 @@ func (e *Editor) ReleaseHolds(ctx context.Context, namespace string, resources .
 	if len(resources) == 0 {
 		return belay.Progress{}, errors.New("no resource was given to release holds from")
 	}
-	var tally kube.Tally
+	var tally engine.Tally
 	for _, resource := range resources {
 		held, err := e.findHolds(ctx, namespace, resource)
 		for _, hold := range held {
@@ -58,13 +59,13 @@ func (e *Editor) ReleaseHolds(ctx context.Context, namespace string, resources .
 		if len(held) > 0 {
 			held, err = e.findHolds(ctx, namespace, resource)
 		}
-		tally.Add(kube.Blocked(belay.Progress{Done: len(held) == 0, RequeueAfter: poll}, err))
+		tally.Add(engine.Result(belay.Progress{Done: len(held) == 0, RequeueAfter: poll}, err))
 	}
 	return tally.Result()
 }
 
 func (e *Editor) findHolds(ctx context.Context, namespace string, resource schema.GroupVersionResource) ([]Removal, error) {
-	objects, err := Object{Resource: resource}.resource().List(ctx, e.client, namespace, nil)
+	objects, err := Object{Resource: resource}.resource().List(ctx, e.client, namespace, kube.All)
 	if errors.Is(err, kube.ErrNotServed) {
 		return nil, nil
 	}

@@ -63,7 +63,8 @@ func (e *Editor) override(ctx context.Context, obj Object, live *unstructured.Un
 			Remedy:  "Wait.",
 		}}}, nil
 	}
-	return e.act(ctx, live, removal(obj, name, guard.Why), func() error {
+	// The guard has just passed, within the same time limit.
+	return e.act(ctx, live, removal(obj, name, guard.Why), Guard{}, func(ctx context.Context) error {
 		if err := e.writeRecord(ctx, record); err != nil {
 			return err
 		}

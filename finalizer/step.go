@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/engine"
 )
 
 // Hold adds each hold that the plan's stages release. Call it until it is done,
@@ -19,7 +19,7 @@ func (e *Editor) Hold(ctx context.Context, plan *Plan) (belay.Progress, error) {
 	if err := e.accepts(plan); err != nil {
 		return belay.Progress{}, err
 	}
-	var tally kube.Tally
+	var tally engine.Tally
 	for _, stage := range plan.stages {
 		for _, removal := range stage.Remove {
 			if strings.HasPrefix(removal.Finalizer, holdPrefix) {
@@ -42,7 +42,7 @@ func (e *Editor) Step(ctx context.Context, plan *Plan) (belay.Progress, error) {
 
 // run steps the plan. With any veto, other controllers' finalizers are only awaited.
 func (e *Editor) run(ctx context.Context, plan *Plan, veto []belay.Blocker) (belay.Progress, error) {
-	var tally kube.Tally
+	var tally engine.Tally
 	assumed := map[finalizerKey]bool{} // what a dry run would have removed
 	for _, stage := range plan.stages {
 		complete := true

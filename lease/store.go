@@ -23,7 +23,6 @@ const (
 	// maxRaces is how many races one Edit may lose. Each was won by someone, so
 	// the next try needs no pause.
 	maxRaces = 100
-	listPage = 500
 )
 
 // Store reads and writes the Leases of one namespace. Its calls retry passing
@@ -88,7 +87,7 @@ func (s *Store) List(ctx context.Context, labelSelector string) (found []coordin
 }
 
 func (s *Store) list(ctx context.Context, opts metav1.ListOptions) (found []coordinationv1.Lease, version string, err error) {
-	for opts.Limit = listPage; ; {
+	for opts.Limit = kube.PageSize; ; {
 		pageCtx, cancel := kube.Fresh(ctx)
 		page, err := s.client.List(pageCtx, opts)
 		cancel()
@@ -127,7 +126,8 @@ func (s *Store) Edit(ctx context.Context, name string, guess *coordinationv1.Lea
 			}
 			var next *coordinationv1.Lease
 			if next, err = edit(ctx, current.DeepCopy()); next == nil || err != nil {
-				if guessed {
+				// A step that only waits takes the guess for the answer.
+				if guessed && (err != nil || !kube.IsCached(ctx)) {
 					continue
 				}
 				stored = current

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -11,7 +10,6 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // Attachment is what Kubernetes knows about one volume on one node. It is a
@@ -46,28 +44,6 @@ type Attachment struct {
 
 	// unmounted means that the disk is hotplugged here, and has lost its hotplug pod.
 	unmounted bool
-}
-
-// newAttachment joins a VolumeAttachment and its node, which may each be nil.
-// The pods need not all be relevant.
-func newAttachment(v Volume, nodeName string, object *storagev1.VolumeAttachment, node *corev1.Node, pods []*corev1.Pod) Attachment {
-	a := Attachment{
-		Volume: v, Node: nodeName, Object: object,
-		InUse: v.InUseOn(node), NodeReady: kube.NodeReady(node), NodeGone: node == nil,
-		OutOfService: node != nil && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-			return taint.Key == corev1.TaintNodeOutOfService
-		}),
-	}
-	if _, a.Locked = lh.LockIn(object); a.Locked {
-		a.Object = nil
-	}
-	for _, pod := range pods {
-		if pod.Spec.NodeName == nodeName && pod.Namespace == v.Claim.Namespace && !kube.PodStopped(pod) &&
-			slices.Contains(kube.PodClaims(pod), v.Claim.Name) {
-			a.addPod(pod)
-		}
-	}
-	return a
 }
 
 // SetEvidence sets Fenced from the node's evidence, which may be nil. A node whose

@@ -71,18 +71,10 @@ func (c *cluster) index() index {
 			v := Volume{Driver: lh.Driver, Handle: lock.Volume}
 			x.lockedOn[v] = append(x.lockedOn[v], lock.Node)
 		} else {
-			x.attachments[pvOf(object)] = append(x.attachments[pvOf(object)], object)
+			x.attachments[kube.VolumeOf(object)] = append(x.attachments[kube.VolumeOf(object)], object)
 		}
 	}
 	return x
-}
-
-// pvOf is empty for a volume that is written into its pod.
-func pvOf(object *storagev1.VolumeAttachment) string {
-	if name := object.Spec.Source.PersistentVolumeName; name != nil {
-		return *name
-	}
-	return ""
 }
 
 // reportsOf returns a report for each claim.
@@ -134,7 +126,7 @@ func (c *cluster) reports() []Report {
 	}
 	for _, object := range c.attachments {
 		_, locked := lh.LockIn(object)
-		if name := pvOf(object); !pvs[name] && !locked {
+		if name := kube.VolumeOf(object); !pvs[name] && !locked {
 			r := Report{Volume: Volume{PV: name}, PVMissing: name != ""}
 			reports = append(reports, x.complete(r, []*storagev1.VolumeAttachment{object}, nil))
 		}
@@ -192,19 +184,28 @@ func (x index) complete(r Report, objects []*storagev1.VolumeAttachment, pods []
 	}
 	slices.Sort(nodes)
 	for _, node := range slices.Compact(nodes) {
-		r.Attachments = append(r.Attachments, x.attachmentOn(node, r.Volume, objects, pods))
+		var object *storagev1.VolumeAttachment
+		if n := slices.IndexFunc(objects, func(o *storagev1.VolumeAttachment) bool { return o.Spec.NodeName == node }); n >= 0 {
+			object = objects[n]
+		} else if r.Volume.Handle != "" {
+			object = x.attachment[r.Volume.AttachmentName(node)]
+		}
+		r.Attachments = append(r.Attachments, x.attachmentOn(node, r.Volume, object, pods))
 	}
 	return r
 }
 
-func (x index) attachmentOn(node string, v Volume, objects []*storagev1.VolumeAttachment, pods []*corev1.Pod) Attachment {
-	var object *storagev1.VolumeAttachment
-	if n := slices.IndexFunc(objects, func(o *storagev1.VolumeAttachment) bool { return o.Spec.NodeName == node }); n >= 0 {
-		object = objects[n]
-	} else if v.Handle != "" {
-		object = x.attachment[v.AttachmentName(node)]
+// attachmentOn is the one join of a volume, its VolumeAttachment, which may be nil, its
+// node and its pods.
+func (x index) attachmentOn(node string, v Volume, object *storagev1.VolumeAttachment, pods []*corev1.Pod) Attachment {
+	on := x.node[node]
+	a := Attachment{
+		Volume: v, Node: node, Object: object, InUse: v.InUseOn(on), NodeReady: kube.NodeReady(on), NodeGone: on == nil,
+		OutOfService: on != nil && slices.ContainsFunc(on.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }),
 	}
-	a := newAttachment(v, node, object, x.node[node], nil)
+	if _, a.Locked = lh.LockIn(object); a.Locked {
+		a.Object = nil
+	}
 	for _, pod := range pods {
 		if pod.Spec.NodeName == node && !kube.PodStopped(pod) {
 			a.addPod(pod)
@@ -212,7 +213,7 @@ func (x index) attachmentOn(node string, v Volume, objects []*storagev1.VolumeAt
 	}
 	a.unmounted = x.unmounted[claimOnNode{v.Claim, node}]
 	if v.Handle == "" && object != nil {
-		a.InUse = mounts(x.node[node], object)
+		a.InUse = mounts(on, object)
 	}
 	if drivers, known := x.drivers[node]; known {
 		a.PluginMissing = !slices.ContainsFunc(drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == v.Driver })

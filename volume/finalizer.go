@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -33,7 +34,7 @@ func AttacherFinalizer(driver string) string {
 func (r *Releaser) RemoveFinalizer(ctx context.Context, attachment string) (belay.Progress, error) {
 	object, err := kube.Attachments.Get(ctx, r.client, "", attachment)
 	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
+		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	if object == nil {
 		return belay.Progress{Done: true}, nil
@@ -59,15 +60,15 @@ func (i *Inspector) DetachedGuard() finalizer.Guard {
 				return nil, err
 			}
 			unknown := []belay.Blocker{unverified(kube.Attachments.RefTo(object), object.Spec.Attacher)}
-			if pvOf(object) == "" {
+			if kube.VolumeOf(object) == "" {
 				return unknown, nil
 			}
-			pv, err := kube.Volumes.Get(ctx, i.reader.client, "", pvOf(object))
+			pv, err := kube.Volumes.Get(ctx, i.reader.client, "", kube.VolumeOf(object))
 			if err != nil {
 				return nil, err
 			}
 			if pv == nil {
-				return []belay.Blocker{Report{Volume: Volume{PV: pvOf(object)}}.pvMissing()}, nil
+				return []belay.Blocker{Report{Volume: Volume{PV: kube.VolumeOf(object)}}.pvMissing()}, nil
 			}
 			// A re-created PersistentVolume may name another disk than was attached.
 			v, _ := FromPV(pv)

@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -38,7 +39,7 @@ func addHotplugged(ctx context.Context, client *kube.Client, namespace string, p
 	if len(launchers) == 0 {
 		return nil, nil
 	}
-	vmis, err := kubevirt.VMIs.List(ctx, client, namespace, nil)
+	vmis, err := kubevirt.VMIs.List(ctx, client, namespace, kube.All)
 	if errors.Is(err, kube.ErrNotServed) {
 		return nil, nil
 	}
@@ -57,7 +58,7 @@ func addHotplugged(ctx context.Context, client *kube.Client, namespace string, p
 			}
 			for _, name := range guest.Hotplugged(vmi) {
 				source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
-				launcher.Spec.Volumes = append(launcher.Spec.Volumes, corev1.Volume{VolumeSource: source})
+				launcher.Spec.Volumes = append(slices.Clip(launcher.Spec.Volumes), corev1.Volume{VolumeSource: source})
 			}
 		}
 	}

@@ -60,7 +60,7 @@ func (i *Inspector) All(ctx context.Context) ([]Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.claims, err = kube.Claims.List(ctx, i.reader.client, "", nil); err != nil {
+	if c.claims, err = kube.Claims.List(ctx, i.reader.client, "", kube.All); err != nil {
 		return nil, err
 	}
 	return i.finish(ctx, c.reports(), func(a Attachment) bool { return !a.NodeReady })
@@ -101,7 +101,7 @@ func (i *Inspector) survey(ctx context.Context, node string) (*cluster, error) {
 		return nil, err
 	}
 	var err error
-	c.pvs, err = kube.Volumes.List(ctx, i.reader.client, "", nil)
+	c.pvs, err = kube.Volumes.List(ctx, i.reader.client, "", kube.All)
 	return c, err
 }
 
@@ -121,24 +121,23 @@ func (i *Inspector) observe(ctx context.Context, c *cluster, driver string, hand
 
 func (i *Inspector) readKubernetes(ctx context.Context, c *cluster, namespace, node string) (err error) {
 	client := i.reader.client
-	if c.attachments, err = kube.Attachments.List(ctx, client, "", nil); err != nil {
+	if c.attachments, err = kube.Attachments.List(ctx, client, "", kube.All); err != nil {
 		return err
 	}
-	if node == "" {
-		c.pods, err = kube.Pods.List(ctx, client, namespace, nil)
-	} else {
-		c.pods, err = kube.Pods.Select(ctx, client, namespace, onNode(node))
+	filter := kube.All
+	if node != "" {
+		filter = kube.OnNode(node)
 	}
-	if err != nil {
+	if c.pods, err = kube.Pods.List(ctx, client, namespace, filter); err != nil {
 		return err
 	}
 	if c.unmounted, err = addHotplugged(ctx, client, namespace, c.pods); err != nil {
 		return err
 	}
-	if c.nodes, err = kube.Nodes.List(ctx, client, "", nil); err != nil {
+	if c.nodes, err = kube.Nodes.List(ctx, client, "", kube.All); err != nil {
 		return err
 	}
-	c.csiNodes, err = csiNodes.List(ctx, client, "", nil)
+	c.csiNodes, err = csiNodes.List(ctx, client, "", kube.All)
 	return err
 }
 

@@ -1,17 +1,19 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // Reader follows a few claims to their attachments. It reads objects by name,
@@ -72,33 +74,87 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	if err != nil {
 		return nil, err
 	}
-	pods, unmounted := map[string][]*corev1.Pod{}, map[string]map[claimOnNode]bool{}
-	for _, v := range volumes {
-		namespace := v.Claim.Namespace
-		if _, read := pods[namespace]; read || namespace == "" {
-			continue
+	return r.join(ctx, node, volumes, objects)
+}
+
+// Attached returns the state of each volume wherever it has a VolumeAttachment.
+//
+// It needs what Attachments does, and list on volumeattachments.
+func (r *Reader) Attached(ctx context.Context, volumes ...Volume) ([]Attachment, error) {
+	if len(volumes) == 0 {
+		return nil, nil
+	}
+	all, err := kube.Attachments.List(ctx, r.client, "", kube.All)
+	objects, onNode := map[string][]*storagev1.VolumeAttachment{}, map[string][]Volume{}
+	for _, object := range all {
+		if i := slices.IndexFunc(volumes, func(v Volume) bool { return v.PV == kube.VolumeOf(object) }); i >= 0 {
+			node := object.Spec.NodeName
+			objects[node], onNode[node] = append(objects[node], object), append(onNode[node], volumes[i])
 		}
-		found, err := kube.Pods.Select(ctx, r.client, namespace, onNode(node))
-		if err == nil && !r.podsOnly {
-			unmounted[namespace], err = addHotplugged(ctx, r.client, namespace, found)
+	}
+	found, failure := kube.Each(sets.List(sets.KeySet(onNode)), func(node string) ([]Attachment, error) {
+		return r.join(ctx, node, onNode[node], objects[node])
+	})
+	return slices.Concat(found...), cmp.Or(err, failure)
+}
+
+// Node returns the state of each VolumeAttachment and lock on a node.
+//
+// It needs what Attachments does, and list on volumeattachments and persistentvolumes.
+func (r *Reader) Node(ctx context.Context, node string) ([]Attachment, error) {
+	objects, err := kube.Attachments.List(ctx, r.client, "", kube.All)
+	objects = slices.DeleteFunc(objects, func(object *storagev1.VolumeAttachment) bool {
+		lock, locked := lh.LockIn(object)
+		return locked && lock.Node != node || !locked && object.Spec.NodeName != node
+	})
+	if len(objects) == 0 {
+		return nil, err
+	}
+	pvs, err := kube.Volumes.List(ctx, r.client, "", kube.All)
+	if err != nil {
+		return nil, err
+	}
+	byName := make(map[string]Volume, len(pvs))
+	for _, pv := range pvs {
+		byName[pv.Name], _ = FromPV(pv)
+	}
+	volumes := make([]Volume, len(objects))
+	for i, object := range objects {
+		volumes[i] = cmp.Or(byName[kube.VolumeOf(object)], Volume{PV: kube.VolumeOf(object)})
+		if lock, locked := lh.LockIn(object); locked {
+			volumes[i] = Volume{Driver: lh.Driver, Handle: lock.Volume}
+		}
+	}
+	return r.join(ctx, node, volumes, objects)
+}
+
+// join adds the node and its pods to each volume's VolumeAttachment there, which may be nil.
+func (r *Reader) join(ctx context.Context, node string, volumes []Volume, objects []*storagev1.VolumeAttachment) ([]Attachment, error) {
+	namespaces := sets.New[string]()
+	for _, v := range volumes {
+		namespaces.Insert(v.Claim.Namespace)
+	}
+	c := &cluster{}
+	if namespaces.Delete("").Len() > 0 {
+		namespace := ""
+		if namespaces.Len() == 1 {
+			namespace, _ = namespaces.PopAny()
+		}
+		var err error
+		if c.pods, err = kube.Pods.List(ctx, r.client, namespace, kube.OnNode(node)); err == nil && !r.podsOnly {
+			c.unmounted, err = addHotplugged(ctx, r.client, namespace, c.pods)
 		}
 		if err != nil {
 			return nil, err
 		}
-		pods[namespace] = found
 	}
-	nodeObject, err := kube.Nodes.Get(ctx, r.client, "", node)
-	if err != nil {
+	var err error
+	if c.nodes, err = kube.Nodes.GetEach(ctx, r.client, "", []string{node}); err != nil {
 		return nil, err
 	}
-	attachments := make([]Attachment, len(volumes))
+	x, attachments := c.index(), make([]Attachment, len(volumes))
 	for i, v := range volumes {
-		attachments[i] = newAttachment(v, node, objects[i], nodeObject, pods[v.Claim.Namespace])
-		attachments[i].unmounted = unmounted[v.Claim.Namespace][claimOnNode{v.Claim, node}]
+		attachments[i] = x.attachmentOn(node, v, objects[i], x.users[v.Claim])
 	}
 	return attachments, nil
-}
-
-func onNode(node string) metav1.ListOptions {
-	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -51,7 +52,7 @@ type Releaser struct {
 	client    *kube.Client
 	permits   permits
 	dryRun    bool
-	refusals  *kube.Refusals
+	writer    *engine.Writer
 	editor    *finalizer.Editor
 }
 
@@ -74,7 +75,7 @@ func NewReleaser(host belay.Host, opts ReleaseOptions) (*Releaser, error) {
 	}
 	client := inspector.reader.client
 	return &Releaser{
-		inspector: inspector, client: client, refusals: kube.NewRefusals(client), editor: editor, dryRun: opts.DryRun,
+		inspector: inspector, client: client, writer: engine.NewWriter(client, opts.DryRun), editor: editor, dryRun: opts.DryRun,
 		permits: permits{deleteAttachments: opts.DeleteAttachments, removeOrphans: opts.RemoveOrphans},
 	}, nil
 }
@@ -85,25 +86,17 @@ func (r *Releaser) Step(ctx context.Context, node string) (belay.Progress, error
 	if node == "" {
 		return belay.Progress{}, errors.New("release volumes: the node's name is empty")
 	}
-	progress, err := r.step(ctx, kube.Cached(ctx), node)
-	if progress.Done && len(r.client.Caches) > 0 {
-		return r.step(ctx, ctx, node)
-	}
-	return progress, err
-}
-
-// step surveys the node under its own context, which may read from caches.
-func (r *Releaser) step(ctx, survey context.Context, node string) (belay.Progress, error) {
-	var reports []Report
-	c, err := r.inspector.survey(survey, node)
-	if err == nil {
-		reports = slices.DeleteFunc(c.reports(), func(report Report) bool { return len(report.holding(report.Attachments[0])) == 0 })
-		reports, err = r.inspector.finish(ctx, reports, func(Attachment) bool { return true })
-	}
-	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
-	}
-	return r.release(ctx, reports, pollInterval, func(Report, Attachment) bool { return true })
+	return engine.Step(ctx, r.client, func(ctx context.Context) (belay.Progress, error) {
+		c, err := r.inspector.survey(ctx, node)
+		if err != nil {
+			return belay.Progress{}, err
+		}
+		reports := slices.DeleteFunc(c.reports(), func(report Report) bool { return len(report.holding(report.Attachments[0])) == 0 })
+		if reports, err = r.inspector.finish(ctx, reports, func(Attachment) bool { return true }); err != nil {
+			return belay.Progress{}, err
+		}
+		return r.release(ctx, reports, pollInterval, func(Report, Attachment) bool { return true })
+	})
 }
 
 // Sweep looks through the cluster for attachments whose node is gone, orphans in
@@ -117,7 +110,7 @@ func (r *Releaser) step(ctx, survey context.Context, node string) (belay.Progres
 func (r *Releaser) Sweep(ctx context.Context, nodes ...string) (belay.Progress, error) {
 	reports, err := r.inspector.All(ctx)
 	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: sweepInterval}, err)
+		return engine.Result(belay.Progress{RequeueAfter: sweepInterval}, err)
 	}
 	inScope := func(a Attachment) bool { return len(nodes) == 0 || slices.Contains(nodes, a.Node) }
 	progress, err := r.release(ctx, reports, sweepInterval, func(report Report, a Attachment) bool {
@@ -142,8 +135,8 @@ func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Dura
 			if !chosen(report, a) {
 				continue
 			}
-			if r.permits.candidate(report, a) != removeNothing && ctx.Err() == nil {
-				progress, err := kube.Blocked(r.remove(ctx, report.Volume, a.Node))
+			if write := r.permits.candidate(report, a); write != removeNothing && ctx.Err() == nil {
+				progress, err := engine.Result(r.writer.Write(kube.Live(ctx), r.remove(write, report, a)))
 				total.Actions = append(total.Actions, progress.Actions...)
 				total.Blockers = append(total.Blockers, progress.Blockers...)
 				errs = append(errs, err)
@@ -166,59 +159,44 @@ func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Dura
 	return total, err
 }
 
-// remove reads one volume again, and makes the write that this justifies.
-func (r *Releaser) remove(ctx context.Context, v Volume, node string) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	report, err := r.inspector.reread(ctx, v, node)
-	if err != nil {
-		return belay.Progress{}, err
+// remove plans one write, which reading its volume again must lead to as well.
+func (r *Releaser) remove(what removal, report Report, a Attachment) engine.Write {
+	v, node, backend := report.Volume, a.Node, r.inspector.backends[report.Volume.Driver]
+	write := engine.Write{Confirm: func(ctx context.Context) (blockers []belay.Blocker, err error) {
+		if report, err = r.inspector.reread(ctx, v, node); err != nil {
+			return nil, err
+		}
+		now, blockers := r.permits.decide(report, node)
+		if a, _ = report.On(node); now != what && len(blockers) == 0 {
+			return nil, kube.ErrChanged
+		}
+		return blockers, nil
+	}}
+	switch what {
+	case removeOrphan:
+		write.Action = belay.Action{Verb: "unpublish", Object: report.Backend.Ref(), Detail: "from node " + node}
+		write.Delegate = func(ctx context.Context) (belay.Progress, error) { return backend.Unpublish(ctx, report.Backend, node) }
+	case removeLock:
+		write.Action = belay.Action{Verb: "unlock", Object: a.Ref(), Detail: "left on node " + node}
+		write.Delegate = func(ctx context.Context) (belay.Progress, error) {
+			if backend, ok := backend.(unlocker); ok {
+				return backend.Unlock(ctx, v.Handle, node)
+			}
+			return belay.Progress{Blockers: a.lock()}, nil
+		}
+	default:
+		proof := "has unmounted it"
+		if a.Fenced {
+			proof = "is fenced"
+		}
+		write.Action = belay.Action{Verb: "delete", Object: a.Ref(), Detail: fmt.Sprintf("no pod wants volume %s on node %s, which %s", v.PV, node, proof)}
+		write.Target = kube.Attachments.Reference(a.Object)
+		write.Do = func(ctx context.Context) error { return kube.Attachments.Delete(ctx, r.client, a.Object) }
 	}
-	write, blockers := r.permits.decide(report, node)
-	a, _ := report.On(node)
-	switch {
-	case write == removeOrphan && r.dryRun:
-		return belay.Progress{Actions: []belay.Action{{Verb: "unpublish", Object: report.Backend.Ref(), Detail: "from node " + node}}}, nil
-	case write == removeOrphan:
-		return r.inspector.backends[v.Driver].Unpublish(ctx, report.Backend, node)
-	case write == removeAttachment:
-		return r.deleteAttachment(ctx, a)
-	case write == removeLock:
-		return r.unlock(ctx, a)
-	}
-	return belay.Progress{Blockers: blockers}, nil
+	return write
 }
 
 // unlocker is a Backend whose Unpublish takes a lock.
 type unlocker interface {
 	Unlock(ctx context.Context, handle, node string) (belay.Progress, error)
-}
-
-func (r *Releaser) unlock(ctx context.Context, a Attachment) (belay.Progress, error) {
-	backend, ok := r.inspector.backends[a.Volume.Driver].(unlocker)
-	switch {
-	case !ok:
-		return belay.Progress{Blockers: a.lock()}, nil
-	case r.dryRun:
-		return belay.Progress{Actions: []belay.Action{{Verb: "unlock", Object: a.Ref(), Detail: "left on node " + a.Node}}}, nil
-	}
-	return backend.Unlock(ctx, a.Volume.Handle, a.Node)
-}
-
-func (r *Releaser) deleteAttachment(ctx context.Context, a Attachment) (belay.Progress, error) {
-	proof := "has unmounted it"
-	if a.Fenced {
-		proof = "is fenced"
-	}
-	action := belay.Action{Verb: "delete", Object: a.Ref(), Detail: fmt.Sprintf("no pod wants volume %s on node %s, which %s", a.Volume.PV, a.Node, proof)}
-	if r.dryRun {
-		return belay.Progress{Actions: []belay.Action{action}}, nil
-	}
-	progress, err := r.refusals.Try(ctx, kube.Attachments.Reference(a.Object), action, func() error {
-		return kube.Attachments.Delete(ctx, r.client, a.Object)
-	})
-	if kube.IsStale(err) {
-		return belay.Progress{}, nil
-	}
-	return progress, err
 }

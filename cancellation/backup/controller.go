@@ -5,14 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/volume"
 )
@@ -40,11 +41,11 @@ type Options struct {
 // Controller owns the tokens of backups and restores. Its methods may be called
 // from any goroutine, and by several processes at once.
 type Controller struct {
-	client   *kube.Client
-	tokens   *cancellation.Manager
-	volumes  *volume.Reader
-	refusals *kube.Refusals
-	opts     Options
+	client  *kube.Client
+	tokens  *cancellation.Manager
+	volumes *volume.Reader
+	writer  *engine.Writer
+	opts    Options
 }
 
 // New returns a Controller. It does no I/O.
@@ -63,7 +64,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{client: client, tokens: tokens, volumes: volumes, refusals: kube.NewRefusals(client), opts: opts}, nil
+	return &Controller{client: client, tokens: tokens, volumes: volumes, writer: engine.NewWriter(client, opts.DryRun), opts: opts}, nil
 }
 
 // Step advances the VirtualMachineBackup of that name, which may be gone, and any
@@ -97,16 +98,17 @@ func (c *Controller) AbortRestore(ctx context.Context, key types.NamespacedName,
 }
 
 func (c *Controller) step(ctx context.Context, kind string, key types.NamespacedName) (belay.Progress, error) {
-	subjects, err := c.named(ctx, kind, key)
-	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: latest}, err)
-	}
-	var tally kube.Tally
-	for _, subject := range subjects {
-		p := pass{Controller: c, subject: subject}
-		tally.Add(kube.Blocked(p.run(ctx)))
-	}
-	return tally.Result()
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
+		subjects, err := c.named(ctx, kind, key)
+		var tally engine.Tally
+		if tally.Check(err) {
+			for _, subject := range subjects {
+				p := pass{Controller: c, subject: subject}
+				tally.Add(p.run(ctx))
+			}
+		}
+		return tally.Result()
+	})
 }
 
 func (c *Controller) abort(ctx context.Context, kind string, key types.NamespacedName, reason string) (belay.Progress, error) {
@@ -115,40 +117,25 @@ func (c *Controller) abort(ctx context.Context, kind string, key types.Namespace
 		return belay.Progress{RequeueAfter: latest}, err
 	}
 	if len(subjects) == 0 {
-		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", cancellation.ErrNothingToAbort, subjectOf(kind, key, "").Ref())
+		return owner.NothingToAbort("there is no %s", subjectOf(kind, key).Ref())
 	}
-	p := pass{Controller: c, subject: subjects[len(subjects)-1], request: &cancellation.Cause{Kind: cancellation.CauseRequested, Reason: reason}}
+	p := pass{Controller: c, subject: subjects[len(subjects)-1], abort: owner.Cancel(cancellation.CauseRequested, reason)}
 	progress, err := p.run(ctx)
-	switch {
-	case p.finished != "" || p.token.Outcome == cancellation.Completed:
-		err = errors.Join(fmt.Errorf("%w: %s %s", cancellation.ErrNothingToAbort, p.subject.Ref(), cmp.Or(p.finished, "has finished")), err)
-	case p.token.State == cancellation.Committed:
-		err = &cancellation.CommittedError{Subject: p.subject, Commit: p.token.Commit}
-	case p.token.State == cancellation.Cancelled:
-		return kube.Blocked(progress, err)
-	case err == nil:
-		err = fmt.Errorf("%s or its token vanished before the cancel was recorded: try again", p.subject.Ref())
+	if p.finished != "" || p.token.Outcome == cancellation.Completed {
+		_, over := owner.NothingToAbort("%s %s", p.subject.Ref(), cmp.Or(p.finished, "has finished"))
+		return progress, errors.Join(over, err)
 	}
-	return progress, err
+	return p.owner().Aborted(progress, err)
 }
 
-// named returns the operations that have had the name, the latest last: those
-// with a token, and the one that exists.
+// named returns the operations that have had the name, the latest last.
 func (c *Controller) named(ctx context.Context, kind string, key types.NamespacedName) ([]cancellation.Subject, error) {
-	tokens, err := c.tokens.Find(ctx, subjectOf(kind, key, "").Ref())
+	tokens, err := c.tokens.Find(ctx, subjectOf(kind, key).Ref())
 	if err != nil {
 		return nil, err
 	}
-	var subjects []cancellation.Subject
-	for _, token := range tokens {
-		subjects = append(subjects, subjectOf(kind, key, token.Subject.UID))
-	}
 	live, err := c.liveUID(ctx, kind, key)
-	if live == "" {
-		return subjects, err
-	}
-	subjects = slices.DeleteFunc(subjects, func(s cancellation.Subject) bool { return s.UID == live })
-	return append(subjects, subjectOf(kind, key, live)), nil
+	return owner.Subjects(subjectOf(kind, key), tokens, live), err
 }
 
 func (c *Controller) liveUID(ctx context.Context, kind string, key types.NamespacedName) (types.UID, error) {
@@ -166,6 +153,6 @@ func (c *Controller) liveUID(ctx context.Context, kind string, key types.Namespa
 	return restore.UID, nil
 }
 
-func subjectOf(kind string, key types.NamespacedName, uid types.UID) cancellation.Subject {
-	return cancellation.Subject{APIVersion: harvester.GroupVersion.String(), Kind: kind, Namespace: key.Namespace, Name: key.Name, UID: uid}
+func subjectOf(kind string, key types.NamespacedName) cancellation.Subject {
+	return cancellation.Subject{APIVersion: harvester.GroupVersion.String(), Kind: kind, Namespace: key.Namespace, Name: key.Name}
 }

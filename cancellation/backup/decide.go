@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/owner"
 )
 
 // standing is how far an operation has come, whatever its kind.
@@ -35,6 +36,8 @@ type deletion struct {
 	object metav1.Object
 }
 
+func (d deletion) same(other deletion) bool { return d.Action == other.Action }
+
 func (u *undoing) delete(ref belay.Ref, object metav1.Object, why string) {
 	u.deletions = append(u.deletions, deletion{belay.Action{Verb: "delete", Object: ref, Detail: why}, object})
 }
@@ -43,17 +46,19 @@ func (u *undoing) block(reason belay.Reason, object belay.Ref, message, remedy s
 	u.blockers = append(u.blockers, belay.Blocker{Reason: reason, Object: object, Message: message, Remedy: remedy})
 }
 
-// cancelCause returns why an Active token is to be cancelled, or nil.
-func cancelCause(s standing, asked *cancellation.Cause, request cancellation.Request) *cancellation.Cause {
+// judge puts the point of no return before any request.
+func judge(s standing, asked owner.Verdict, request cancellation.Request) owner.Verdict {
 	switch {
-	case asked != nil:
+	case s.committed != "":
+		return owner.Commit(s.committed)
+	case asked.State != "":
 		return asked
 	case request.Abort:
-		return &cancellation.Cause{Kind: cancellation.CauseAnnotation, Reason: request.Reason}
+		return owner.Cancel(cancellation.CauseAnnotation, request.Reason)
 	case s.object == nil || deleting(s.object):
-		return &cancellation.Cause{Kind: cancellation.CauseSubjectDeleted, Reason: "it was deleted before it was seen to finish"}
+		return owner.Cancel(cancellation.CauseSubjectDeleted, "it was deleted before it was seen to finish")
 	}
-	return nil
+	return owner.Verdict{}
 }
 
 // plan is what follows from a token's verdict.

@@ -48,7 +48,7 @@ func uploadFor(snapshot types.UID, state string) *longhorn.Backup {
 
 func runningBackup() *backupState {
 	return &backupState{
-		subject: subjectOf(harvester.Backups.Kind, types.NamespacedName{Namespace: "ns", Name: "nightly"}, "b1"),
+		subject: cancellation.Subject{Kind: harvester.Backups.Kind, Namespace: "ns", Name: "nightly", UID: "b1"},
 		backup: &harvester.Backup{ObjectMeta: meta("nightly", "b1"), Status: harvester.BackupStatus{
 			SourceUID: "vm1", Volumes: []harvester.VolumeBackup{{Name: "root"}},
 		}},
@@ -139,7 +139,7 @@ func TestWhichUnknownUploadsAreWaitedFor(t *testing.T) {
 func startingRestore() *restoreState {
 	const disk = "restore-nightly-r1-root"
 	s := &restoreState{
-		subject: subjectOf(harvester.Restores.Kind, types.NamespacedName{Namespace: "ns", Name: "copy"}, "r1"), mayDelete: true,
+		subject: cancellation.Subject{Kind: harvester.Restores.Kind, Namespace: "ns", Name: "copy", UID: "r1"}, mayDelete: true,
 		restore: &harvester.Restore{ObjectMeta: meta("copy", "r1")},
 		vm:      &kubevirt.VM{ObjectMeta: meta("vm2", "v2")}, vmi: &kubevirt.VMI{},
 		claims: []*corev1.PersistentVolumeClaim{{ObjectMeta: meta(disk, "")}},

@@ -29,7 +29,10 @@ func ExampleController_Abort() {
 	}
 	key := types.NamespacedName{Namespace: "demo", Name: "tuesday"}
 	progress, err := controller.Abort(ctx, key, "wrong VM")
-	fmt.Println(progress.Actions, err)
+	for _, action := range progress.Actions {
+		fmt.Println(action)
+	}
+	fmt.Println(err)
 
 	// A reconciler steps until it is done.
 	progress, err = controller.Step(ctx, key)
@@ -39,7 +42,10 @@ func ExampleController_Abort() {
 	_, err = controller.Abort(ctx, types.NamespacedName{Namespace: "demo", Name: "monday"}, "wrong VM")
 	fmt.Println(err)
 	// Output:
-	// [delete VirtualMachineBackup demo/tuesday: it was cancelled before it finished] <nil>
+	// open a token for VirtualMachineBackup demo/tuesday
+	// cancel VirtualMachineBackup demo/tuesday: Requested: "wrong VM"
+	// delete VirtualMachineBackup demo/tuesday: it was cancelled before it finished
+	// <nil>
 	// true Aborted <nil>
 	// nothing to abort: VirtualMachineBackup demo/monday has finished
 }

@@ -2,14 +2,12 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -43,6 +41,20 @@ func (s *backupState) observeParts(ctx context.Context, c *Controller) error {
 			return err
 		}
 	}
+	return s.observeCopies(ctx, c)
+}
+
+// reread leaves the backup itself to the deletion's precondition.
+func (s *backupState) reread(ctx context.Context, c *Controller) (operation, error) {
+	now := *s
+	now.uploads, now.snapshotUIDs, now.uploadNames = nil, slices.Clone(s.snapshotUIDs), slices.Clone(s.uploadNames)
+	if err := now.observeDependents(ctx, c); err != nil {
+		return nil, err
+	}
+	return &now, now.observeCopies(ctx, c)
+}
+
+func (s *backupState) observeCopies(ctx context.Context, c *Controller) error {
 	all, err := snapshotsIn(ctx, c, s.subject.Namespace)
 	if err != nil {
 		return err
@@ -91,59 +103,46 @@ func (s *backupState) observeDependents(ctx context.Context, c *Controller) erro
 	if s.backup == nil || deleting(s.backup) {
 		return nil
 	}
-	restores, err := harvester.Restores.List(ctx, c.client, "", nil)
+	restores, err := harvester.Restores.List(ctx, c.client, "", kube.All)
 	s.readers = slices.DeleteFunc(restores, func(r *harvester.Restore) bool { return !s.reads(r) })
 	return err
 }
 
-func (s *backupState) observeContents(ctx context.Context, c *Controller) error {
+func (s *backupState) observeContents(ctx context.Context, c *Controller) (err error) {
+	var wanted []string
 	for _, uid := range s.snapshotUIDs {
-		content, err := harvester.SnapshotContents.Get(ctx, c.client, "", harvester.ContentName(types.UID(uid)))
-		if err != nil {
-			return err
-		}
-		if content != nil {
-			s.contents = append(s.contents, content)
-		}
+		wanted = append(wanted, harvester.ContentName(types.UID(uid)))
 	}
-	return nil
+	s.contents, err = harvester.SnapshotContents.GetEach(ctx, c.client, "", wanted)
+	return err
 }
 
 func (s *backupState) observeUploads(ctx context.Context, c *Controller, all []*harvester.Snapshot) error {
-	for _, handle := range s.handles {
-		uploads, err := longhorn.Backups.List(ctx, c.client, c.client.LonghornNamespace, labels.Set{longhorn.LabelBackupVolume: handle})
-		if err != nil {
-			return err
+	uploads, err := kube.Each(s.handles, func(handle string) ([]*longhorn.Backup, error) {
+		return longhorn.Backups.List(ctx, c.client, c.client.LonghornNamespace, kube.Label(longhorn.LabelBackupVolume, handle))
+	})
+	for _, upload := range slices.Concat(uploads...) {
+		// A guess is not remembered: it may be a successor's, begun since all was read.
+		if s.owns(upload) {
+			s.uploadNames.add(upload.Name)
+		} else if !s.mayOwn(upload, all) {
+			continue
 		}
-		for _, upload := range uploads {
-			// A guess is not remembered: it may be a successor's, begun since all was read.
-			if s.owns(upload) {
-				s.uploadNames.add(upload.Name)
-			} else if !s.mayOwn(upload, all) {
-				continue
-			}
-			s.uploads = append(s.uploads, upload)
-		}
+		s.uploads = append(s.uploads, upload)
 	}
-	return nil
+	return err
 }
 
-func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
+func (s *backupState) observeTickets(ctx context.Context, c *Controller) (err error) {
 	namespace := c.client.LonghornNamespace
-	for _, handle := range s.handles {
-		attachment, err := longhorn.Attachments.Get(ctx, c.client, namespace, handle)
-		if err != nil {
-			return err
-		}
-		if attachment != nil {
-			s.attachments = append(s.attachments, attachment)
-		}
+	if s.attachments, err = longhorn.Attachments.GetEach(ctx, c.client, namespace, s.handles); err != nil {
+		return err
 	}
 	if len(s.handles) == 0 || len(s.attachments) > 0 {
 		return nil
 	}
 	// The volumes may have gone with their VM, but the wrong namespace looks the same.
-	nodes, err := longhorn.Nodes.List(ctx, c.client, namespace, nil)
+	nodes, err := longhorn.Nodes.List(ctx, c.client, namespace, kube.All)
 	if err == nil && len(nodes) == 0 {
 		err = kube.Invalid(kube.Namespaces.Ref("", namespace), fmt.Errorf("volume %s is Longhorn's, but Longhorn is not installed here: set Host.LonghornNamespace", s.handles[0]))
 	}
@@ -151,11 +150,8 @@ func (s *backupState) observeTickets(ctx context.Context, c *Controller) error {
 }
 
 func snapshotsIn(ctx context.Context, c *Controller, namespace string) ([]*harvester.Snapshot, error) {
-	snapshots, err := harvester.Snapshots.List(ctx, c.client, namespace, nil)
-	if errors.Is(err, kube.ErrNotServed) {
-		return nil, nil
-	}
-	return snapshots, err
+	snapshots, err := harvester.Snapshots.List(ctx, c.client, namespace, kube.All)
+	return snapshots, kube.UnlessAbsent(err)
 }
 
 func ownedBy(snapshots []*harvester.Snapshot, owner types.UID) []*harvester.Snapshot {
@@ -187,7 +183,7 @@ func (s *restoreState) observe(ctx context.Context, c *Controller, facts map[str
 }
 
 func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
-	claims, err := kube.Claims.List(ctx, c.client, s.subject.Namespace, nil)
+	claims, err := kube.Claims.List(ctx, c.client, s.subject.Namespace, kube.All)
 	if err != nil {
 		return err
 	}
@@ -198,24 +194,31 @@ func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
 	if s.restore != nil {
 		return nil
 	}
-	for _, name := range s.volumeNames {
-		pv, err := kube.Volumes.Get(ctx, c.client, "", name)
-		if err != nil {
-			return err
-		}
-		if pv != nil {
-			s.volumes = append(s.volumes, pv)
-		}
+	if s.volumes, err = kube.Volumes.GetEach(ctx, c.client, "", s.volumeNames); err != nil {
+		return err
 	}
 	all, err := snapshotsIn(ctx, c, s.subject.Namespace)
 	s.snapshots = ownedBy(all, s.subject.UID)
 	return err
 }
 
+// reread keeps the claims: a VM that has run since they were read has changed too.
+func (s *restoreState) reread(ctx context.Context, c *Controller) (operation, error) {
+	now := &restoreState{subject: s.subject, mayDelete: s.mayDelete, claims: s.claims}
+	facts := s.facts()
+	if s.vm != nil {
+		facts[factTarget] = s.vm.Name
+	}
+	if err := now.observe(ctx, c, facts); err != nil {
+		return nil, err
+	}
+	return now, now.observeDependents(ctx, c)
+}
+
 // observeDependents looks in every namespace, as Harvester does when a VM is deleted.
 func (s *restoreState) observeDependents(ctx context.Context, c *Controller) (err error) {
 	if s.vmStays() {
-		s.backups, err = harvester.Backups.List(ctx, c.client, "", nil)
+		s.backups, err = harvester.Backups.List(ctx, c.client, "", kube.All)
 	}
 	return err
 }

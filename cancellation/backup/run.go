@@ -2,17 +2,14 @@ package backup
 
 import (
 	"context"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
-	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 const workers = 4
@@ -21,43 +18,31 @@ const workers = 4
 // running too. It fails only at the start, if the tokens cannot be read. On a
 // cluster without Harvester's CRDs it waits for them.
 func (c *Controller) Run(ctx context.Context) error {
-	if err := c.tokens.WaitForSync(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return err
-	}
-	l := loop.New[belay.Ref](c.client)
-	defer c.tokens.Subscribe(func(token cancellation.Token) {
-		s := token.Subject
-		ours := s.Kind == harvester.Backups.Kind || s.Kind == harvester.Restores.Kind
-		if ours && !token.Settled() && (c.opts.Namespace == "" || s.Namespace == c.opts.Namespace) {
-			l.Enqueue(s.Ref())
-		}
-	})()
-	watch := func(resource schema.GroupVersionResource, seen func(*unstructured.Unstructured)) {
-		l.Watch(ctx, loop.Source{Resource: resource, Namespace: c.opts.Namespace}, seen)
-	}
-	// A cluster keeps its finished backups and restores, which must cost no request.
-	hasToken := func(obj *unstructured.Unstructured) bool { return c.tokens.Check(obj.GetUID()) != cancellation.Absent }
-	watch(harvester.Backups.GVR, func(obj *unstructured.Unstructured) {
-		if backup, err := harvester.Backups.Decode(obj); err != nil || whyKept(backup) == "" || hasToken(obj) {
-			l.Enqueue(harvester.Backups.RefTo(obj))
-		}
+	return owner.Run(ctx, c.tokens, func() {
+		namespace := c.opts.Namespace
+		l := engine.NewLoop[belay.Ref](ctx, c.client, namespace)
+		defer c.Subscribe(func(key types.NamespacedName) { l.Enqueue(harvester.Backups.Ref(key.Namespace, key.Name)) })()
+		defer c.SubscribeRestores(func(key types.NamespacedName) { l.Enqueue(harvester.Restores.Ref(key.Namespace, key.Name)) })()
+		engine.Watch(l, harvester.Backups, namespace, func(b *harvester.Backup) { l.Enqueue(harvester.Backups.RefTo(b)) })
+		engine.Watch(l, harvester.Restores, namespace, func(r *harvester.Restore) { l.Enqueue(harvester.Restores.RefTo(r)) })
+		l.Run(ctx, workers, func(ctx context.Context, ref belay.Ref) (belay.Progress, error) {
+			return c.step(ctx, ref.Kind, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
+		})
 	})
-	watch(harvester.Restores.GVR, func(obj *unstructured.Unstructured) {
-		if restore, err := harvester.Restores.Decode(obj); err != nil || !restore.Status.Complete || hasToken(obj) {
-			l.Enqueue(harvester.Restores.RefTo(obj))
-		}
-	})
-	watch(kubevirt.VMs.GVR, func(vm *unstructured.Unstructured) {
-		name, id := vm.GetAnnotations()[harvester.AnnotationRestoreName], vm.GetAnnotations()[harvester.AnnotationRestoreID]
-		if uid, ok := strings.CutPrefix(id, harvester.RestoreID(name, "")); ok && c.tokens.Check(types.UID(uid)) != cancellation.Absent {
-			l.Enqueue(harvester.Restores.Ref(vm.GetNamespace(), name))
-		}
-	})
-	l.Run(ctx, workers, func(ctx context.Context, ref belay.Ref) (belay.Progress, error) {
-		return c.step(ctx, ref.Kind, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
-	})
-	return nil
+}
+
+// Subscribe is for a host with a queue of its own. It calls enqueue with the key for
+// Step of each backup whose token is unsettled, and again whenever a token changes.
+// The callback must not block.
+func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.subscribe(harvester.Backups.Kind, enqueue)
+}
+
+// SubscribeRestores is Subscribe for StepRestore.
+func (c *Controller) SubscribeRestores(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.subscribe(harvester.Restores.Kind, enqueue)
+}
+
+func (c *Controller) subscribe(kind string, enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return owner.Subscribe(c.tokens, kind, c.opts.Namespace, func(key types.NamespacedName, _ cancellation.Token) { enqueue(key) })
 }

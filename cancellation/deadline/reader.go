@@ -118,7 +118,7 @@ func frozenState(vmi *kubevirt.VMI, migration types.UID) *kubevirt.MigrationStat
 }
 
 func (r *Reader) readPolicy(ctx context.Context, in *Inputs, vmi *kubevirt.VMI) error {
-	policies, err := kubevirt.Policies.List(ctx, r.client, "", nil)
+	policies, err := kubevirt.Policies.List(ctx, r.client, "", kube.All)
 	if len(policies) == 0 {
 		return err
 	}
@@ -162,7 +162,7 @@ func hasAll(labels, want map[string]string) bool {
 }
 
 func (r *Reader) readInstallation(ctx context.Context, in *Inputs) error {
-	installations, err := kubevirt.Installations.List(ctx, r.client, r.opts.KubeVirtNamespace, nil)
+	installations, err := kubevirt.Installations.List(ctx, r.client, r.opts.KubeVirtNamespace, kube.All)
 	if len(installations) == 0 {
 		return err
 	}

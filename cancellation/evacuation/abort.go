@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -41,7 +42,7 @@ func (c *Controller) AbortVM(ctx context.Context, vm types.NamespacedName, opts 
 	if err := c.covers(vm); err != nil {
 		return finished(), err
 	}
-	vmi, err := kubevirt.Evacuees.Get(ctx, c.client, vm.Namespace, vm.Name)
+	vmi, err := kubevirt.VMIs.Get(ctx, c.client, vm.Namespace, vm.Name)
 	if err != nil {
 		return unfinished(), err
 	}
@@ -93,7 +94,7 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 			report.Evacuations[i].Returns = a.returns(g)
 		}
 	}
-	a.tally.Add(belay.Progress{RequeueAfter: pause}, nil)
+	a.tally.Wait(pause)
 	progress, failures := a.result(p.blockers)
 	report.Progress, report.Token = progress, a.report(nil).Token
 	return report, errors.Join(err, failures)
@@ -121,7 +122,7 @@ func (a *aborter) run(ctx context.Context) (err error) {
 	}
 	wasActive := a.drain.State == cancellation.Active
 	if wasActive && a.only == nil {
-		if err := a.cancelDrain(ctx); err != nil {
+		if err := a.owner().Decide(ctx, owner.Cancel(cancellation.CauseRequested, a.Reason)); err != nil {
 			return err
 		}
 	}
@@ -154,16 +155,6 @@ func (a *aborter) note(ctx context.Context) error {
 	return a.open(ctx, facts)
 }
 
-func (a *aborter) cancelDrain(ctx context.Context) (err error) {
-	if a.dry {
-		a.drain.State = cancellation.Cancelled
-	} else if a.drain, err = a.tokens.Cancel(ctx, a.drain.Subject.UID, cancellation.CauseRequested, a.Reason); err != nil {
-		return err
-	}
-	a.did(belay.Action{Verb: "cancel", Object: a.ref(), Detail: a.Reason}, nil)
-	return nil
-}
-
 // clearMarks reports whether it cleared any. It tries none while the taint makes
 // KubeVirt refuse, or a maintenance would set them again.
 func (a *aborter) clearMarks(ctx context.Context) (cleared bool) {
@@ -190,7 +181,7 @@ func (a *aborter) clearMarks(ctx context.Context) (cleared bool) {
 		if errors.Is(err, kubevirt.ErrNoEvacuateCancel) {
 			blocker.Remedy = "Let the VM migrate, or restart it: before KubeVirt 1.7 (Harvester 1.8) nothing else clears status.evacuationNodeName."
 		}
-		a.tally.Add(belay.Progress{RequeueAfter: pause, Blockers: []belay.Blocker{blocker}}, nil)
+		a.tally.Wait(pause, blocker)
 	}
 	return cleared
 }

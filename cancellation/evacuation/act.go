@@ -1,6 +1,7 @@
 package evacuation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,16 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// batch bounds the writes of each kind in one step, so that they all follow
-// closely on the reads that justify them.
+// batch bounds the migrations that one step makes, so that a cancel is soon seen.
 const batch = 10
 
 // actor makes the writes of one step. One that fails holds up no other.
@@ -28,62 +29,46 @@ type actor struct {
 	*snapshot
 	dry bool
 
-	tally kube.Tally
+	tally engine.Tally
 }
 
 // did counts a write's result.
 func (a *actor) did(action belay.Action, err error) {
-	if err == nil {
-		a.tally.Add(belay.Progress{Done: true, Actions: []belay.Action{action}}, nil)
-	} else {
-		a.tally.Add(unreadable(err))
+	if errors.Is(err, cancellation.ErrNotFound) {
+		err = kube.ErrChanged
 	}
-}
-
-// limit returns the first batch, and asks for another step if there is more.
-func limit[T any](a *actor, items []T) []T {
-	if len(items) <= batch || a.dry {
-		return items
+	if a.tally.Check(err) {
+		a.tally.Did(action)
 	}
-	a.tally.Add(belay.Progress{RequeueAfter: soon}, nil)
-	return items[:batch]
 }
 
 func (a *actor) result(blockers []belay.Blocker) (belay.Progress, error) {
 	if len(blockers) > 0 {
-		a.tally.Add(belay.Progress{RequeueAfter: pause, Blockers: blockers}, nil)
+		a.tally.Wait(pause, blockers...)
 	}
 	return a.tally.Result()
 }
 
+func (a *actor) owner() owner.Owner {
+	subject := cancellation.Subject{Kind: Kind, Name: a.node, UID: cmp.Or(a.drain.Subject.UID, a.nextDrain)}
+	return owner.Owner{Tokens: a.tokens, Subject: subject, DryRun: a.dry, Token: &a.drain, Now: &a.now, Did: a.tally.Did}
+}
+
 // open gives the drain its token, with these facts.
-func (a *actor) open(ctx context.Context, facts map[string]string) (err error) {
-	subject := cancellation.Subject{Kind: Kind, Name: a.node, UID: a.nextDrain}
-	if a.drain.State == "" {
-		a.drain = cancellation.Token{Subject: subject, State: cancellation.Active, Opened: a.now}
-		if !a.dry {
-			// Only the migrations have a health test, so a drain never lapses.
-			spec := cancellation.Spec{Subject: subject, HealthTested: true, Facts: facts, Labels: map[string]string{LabelNodeUID: string(a.nodeUID)}}
-			if a.drain, err = a.tokens.Open(ctx, spec); err != nil {
-				return err
-			}
-		}
-		a.did(belay.Action{Verb: "open a token for", Object: subject.Ref()}, nil)
-	}
-	switch {
+func (a *actor) open(ctx context.Context, facts map[string]string) error {
+	switch err := a.owner().Open(ctx, cancellation.Spec{Facts: facts, Labels: map[string]string{LabelNodeUID: string(a.nodeUID)}}); {
+	case err != nil:
+		return err
 	case a.drain.Settled():
-		return fmt.Errorf("%s settled just now, so try again: %w", a.ref(), cancellation.ErrNotFound)
+		return fmt.Errorf("%s settled just now, so try again: %w", a.ref(), kube.ErrChanged)
 	case len(facts) == 0 || a.cancelled():
-	case a.dry:
-		a.drain.Facts = labels.Merge(a.drain.Facts, facts)
-	default:
-		a.drain, err = a.tokens.Update(ctx, a.drain.Subject.UID, cancellation.Change{Facts: facts})
+		return nil
 	}
-	return err
+	return a.owner().Update(ctx, cancellation.Change{Facts: facts})
 }
 
 func (a *actor) adoptAll(ctx context.Context, moves []move) {
-	for _, m := range limit(a, moves) {
+	for _, m := range moves {
 		var err error
 		if !a.dry {
 			_, err = a.tokens.Update(ctx, m.uid, cancellation.Change{Parent: a.drain.Subject.UID})
@@ -94,50 +79,42 @@ func (a *actor) adoptAll(ctx context.Context, moves []move) {
 
 // abortAll lets an abort come too late.
 func (a *actor) abortAll(ctx context.Context, aborts []abort) {
-	for _, each := range limit(a, aborts) {
-		if err := a.abort(ctx, each); err != nil && !tooLate(err) {
-			a.tally.Add(unreadable(err))
+	for _, each := range aborts {
+		if err := a.abort(ctx, each); !errors.Is(err, cancellation.ErrNothingToAbort) && !errors.As(err, new(*cancellation.CommittedError)) {
+			a.tally.Check(err)
 		}
 	}
 }
 
-func (a *actor) abort(ctx context.Context, each abort) error {
-	if !a.dry {
-		if _, err := a.migrations.Abort(ctx, each.key, each.why); err != nil {
-			return err
-		}
+func (a *actor) abort(ctx context.Context, each abort) (err error) {
+	if err = kube.NeedLive(ctx); err == nil && !a.dry {
+		_, err = a.migrations.Abort(ctx, each.key, each.why)
 	}
-	a.did(belay.Action{Verb: "abort", Object: each.ref(), Detail: each.why}, nil)
-	return nil
-}
-
-func tooLate(err error) bool {
-	return errors.Is(err, cancellation.ErrNothingToAbort) || errors.As(err, new(*cancellation.CommittedError))
+	if err == nil {
+		a.tally.Did(belay.Action{Verb: "abort", Object: each.ref(), Detail: each.why})
+	}
+	return err
 }
 
 // createAll returns the VMs that it made a migration for.
-func (a *actor) createAll(ctx context.Context, p *plan) (made []*guest) {
-	for _, g := range p.due {
+func (a *actor) createAll(ctx context.Context, due []*guest) (made []*guest) {
+	writer := a.writer
+	if a.dry {
+		writer = a.explainer
+	}
+	for _, g := range due {
 		if len(made) == batch && !a.dry {
-			a.tally.Add(belay.Progress{RequeueAfter: soon}, nil)
+			a.tally.Wait(engine.Soon)
 			break
 		}
-		switch launchers, err := a.launchers(ctx, g); {
-		case err != nil:
-			a.tally.Add(unreadable(err))
-			return made
-		case launchers > 1:
-			p.block(rollingBack(g, "a second launcher has not stopped"))
-		case launchers == 1 && a.create(ctx, g):
+		if a.tally.Add(writer.Write(ctx, a.create(g))) {
 			made = append(made, g)
 		}
 	}
 	return made
 }
 
-var errRaced = errors.New("another migration was made first")
-
-func (a *actor) create(ctx context.Context, g *guest) bool {
+func (a *actor) create(g *guest) engine.Write {
 	m := &kubevirt.Migration{ObjectMeta: metav1.ObjectMeta{
 		Namespace: g.key.Namespace, Name: g.next, Annotations: map[string]string{annotationFrom: a.node, annotationBy: a.client.Name},
 	}}
@@ -145,57 +122,52 @@ func (a *actor) create(ctx context.Context, g *guest) bool {
 	if a.drain.State == cancellation.Active {
 		m.Annotations[annotationDrain] = string(a.drain.Subject.UID)
 	}
-	action := belay.Action{Verb: "create", Object: kubevirt.Migrations.RefTo(m), Detail: fmt.Sprintf("to move %s off %s", g.key.Name, a.node)}
-	if a.dry {
-		a.did(action, nil)
-		return true
+	return engine.Write{
+		Action: belay.Action{Verb: "create", Object: kubevirt.Migrations.RefTo(m), Detail: fmt.Sprintf("to move %s off %s", g.key.Name, a.node)},
+		Target: kubevirt.VMIs.Reference(&metav1.ObjectMeta{Namespace: g.key.Namespace, Name: g.key.Name, UID: g.uid}),
+		Confirm: func(ctx context.Context) ([]belay.Blocker, error) {
+			launchers, err := kubevirt.Launchers(ctx, a.client, g.key.Namespace, g.uid)
+			switch launchers = slices.DeleteFunc(launchers, kube.PodStopped); {
+			case err != nil:
+				return nil, err
+			case len(launchers) > 1:
+				return []belay.Blocker{rollingBack(g, "a second launcher has not stopped")}, nil
+			case len(launchers) == 0 || launchers[0].Spec.NodeName != a.node:
+				return []belay.Blocker{routine(g.ref(), "It has no launcher on the node.")}, nil
+			}
+			return nil, nil
+		},
+		Do: func(ctx context.Context) error {
+			_, err := kubevirt.Migrations.Create(ctx, a.client, m)
+			if apierrors.IsAlreadyExists(err) || kube.IsDenied(err) && strings.Contains(err.Error(), "in-flight migration detected") {
+				return kube.ErrChanged // Another migration was made first.
+			}
+			return err
+		},
 	}
-	vmi := kubevirt.VMIs.Reference(&metav1.ObjectMeta{Namespace: g.key.Namespace, Name: g.key.Name, UID: g.uid})
-	progress, err := a.refusals.Try(ctx, vmi, action, func() error {
-		_, err := kubevirt.Migrations.Create(ctx, a.client, m)
-		if apierrors.IsAlreadyExists(err) || kube.IsDenied(err) && strings.Contains(err.Error(), "in-flight migration detected") {
-			return errRaced
-		}
-		return err
-	})
-	if errors.Is(err, errRaced) {
-		progress, err = belay.Progress{RequeueAfter: soon}, nil
-	}
-	return a.tally.Add(progress, err)
 }
 
 // record settles the drain's token, or brings it up to date. Routine waits stay
 // off it, where each change would raise a warning.
 func (a *actor) record(ctx context.Context, p plan, made []*guest) {
-	uid := a.drain.Subject.UID
-	var err error
 	if p.outcome != "" {
-		if !a.dry {
-			_, err = a.tokens.Settle(ctx, uid, p.outcome, p.note)
-		}
-		a.did(belay.Action{Verb: "settle", Object: a.ref(), Detail: string(p.outcome)}, err)
-		return
-	}
-	if a.dry {
+		a.tally.Check(a.owner().Settle(ctx, p.outcome, p.note))
 		return
 	}
 	refused, _ := a.tally.Result()
 	blockers := slices.DeleteFunc(slices.Concat(refused.Blockers, p.blockers), func(b belay.Blocker) bool {
 		return b.Reason == ReasonEvacuating || slices.ContainsFunc(a.children, func(t cancellation.Token) bool { return slices.Contains(t.Blockers, b) })
 	})
-	_, err = a.tokens.Update(ctx, uid, cancellation.Change{
-		Renew: a.drain.Expires().Sub(a.now) < a.drain.Window/2, Facts: a.facts(made),
+	a.tally.Check(a.owner().Update(ctx, cancellation.Change{
+		Renew: owner.RenewalDue(a.drain, a.now), Facts: a.facts(made),
 		Report: &cancellation.Report{Participant: cancellation.Participant{Name: "evacuation"}, Blockers: blockers},
-	})
-	if err != nil {
-		a.tally.Add(unreadable(err))
-	}
+	}))
 }
 
 // warnOfRepeats is for those who read neither a token nor a step's result.
-func (a *actor) warnOfRepeats() {
+func (a *actor) warnOfRepeats(ctx context.Context) {
 	for _, r := range a.repeats {
-		if _, warned := a.warned.Get(r.uid); warned || a.dry || a.client.Events == nil {
+		if _, warned := a.warned.Get(r.uid); warned || a.dry || kube.NeedLive(ctx) != nil {
 			continue
 		}
 		a.warned.Add(r.uid, nil)
@@ -204,6 +176,6 @@ func (a *actor) warnOfRepeats() {
 			message += " " + cordonDiagnosis(a.snapshot).String()
 		}
 		object := kubevirt.Migrations.Reference(&metav1.ObjectMeta{Namespace: r.key.Namespace, Name: r.key.Name, UID: r.uid})
-		a.client.Events.Event(object, corev1.EventTypeWarning, string(ReasonRepeat), message)
+		a.client.Event(object, corev1.EventTypeWarning, string(ReasonRepeat), message)
 	}
 }

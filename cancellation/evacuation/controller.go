@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -64,8 +65,9 @@ type Controller struct {
 	client     *kube.Client
 	tokens     *cancellation.Manager
 	migrations *migration.Controller
-	refusals   *kube.Refusals
-	opts       Options
+	// writer makes the writes, and explainer pretends to.
+	writer, explainer *engine.Writer
+	opts              Options
 	// warned holds the repeats that have had their Event.
 	warned *lru.Cache
 }
@@ -87,6 +89,7 @@ func New(host belay.Host, tokens *cancellation.Manager, migrations *migration.Co
 	}
 	opts.HeadStart = cmp.Or(opts.HeadStart, 30*time.Second)
 	return &Controller{
-		client: client, tokens: tokens, migrations: migrations, refusals: kube.NewRefusals(client), opts: opts, warned: lru.New(remembered),
+		client: client, tokens: tokens, migrations: migrations, opts: opts,
+		writer: engine.NewWriter(client, opts.DryRun), explainer: engine.NewWriter(client, true), warned: lru.New(remembered),
 	}, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -183,14 +184,4 @@ func outcome(s *snapshot) (cancellation.Outcome, string) {
 	return cancellation.Completed, ""
 }
 
-// block keeps one blocker for each reason and object. A node can hold two triggers,
-// each with a remedy of its own.
-func (p *plan) block(blockers ...belay.Blocker) {
-	for _, blocker := range blockers {
-		if !slices.ContainsFunc(p.blockers, func(b belay.Blocker) bool {
-			return b.Reason == blocker.Reason && b.Object == blocker.Object && (b.Reason != ReasonWillReturn || b.Remedy == blocker.Remedy)
-		}) {
-			p.blockers = append(p.blockers, blocker)
-		}
-	}
-}
+func (p *plan) block(blockers ...belay.Blocker) { p.blockers = engine.Distinct(p.blockers, blockers) }

@@ -76,7 +76,8 @@ func onFakeCluster(status string) (drains *evacuation.Controller, stop func()) {
 		  "spec": {"evictionStrategy": "LiveMigrate"},
 		  "status": {"conditions": [{"type": "LiveMigratable", "status": "True"}], ` + status + `}}`,
 		`{"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "demo", "name": "virt-launcher-db",
-		  "labels": {"kubevirt.io/created-by": "0a0f"}, "ownerReferences": [{"uid": "0a0f", "controller": true}]}}`,
+		  "labels": {"kubevirt.io/created-by": "0a0f"}, "ownerReferences": [{"uid": "0a0f", "controller": true}]},
+		  "spec": {"nodeName": "node-1"}}`,
 	} {
 		obj := &unstructured.Unstructured{}
 		if err := obj.UnmarshalJSON([]byte(text)); err != nil {

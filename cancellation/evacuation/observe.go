@@ -10,11 +10,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
@@ -39,7 +37,7 @@ func (c *Controller) observe(ctx context.Context, node string, record bool) (*sn
 	if err != nil {
 		return nil, err
 	}
-	migrations, err := kubevirt.Migrations.List(ctx, c.client, c.opts.Namespace, nil)
+	migrations, err := kubevirt.Migrations.List(ctx, c.client, c.opts.Namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
@@ -51,11 +49,11 @@ func (c *Controller) observe(ctx context.Context, node string, record bool) (*sn
 	if r.tokens, err = c.observeTokens(ctx, s, record); err != nil {
 		return nil, err
 	}
-	var onNode labels.Set
+	onNode := kube.All
 	if len(validation.IsValidLabelValue(node)) == 0 {
-		onNode = labels.Set{kubevirt.LabelNodeName: node}
+		onNode = kube.Label(kubevirt.LabelNodeName, node)
 	}
-	vmis, err := kubevirt.Evacuees.List(ctx, c.client, c.opts.Namespace, onNode)
+	vmis, err := kubevirt.VMIs.List(ctx, c.client, c.opts.Namespace, onNode)
 	if err != nil {
 		return nil, err
 	}
@@ -69,15 +67,15 @@ func (c *Controller) observe(ctx context.Context, node string, record bool) (*sn
 
 // observeNode returns the cluster's default eviction strategy.
 func (c *Controller) observeNode(ctx context.Context, s *snapshot) (string, error) {
-	settings, err := kubevirt.DrainSettings.List(ctx, c.client, c.opts.KubeVirtNamespace, nil)
+	settings, err := kubevirt.Installations.List(ctx, c.client, c.opts.KubeVirtNamespace, kube.All)
 	if err != nil {
 		return "", err
 	}
-	cr := &kubevirt.DrainSetting{}
+	cr := &kubevirt.Installation{}
 	if len(settings) > 0 {
 		cr = settings[0]
 	}
-	s.settings = kubevirt.DrainSettings.RefTo(cr)
+	s.settings = kubevirt.Installations.RefTo(cr)
 	s.drainKey = cmp.Or(cr.Spec.Configuration.Migrations.NodeDrainTaintKey, kubevirt.DefaultDrainTaintKey)
 	node, err := kube.Nodes.Get(ctx, c.client, "", s.node)
 	if node == nil {
@@ -89,8 +87,8 @@ func (c *Controller) observeNode(ctx context.Context, s *snapshot) (string, erro
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 	})
 	_, s.maintenanceMode = node.Annotations[annotationDrainRequested]
-	maintenances, err := medik8s.Maintenances.List(ctx, c.client, "", nil)
-	if err != nil && !errors.Is(err, kube.ErrNotServed) {
+	maintenances, err := medik8s.Maintenances.List(ctx, c.client, "", kube.All)
+	if kube.UnlessAbsent(err) != nil {
 		return "", err
 	}
 	for _, m := range maintenances {
@@ -156,7 +154,7 @@ func serial(uid types.UID, series string) int {
 	return 0
 }
 
-func (r records) guest(vmi *kubevirt.Evacuee, defaultStrategy string) *guest {
+func (r records) guest(vmi *kubevirt.VMI, defaultStrategy string) *guest {
 	key := types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}
 	g := &guest{key: key, uid: vmi.UID, strategy: cmp.Or(vmi.Spec.EvictionStrategy, defaultStrategy), marked: vmi.Marked(), tokens: r.tokens[key]}
 	if ok, reason := vmi.Migratable(); !ok {
@@ -187,7 +185,7 @@ func (r records) guest(vmi *kubevirt.Evacuee, defaultStrategy string) *guest {
 	}
 }
 
-func (r records) move(m *kubevirt.Migration, vmi *kubevirt.Evacuee) move {
+func (r records) move(m *kubevirt.Migration, vmi *kubevirt.VMI) move {
 	state := vmi.Status.MigrationState
 	found := move{
 		key: types.NamespacedName{Namespace: m.Namespace, Name: m.Name}, uid: m.UID, created: m.CreationTimestamp.Time,
@@ -213,7 +211,7 @@ func (c *Controller) observeRepeats(ctx context.Context, s *snapshot, r records,
 		if m.Final() || evacuates(m.Annotations) != s.node || s.find(key) != nil {
 			continue
 		}
-		vmi, err := kubevirt.Evacuees.Get(ctx, c.client, key.Namespace, key.Name)
+		vmi, err := kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name)
 		if err != nil {
 			return err
 		}
@@ -244,18 +242,4 @@ func (s *snapshot) find(key types.NamespacedName) *guest {
 		return s.guests[i]
 	}
 	return nil
-}
-
-// launchers counts those of the VM that have not stopped.
-func (c *Controller) launchers(ctx context.Context, g *guest) (int, error) {
-	pods, err := kube.Pods.List(ctx, c.client, g.key.Namespace, labels.Set{kubevirt.LabelCreatedBy: string(g.uid)})
-	return len(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return kube.PodStopped(pod) || kubevirt.ControllerUID(pod) != g.uid })), err
-}
-
-// unreadable turns a failed look into a step's result.
-func unreadable(err error) (belay.Progress, error) {
-	if kube.IsStale(err) || errors.Is(err, cancellation.ErrNotFound) {
-		return belay.Progress{RequeueAfter: soon}, nil
-	}
-	return kube.Blocked(belay.Progress{RequeueAfter: pause}, err)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestEveryProcessNamesTheNextMigrationAlike(t *testing.T) {
-	vmi := &kubevirt.Evacuee{}
+	vmi := &kubevirt.VMI{}
 	vmi.Namespace, vmi.Name, vmi.UID, vmi.Status.NodeName = vm1.Namespace, vm1.Name, "vmi-1", "node-1"
 	name := func(attempt string) string { return stay(vmi.UID, "node-1") + "-" + attempt }
 	for _, c := range []struct {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -84,8 +83,6 @@ func unfinished() Report { return Report{Progress: belay.Progress{RequeueAfter: 
 // Explain says what asks for VMs to leave the node, who moves them, and what a
 // step would do and wait for. It writes nothing.
 func (c *Controller) Explain(ctx context.Context, node string) (Report, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	s, err := c.observe(ctx, node, false)
 	if err != nil {
 		return unfinished(), err
@@ -94,7 +91,7 @@ func (c *Controller) Explain(ctx context.Context, node string) (Report, error) {
 		return finished(), fmt.Errorf("there is no %s", s.nodeRef())
 	}
 	report := s.report(s.guests)
-	report.Progress, err = c.advance(ctx, s, true)
+	report.Progress, err = (&actor{Controller: c, snapshot: s, dry: true}).advance(ctx)
 	return report, err
 }
 

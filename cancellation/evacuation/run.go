@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/lru"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/medik8s"
 )
@@ -23,84 +24,65 @@ const workers = 4
 // Run steps every node that is being evacuated, until ctx ends. The token manager
 // must be running too. It fails only at the start, if the tokens cannot be read.
 func (c *Controller) Run(ctx context.Context) error {
-	if err := c.tokens.WaitForSync(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil
+	return owner.Run(ctx, c.tokens, func() {
+		l := engine.NewLoop[string](ctx, c.client, c.opts.Namespace)
+		w := waker{enqueue: l.Enqueue, seen: lru.New(remembered)}
+		defer c.Subscribe(l.Enqueue)()
+		engine.Watch(l, kube.Nodes, "", w.sawNode)
+		engine.Watch(l, medik8s.Maintenances, "", func(m *medik8s.Maintenance) { w.wake(m.Spec.NodeName, m.UID, m.ResourceVersion) })
+		engine.Watch(l, kubevirt.VMIs, c.opts.Namespace, func(vmi *kubevirt.VMI) { w.wake(vmi.Status.EvacuationNodeName, vmi.UID) })
+		engine.Watch(l, kubevirt.Migrations, c.opts.Namespace, w.sawMigration)
+		l.Run(ctx, workers, c.Step)
+	})
+}
+
+// Subscribe is for a host with a queue of its own. It calls enqueue with the node of
+// each drain whose token is unsettled, and again when the token of a drain, or of one of
+// its migrations, is opened, decided or settled. The callback must not block.
+func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
+	w, nodes := waker{enqueue: enqueue, seen: lru.New(remembered)}, lru.New(remembered)
+	return c.tokens.Subscribe(func(token cancellation.Token) {
+		parent, _ := nodes.Get(token.Parent)
+		node, _ := parent.(string)
+		if token.Subject.Kind == Kind {
+			node = token.Subject.Name
+			nodes.Add(token.Subject.UID, node)
 		}
-		return err
-	}
-	w := waker{nodes: loop.New[string](c.client), seen: lru.New(remembered), sources: lru.New(remembered)}
-	defer c.tokens.Subscribe(w.sawToken)()
-	w.nodes.Watch(ctx, loop.Source{Resource: kube.Nodes.GVR}, w.sawNode)
-	w.nodes.Watch(ctx, loop.Source{Resource: medik8s.Maintenances.GVR}, w.sawMaintenance)
-	w.nodes.Watch(ctx, loop.Source{Resource: kubevirt.VMIs.GVR, Namespace: c.opts.Namespace}, w.sawVMI)
-	w.nodes.Watch(ctx, loop.Source{Resource: kubevirt.Migrations.GVR, Namespace: c.opts.Namespace}, w.sawMigration)
-	w.nodes.Run(ctx, workers, c.Step)
-	return nil
+		w.wake(node, token.Subject.UID, token.State, token.Outcome, token.Facts[factRequested])
+	})
 }
 
 // waker asks for a step only when something that decides one has changed. A step
-// lists every migration, and a migration changes its objects dozens of times.
+// that finds nothing to do reads live, and a migration changes its objects dozens of times.
 type waker struct {
-	nodes *loop.Loop[string]
-	// seen holds a summary of each object, and sources each evacuation's node.
-	seen, sources *lru.Cache
+	enqueue func(node string)
+	// seen holds a summary of each object.
+	seen *lru.Cache
 }
 
-func (w waker) wake(node, id string, summary ...any) {
+func (w waker) wake(node string, id types.UID, summary ...any) {
 	now := fmt.Sprint(node, summary)
 	if was, _ := w.seen.Get(id); was != now {
 		w.seen.Add(id, now)
 		if len(validation.IsDNS1123Subdomain(node)) == 0 {
-			w.nodes.Enqueue(node)
+			w.enqueue(node)
 		}
 	}
 }
 
-func (w waker) sawToken(token cancellation.Token) {
-	source, _ := w.sources.Get(token.Subject.UID)
-	node, _ := source.(string)
-	if token.Subject.Kind == Kind {
-		node = token.Subject.Name
-	}
-	w.wake(node, token.Lease.Name, token.State, token.Outcome, token.Facts[factRequested])
-}
-
 // sawNode cannot tell which taint is the drain taint. While the node has any,
 // each heartbeat asks for a step, which also finds a VM that has just arrived.
-func (w waker) sawNode(obj *unstructured.Unstructured) {
-	node, err := kube.Nodes.Decode(obj)
-	if err != nil {
-		return
-	}
+func (w waker) sawNode(node *corev1.Node) {
 	_, requested := node.Annotations[annotationDrainRequested]
 	if requested || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
-		w.wake(node.Name, string(node.UID), requested, node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
+		w.wake(node.Name, node.UID, requested, node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
 	} else {
-		w.seen.Remove(string(node.UID))
+		w.seen.Remove(node.UID)
 	}
 }
 
-func (w waker) sawMaintenance(obj *unstructured.Unstructured) {
-	w.wake(text(obj, "spec", "nodeName"), string(obj.GetUID()), obj.GetResourceVersion())
-}
-
-func (w waker) sawVMI(obj *unstructured.Unstructured) {
-	w.wake(text(obj, "status", "evacuationNodeName"), string(obj.GetUID()))
-}
-
-func (w waker) sawMigration(obj *unstructured.Unstructured) {
-	node := evacuates(obj.GetAnnotations())
-	if node == "" {
-		return
-	}
-	w.sources.Add(obj.GetUID(), node)
-	// A repeat shows at the latest when it gets a pod, before any transfer.
-	phase := kubevirt.Phase(text(obj, "status", "phase"))
-	w.wake(node, string(obj.GetUID()), phase == "" || phase == kubevirt.PhasePending, phase == kubevirt.PhaseFailed)
-}
-
-func text(obj *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(obj.Object, path...)
-	return value
+// sawMigration finds a repeat at the latest when it gets a pod, before any transfer.
+func (w waker) sawMigration(m *kubevirt.Migration) {
+	phase := m.Status.Phase
+	w.wake(evacuates(m.Annotations), m.UID, phase == "" || phase == kubevirt.PhasePending, phase == kubevirt.PhaseFailed)
 }

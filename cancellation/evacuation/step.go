@@ -2,6 +2,7 @@ package evacuation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,29 +10,38 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// How soon a step asks to be called again: after a write that has a sequel, and
-// while it waits.
-const (
-	soon  = 50 * time.Millisecond
-	pause = 2 * time.Second
-)
+// pause is how soon a step that waits asks to be called again.
+const pause = 2 * time.Second
 
 // Step advances the evacuation of a node, which may be gone. Call it when the
 // node, one of its VMIs or an evacuation changes, and again after
 // Progress.RequeueAfter. It is done when nothing asks for a VM to leave, and the
 // drain's token, if there was one, has its outcome.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	s, err := c.observe(ctx, node, !c.opts.DryRun)
-	if err != nil {
-		return unreadable(err)
-	}
-	return c.advance(ctx, s, c.opts.DryRun)
+	return c.step(ctx, node, func(ctx context.Context, a *actor) (belay.Progress, error) { return a.advance(ctx) })
+}
+
+func (c *Controller) step(ctx context.Context, node string, act func(context.Context, *actor) (belay.Progress, error)) (belay.Progress, error) {
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
+		s, err := c.observe(ctx, node, !c.opts.DryRun)
+		if errors.Is(err, cancellation.ErrNotFound) {
+			err = kube.ErrChanged
+		}
+		if err != nil {
+			return belay.Progress{RequeueAfter: pause}, err
+		}
+		progress, err := act(ctx, &actor{Controller: c, snapshot: s, dry: c.opts.DryRun})
+		if progress.Done {
+			// What woke the node may be ahead of the rest of the view, and will not wake it again.
+			err = kube.NeedLive(ctx)
+		}
+		return progress, err
+	})
 }
 
 // Start begins a drain of every VM on the node, whatever its eviction strategy,
@@ -40,8 +50,6 @@ func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, err
 //
 // While a cancelled drain is unsettled, the error wraps its cancellation.Cause.
 func (c *Controller) Start(ctx context.Context, node string) (belay.Progress, error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
 	s, err := c.observe(ctx, node, !c.opts.DryRun)
 	if err != nil {
 		return belay.Progress{RequeueAfter: pause}, err
@@ -77,17 +85,12 @@ func (c *Controller) Move(ctx context.Context, vm types.NamespacedName, node str
 	if err := c.covers(vm); err != nil {
 		return belay.Progress{Done: true}, err
 	}
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	s, err := c.observe(ctx, node, !c.opts.DryRun)
-	if err != nil {
-		return unreadable(err)
-	}
-	p := decideMove(s, vm, opts)
-	a := &actor{Controller: c, snapshot: s, dry: c.opts.DryRun}
-	a.abortAll(ctx, p.aborts)
-	a.createAll(ctx, &p)
-	return a.result(p.blockers)
+	return c.step(ctx, node, func(ctx context.Context, a *actor) (belay.Progress, error) {
+		p := decideMove(a.snapshot, vm, opts)
+		a.abortAll(ctx, p.aborts)
+		a.createAll(ctx, p.due)
+		return a.result(p.blockers)
+	})
 }
 
 func decideMove(s *snapshot, vm types.NamespacedName, opts MoveOptions) plan {
@@ -120,22 +123,18 @@ func (c *Controller) covers(vm types.NamespacedName) error {
 	return nil
 }
 
-func (c *Controller) advance(ctx context.Context, s *snapshot, dry bool) (belay.Progress, error) {
-	return (&actor{Controller: c, snapshot: s, dry: dry}).advance(ctx)
-}
-
 func (a *actor) advance(ctx context.Context) (belay.Progress, error) {
 	p := decide(a.snapshot)
 	if p.open {
 		if err := a.open(ctx, nil); err != nil {
-			return unreadable(err)
+			return engine.Failed(err)
 		}
 		p = decide(a.snapshot)
 	}
-	a.warnOfRepeats()
+	a.warnOfRepeats(ctx)
 	a.abortAll(ctx, p.aborts)
 	a.adoptAll(ctx, p.adopt)
-	made := a.createAll(ctx, &p)
+	made := a.createAll(ctx, p.due)
 	if a.drain.State == cancellation.Active || a.cancelled() {
 		a.record(ctx, p, made)
 	}

@@ -79,19 +79,14 @@ func (c *census) after(q question, list func() (nodesByVolume, error)) (nodesByV
 // attachedNodes waits for a shared list only if a token ensures that another step follows.
 func (p *pass) attachedNodes(ctx context.Context) (nodesByVolume, error) {
 	list := func() (nodesByVolume, error) {
-		attachments, err := kube.Attachments.List(ctx, p.client, "", nil)
+		attachments, err := kube.Attachments.List(ctx, p.client, "", kube.All)
 		nodes := nodesByVolume{}
 		for _, attachment := range attachments {
-			if pv := attachment.Spec.Source.PersistentVolumeName; pv != nil {
-				nodes[*pv] = append(nodes[*pv], attachment.Spec.NodeName)
-			}
+			nodes[kube.VolumeOf(attachment)] = append(nodes[kube.VolumeOf(attachment)], attachment.Spec.NodeName)
 		}
 		return nodes, err
 	}
-	switch {
-	case kube.IsCached(ctx):
-		return nil, errors.New("a cache cannot show where a pod was")
-	case p.opts.DryRun, p.token.Lease.Name == "":
+	if kube.IsCached(ctx) || p.opts.DryRun || p.token.Lease.Name == "" {
 		return list()
 	}
 	return p.census.after(question{p.subject.UID, p.over()}, list)

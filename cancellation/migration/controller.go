@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/deadline"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -82,7 +83,7 @@ type Controller struct {
 	windows  *deadline.Reader
 	volumes  *volume.Reader
 	longhorn *longhorn.Backend
-	refusals *kube.Refusals
+	writer   *engine.Writer
 	census   *census
 	opts     Options
 	// finished holds the UIDs of migrations that were seen to leave nothing
@@ -111,7 +112,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	opts.Roles, opts.Workers = slices.Clone(opts.Roles), cmp.Or(opts.Workers, 8)
 	c := &Controller{
 		client: client, tokens: tokens, opts: opts,
-		refusals: kube.NewRefusals(client), census: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
+		writer: engine.NewWriter(client, opts.DryRun), census: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
 	}
 	var errs [3]error
 	c.windows, errs[0] = deadline.NewReader(host, deadline.Options{

@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,12 +15,13 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 func TestWhatACancelMayTouch(t *testing.T) {
 	const object, target, source = "delete move", "delete launcher-b", "force-delete launcher-a"
-	failedElsewhere := func(s *snapshot) { s.token = cancelled(cancellation.CauseFailed, "test").applied(s.token, s.now) }
+	failedElsewhere := func(s *snapshot) { s.token = owner.Cancel(cancellation.CauseFailed, "test").Applied(s.token, s.now) }
 	unlinked := func(s *snapshot) { s.linked = false }
 	for name, tc := range map[string]struct {
 		edits   []edit
@@ -215,7 +217,7 @@ func TestJudge(t *testing.T) {
 		"given up as stalled":  {s: queued(copying, timedOut(400*time.Second), givenUp), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "for lack of progress: Live migration has been aborted"},
 		"hung":                 {s: queued(copying, timedOut(400*time.Second)), state: cancellation.Cancelled, kind: cancellation.CauseFailed, reason: "progress timeout of 150 s"},
 	} {
-		if got := judge(tc.s, tc.request); got.state != tc.state || got.kind != tc.kind || !strings.Contains(got.reason, tc.reason) {
+		if got := judge(tc.s, tc.request); cmp.Or(got.State, cancellation.Active) != tc.state || got.Kind != tc.kind || !strings.Contains(got.Reason, tc.reason) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -110,5 +111,5 @@ func after(d time.Duration) edit { return func(s *snapshot) { s.now = noon.Add(d
 func nodeIs(name string, state node) edit { return func(s *snapshot) { s.nodes[name] = state } }
 
 func calledOff(s *snapshot) {
-	s.token = cancelled(cancellation.CauseRequested, "test").applied(s.token, s.now)
+	s.token = owner.Cancel(cancellation.CauseRequested, "test").Applied(s.token, s.now)
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -49,7 +50,7 @@ func checkHealth(s *snapshot) health {
 }
 
 func phaseHealth(s *snapshot) health {
-	due := s.now.Sub(s.token.Renewed) >= s.token.Window/3
+	due := owner.RenewalDue(s.token, s.now)
 	launcher, state := s.targetLauncher(), s.state()
 	switch {
 	case launcher == nil && state == nil:

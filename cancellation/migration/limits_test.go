@@ -10,13 +10,14 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 var sourceUpgrading = nodeIs("a", node{ready: true, upgrading: true})
 
 func cancelledAs(kind cancellation.CauseKind) edit {
-	return func(s *snapshot) { s.token = cancelled(kind, "test").applied(s.token, s.now) }
+	return func(s *snapshot) { s.token = owner.Cancel(kind, "test").Applied(s.token, s.now) }
 }
 
 func annotatedWith(key string) edit {
@@ -32,7 +33,7 @@ func TestTimeAbortsNothingOnANodeThatIsBeingUpgraded(t *testing.T) {
 	below := func(kinds ...cancellation.CauseKind) edit {
 		return func(s *snapshot) {
 			for _, kind := range kinds {
-				s.ancestors = append(s.ancestors, cancelled(kind, "test").applied(cancellation.Token{}, noon))
+				s.ancestors = append(s.ancestors, owner.Cancel(kind, "test").Applied(cancellation.Token{}, noon))
 			}
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
@@ -59,7 +58,7 @@ func (p *pass) observeVMI(ctx context.Context) error {
 			return failure
 		}
 	}
-	labelled, err := kube.Pods.List(ctx, p.client, s.subject.Namespace, labels.Set{kubevirt.LabelMigrationUID: string(s.subject.UID)})
+	labelled, err := kube.Pods.List(ctx, p.client, s.subject.Namespace, kube.Label(kubevirt.LabelMigrationUID, string(s.subject.UID)))
 	if err != nil {
 		return err
 	}

@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -37,21 +35,13 @@ func (p *pass) observeDisks(ctx context.Context) error {
 		return err
 	}
 	volumes := append(volume.Bound(claims), released...)
-	var handles []string
-	for _, v := range volumes {
-		if v.Driver == longhorn.Driver {
-			handles = append(handles, v.Handle)
-		}
-	}
-	var states map[string]longhorn.State
-	if len(handles) > 0 {
-		if states, err = p.longhorn.ReadAll(ctx, handles...); err != nil {
-			return err
-		}
+	states, err := p.longhorn.ReadVolumes(ctx, volumes...)
+	if err != nil {
+		return err
 	}
 	for _, v := range volumes {
 		d := disk{Volume: v, placements: map[string]placement{}}
-		if state := states[v.Handle]; v.Driver == longhorn.Driver && state.Presence != longhorn.NotInstalled {
+		if state := states[v]; state.Presence != longhorn.NotInstalled {
 			d.longhorn = &state
 		}
 		p.disks = append(p.disks, d)
@@ -113,8 +103,7 @@ func (p *pass) observePlacements(ctx context.Context, node string, volumes []vol
 // otherWorkloads returns the pods on the node that mean to stay, and are no
 // remains of this migration. A hotplug pod whose launcher has gone is such remains.
 func (p *pass) otherWorkloads(ctx context.Context, node string) ([]*corev1.Pod, error) {
-	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
-	pods, err := kube.Pods.Select(ctx, p.client, p.subject.Namespace, onNode)
+	pods, err := kube.Pods.List(ctx, p.client, p.subject.Namespace, kube.OnNode(node))
 	losing := p.guest().LosingPods()
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
 		orphan := kubevirt.IsHotplug(pod) && !slices.ContainsFunc(pods, func(launcher *corev1.Pod) bool {

@@ -3,8 +3,6 @@ package migration
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +10,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -72,116 +73,54 @@ func (p *pass) readTerms(ctx context.Context) terms {
 // own opens the token if there is none, and gives an Active one its verdict or
 // its renewal.
 func (p *pass) own(ctx context.Context) error {
-	t := p.readTerms(ctx)
-	if p.token.State == "" {
-		if err := p.open(ctx, t); err != nil {
+	t, o := p.readTerms(ctx), p.owner()
+	v := cmp.Or(judge(&p.snapshot, t.request), p.abort)
+	// A drain starts hundreds of migrations. For one that only runs, a live read of its
+	// VMI is enough to vouch for the facts.
+	vouched := ctx
+	if v.State == "" && len(o.Learnt(t.facts)) > 0 {
+		if err := p.vouch(ctx); err != nil {
 			return err
 		}
+		vouched = kube.Live(ctx)
 	}
-	if p.token.State != cancellation.Active {
-		return nil
+	err := o.Open(vouched, cancellation.Spec{Window: t.window, Timeout: t.timeout, Labels: map[string]string{LabelUID: string(p.subject.UID)}, Facts: t.facts})
+	if err != nil || v.State != "" || p.token.State != cancellation.Active {
+		return cmp.Or(err, o.Decide(ctx, v))
 	}
-	v := judge(&p.snapshot, t.request)
-	if v.state == cancellation.Active && p.abort != nil {
-		v = *p.abort
-	}
-	if v.state != cancellation.Active {
-		return p.record(ctx, v)
-	}
+
 	p.token.Window = cmp.Or(t.window, p.token.Window)
 	h := checkHealth(&p.snapshot)
 	if h.renew {
-		t.facts[factHeartbeat] = p.nodes[p.facts.source].heartbeat
+		t.facts[factHeartbeat], vouched = p.nodes[p.facts.source].heartbeat, kube.Live(ctx)
 	}
-	p.noticed = distinct(p.noticed, h.blockers)
-	var err error
-	if !p.opts.DryRun {
-		err = p.update(ctx, cancellation.Change{
-			Renew: h.renew, Window: t.window, Timeout: t.timeout, Facts: t.facts,
-			Report: &cancellation.Report{Participant: participant(Owner), Blockers: p.noticed},
-		})
-	} else if t.timeout > 0 && p.now.Sub(p.token.Opened) >= t.timeout {
-		err = p.record(ctx, cancelled(cancellation.CauseDeadline, fmt.Sprintf("the hard deadline of %s passed", t.timeout)))
-	}
-	if err != nil || !h.lapsed || p.token.State != cancellation.Active {
+	p.noticed = engine.Distinct(p.noticed, h.blockers)
+	err = o.Update(vouched, cancellation.Change{
+		Renew: h.renew, Window: t.window, Timeout: t.timeout, Facts: t.facts,
+		Report: &cancellation.Report{Participant: participant(Owner), Blockers: p.noticed},
+	})
+	if err != nil || !h.lapsed {
 		return err
 	}
-	return p.record(ctx, cancelled(cancellation.CauseLapsed, h.trouble))
+	return o.Decide(ctx, owner.Cancel(cancellation.CauseLapsed, h.trouble))
 }
 
-func (p *pass) open(ctx context.Context, t terms) error {
-	p.progress.Actions = append(p.progress.Actions, belay.Action{Verb: "open a token for", Object: p.subject.Ref(), Detail: "window " + t.window.String()})
-	if p.opts.DryRun {
-		p.token = cancellation.Token{Subject: p.subject, State: cancellation.Active, Window: t.window, Opened: p.now, Renewed: p.now}
-		return nil
+func (p *pass) owner() owner.Owner {
+	return owner.Owner{
+		Tokens: p.tokens, Subject: p.subject, DryRun: p.opts.DryRun, Token: &p.token, Now: &p.now,
+		Did: func(action belay.Action) { p.progress.Actions = append(p.progress.Actions, action) },
 	}
-	return p.adopt(p.tokens.Open(ctx, cancellation.Spec{
-		Subject: p.subject, Window: t.window, Timeout: t.timeout, HealthTested: true,
-		Labels: map[string]string{LabelUID: string(p.subject.UID)}, Facts: t.facts,
-	}))
-}
-
-// record makes the verdict the token's, unless another process was first.
-func (p *pass) record(ctx context.Context, v verdict) error {
-	action := belay.Action{Verb: "commit", Object: p.subject.Ref(), Detail: v.reason}
-	if v.state == cancellation.Cancelled {
-		action.Verb, action.Detail = "cancel", fmt.Sprintf("%s: %q", v.kind, v.reason)
-	}
-	var err error
-	switch {
-	case p.opts.DryRun:
-		p.token = v.applied(p.token, p.now)
-	case v.kind == cancellation.CauseLapsed:
-		err = p.adopt(p.tokens.Lapse(ctx, p.subject.UID, v.reason))
-	case v.state == cancellation.Cancelled:
-		err = p.adopt(p.tokens.Cancel(ctx, p.subject.UID, v.kind, v.reason))
-	default:
-		err = p.adopt(p.tokens.Commit(ctx, p.subject.UID, v.reason))
-	}
-	if err == nil && p.token.State == v.state {
-		p.progress.Actions = append(p.progress.Actions, action)
-	}
-	return err
-}
-
-// applied returns the token as the verdict would leave it.
-func (v verdict) applied(token cancellation.Token, now time.Time) cancellation.Token {
-	token.State = v.state
-	if v.state == cancellation.Committed {
-		token.Commit = cancellation.Commit{Reason: v.reason, At: now}
-	} else {
-		token.Cause = cancellation.Cause{Kind: v.kind, Reason: v.reason, At: now}
-	}
-	return token
-}
-
-func (p *pass) update(ctx context.Context, change cancellation.Change) error {
-	return p.adopt(p.tokens.Update(ctx, p.subject.UID, change))
-}
-
-// adopt takes the token that a request returned. Losing the verdict to the other
-// side is no error.
-func (p *pass) adopt(token cancellation.Token, err error) error {
-	var committed *cancellation.CommittedError
-	var cause cancellation.Cause
-	if err != nil && !errors.As(err, &committed) && (token.State != cancellation.Cancelled || !errors.As(err, &cause)) {
-		return err
-	}
-	p.token = token
-	return nil
 }
 
 func (p *pass) settle(ctx context.Context, verified plan) error {
 	for _, warning := range p.returning() {
 		verified.note = strings.TrimPrefix(verified.note+". "+warning.Message+" "+warning.Remedy, ". ")
 	}
-	if !p.opts.DryRun {
-		if err := p.adopt(p.tokens.Settle(ctx, p.subject.UID, verified.outcome, verified.note)); err != nil {
-			return err
-		}
+	if err := p.owner().Settle(ctx, verified.outcome, verified.note); err != nil {
+		return err
+	}
+	if p.progress.Done = true; !p.opts.DryRun {
 		p.finished.Add(p.subject.UID, nil)
 	}
-	p.progress.Done = true
-	p.progress.Actions = append(p.progress.Actions, belay.Action{Verb: "settle", Object: p.subject.Ref(), Detail: string(verified.outcome)})
 	return nil
 }

@@ -8,8 +8,11 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
+	"github.com/belay-k8s/belay/internal/view"
 )
 
 // How soon a step asks to be called again. A migration that is winding up is
@@ -26,7 +29,7 @@ type pass struct {
 	// vmiName is a hint, for a migration known only from its VMI's state.
 	vmiName string
 	// abort is the caller's request to cancel.
-	abort       *verdict
+	abort       owner.Verdict
 	hotplugRead bool
 
 	progress belay.Progress
@@ -39,35 +42,26 @@ type pass struct {
 // has its own, which starts with its confirmation.
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 	err := p.advance(ctx)
-	if ctx.Err() == nil && timedOut(err) {
-		p.reportTimeout(ctx, err)
-	}
-	raced := errors.Is(err, errMoved) || errors.Is(err, cancellation.ErrNotFound) || kube.IsStale(err)
-	if raced {
-		err = nil
-	}
-	p.progress.Blockers = distinct(p.progress.Blockers, p.noticed)
+	p.reportFailure(ctx, err)
+	p.progress.Blockers = engine.Distinct(p.progress.Blockers, p.noticed)
 	if !p.progress.Done {
-		p.progress.RequeueAfter = p.pause(raced)
+		p.progress.RequeueAfter = p.pause()
 	}
 	return p.progress, errors.Join(append(p.failures, err)...)
 }
 
 func (p *pass) advance(ctx context.Context) error {
-	owns := p.plays(Owner) || p.abort != nil
-	if err := p.readToken(ctx); err != nil {
-		return p.fail(ctx, err)
+	owns := p.plays(Owner) || p.abort.State != ""
+	if err := p.owner().Read(ctx); err != nil {
+		return err
 	}
 	undecided := p.token.State == "" || p.token.State == cancellation.Active
 	if p.token.Settled() || undecided && !owns {
 		p.progress.Done = p.token.Settled()
 		return nil
 	}
-	if !undecided && p.abort == nil && len(p.client.Caches) > 0 && p.onlyWaits(ctx) {
-		return nil
-	}
 	if err := p.observe(ctx); err != nil {
-		return p.fail(ctx, err)
+		return err
 	}
 	if p.token.State == "" && p.over() {
 		if left, err := p.leftAnything(ctx); !left || err != nil {
@@ -84,27 +78,9 @@ func (p *pass) advance(ctx context.Context) error {
 	}
 	plan, err := p.plan(ctx)
 	if err != nil {
-		return p.fail(ctx, err)
+		return err
 	}
 	return p.carryOut(ctx, plan)
-}
-
-func (p *pass) readToken(ctx context.Context) (err error) {
-	if p.opts.DryRun {
-		p.token, err = p.tokens.Get(ctx, p.subject.UID)
-	} else {
-		p.token, err = p.tokens.ResolveSubject(ctx, p.subject)
-	}
-	if err != nil && !errors.Is(err, cancellation.ErrNotFound) {
-		return err
-	}
-	if p.now, err = p.tokens.Now(ctx); err != nil {
-		return err
-	}
-	if cause, ok := p.token.Pending(p.now); ok && p.opts.DryRun {
-		return p.record(ctx, cancelled(cause.Kind, cause.Reason))
-	}
-	return nil
 }
 
 // plan completes the snapshot as far as this process's roles need, and decides.
@@ -134,28 +110,21 @@ func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 	// What a VM leaves when it ends after a successful migration is not the migration's.
 	if p.locate() != guest.Ended || !p.hasSucceeded() {
 		trial := *p
-		trial.token = judge(&p.snapshot, cancellation.Request{}).applied(p.token, p.now)
+		trial.token = judge(&p.snapshot, cancellation.Request{}).Applied(p.token, p.now)
 		if plan, err := trial.plan(ctx); err != nil || plan.leftovers {
 			return plan.leftovers, err
+		}
+	}
+	// Nobody looks again, so the view is believed only of what ended long ago.
+	state := p.lastState()
+	if state == nil || state.End == nil || p.now.Sub(state.End.Time) < view.MaxLag || len(p.client.Caches) > 0 {
+		if err := kube.NeedLive(ctx); err != nil {
+			return false, err
 		}
 	}
 	p.finished.Add(p.subject.UID, nil)
 	p.progress.Done = true
 	return false, nil
-}
-
-// onlyWaits reports whether the host's caches show that there is nothing to write.
-func (p *pass) onlyWaits(ctx context.Context) bool {
-	trial, cached := *p, kube.Cached(ctx)
-	if trial.observe(cached) != nil {
-		return false
-	}
-	plan, err := trial.plan(cached)
-	if err != nil || plan.outcome != "" || len(plan.compute.writes)+len(plan.storage.writes)+len(trial.failures) > 0 || trial.hasNews(plan) {
-		return false
-	}
-	p.progress.Blockers = trial.blockers(plan)
-	return true
 }
 
 func (p *pass) carryOut(ctx context.Context, plan plan) error {
@@ -178,21 +147,12 @@ func (p *pass) carryOut(ctx context.Context, plan plan) error {
 
 // notice keeps a problem for the report, and lets the pass go on.
 func (p *pass) notice(err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // It splits one errors.Join.
-		for _, each := range joined.Unwrap() {
-			p.notice(each)
-		}
-	} else if blocker, ok := kube.BlockerFor(err); ok {
-		p.noticed = distinct(p.noticed, []belay.Blocker{blocker})
-	} else if err != nil {
-		p.failures = append(p.failures, err)
-	}
+	result, err := engine.Failed(err)
+	p.noticed, p.failures = engine.Distinct(p.noticed, result.Blockers), append(p.failures, err)
 }
 
-func (p *pass) pause(raced bool) time.Duration {
+func (p *pass) pause() time.Duration {
 	switch {
-	case raced:
-		return soonest / 10
 	case p.token.State == "", p.token.State == cancellation.Active && !p.plays(Owner):
 		return latest
 	case p.token.State == cancellation.Active:

@@ -42,6 +42,4 @@ const (
 	// ReasonWorkloadUpdate: KubeVirt's workload updater will replace the migration.
 	// It is a warning, and does not hold up the outcome.
 	ReasonWorkloadUpdate belay.Reason = "WorkloadUpdateWillReturn"
-	// ReasonStepTimedOut: a write and the reads that confirm it took over ten seconds.
-	ReasonStepTimedOut belay.Reason = "StepTimedOut"
 )

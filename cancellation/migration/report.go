@@ -2,13 +2,11 @@ package migration
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -29,11 +27,11 @@ func (p *plan) stageOf(role Role) *stage {
 func (p *pass) blockers(plan plan) []belay.Blocker {
 	switch {
 	case p.plays(Owner):
-		return distinct(plan.compute.blockers, plan.storage.blockers, plan.late, p.returning())
+		return engine.Distinct(plan.compute.blockers, plan.storage.blockers, plan.late, p.returning())
 	case p.plays(Storage):
-		return distinct(plan.compute.blockers, plan.storage.blockers)
+		return engine.Distinct(plan.compute.blockers, plan.storage.blockers)
 	}
-	return distinct(plan.compute.blockers)
+	return engine.Distinct(plan.compute.blockers)
 }
 
 // reports returns what each of this process's roles has to say. The owner speaks
@@ -49,7 +47,7 @@ func (p *pass) reports(plan plan) []cancellation.Report {
 			st := plan.stageOf(role)
 			report.Stopped, report.Blockers = st.done || p.token.Stopped(string(role)), st.blockers
 		}
-		report.Blockers = distinct(p.newsworthy(report.Blockers), p.noticed)
+		report.Blockers = engine.Distinct(p.newsworthy(report.Blockers), p.noticed)
 		reports = append(reports, report)
 	}
 	return reports
@@ -75,20 +73,15 @@ func (p *pass) isNews(report cancellation.Report) bool {
 	})
 }
 
-func (p *pass) hasNews(plan plan) bool {
-	for key, value := range p.facts.encode() {
-		if p.token.Facts[key] != value && p.plays(Owner) {
-			return true
+func (p *pass) report(ctx context.Context, plan plan) error {
+	reports := p.reports(plan)
+	if slices.ContainsFunc(reports, p.isNews) {
+		// Which remedies are safe depends on where the guest is.
+		if err := p.vouch(ctx); err != nil {
+			return err
 		}
 	}
-	return slices.ContainsFunc(p.reports(plan), p.isNews)
-}
-
-func (p *pass) report(ctx context.Context, plan plan) error {
-	if p.opts.DryRun {
-		return nil
-	}
-	for _, report := range p.reports(plan) {
+	for _, report := range reports {
 		change := cancellation.Change{Report: &report}
 		if report.Name == string(Owner) {
 			// Even with no news, this shows that the token is not abandoned.
@@ -96,56 +89,24 @@ func (p *pass) report(ctx context.Context, plan plan) error {
 		} else if !p.isNews(report) {
 			continue
 		}
-		if err := p.update(ctx, change); err != nil {
+		if err := p.owner().Update(ctx, change); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// fail also puts on the token a failed read that only a person can cure, such as
+// reportFailure puts on the token a failure that only a person can cure, such as
 // missing RBAC: nobody may be watching this process's log.
-func (p *pass) fail(ctx context.Context, cause error) error {
-	blocker, ok := kube.BlockerFor(cause)
-	if !ok {
-		return cause
+func (p *pass) reportFailure(ctx context.Context, err error) {
+	blocker, lasting := kube.BlockerFor(err)
+	if !lasting {
+		blocker, lasting = engine.TimedOut(err)
 	}
-	p.reportOnly(ctx, blocker)
-	return cause
-}
-
-// timedOut also knows client-go's refusal to wait past a deadline for its rate limit.
-func timedOut(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || err != nil && strings.Contains(err.Error(), "would exceed context deadline")
-}
-
-func (p *pass) reportTimeout(ctx context.Context, cause error) {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	p.reportOnly(ctx, belay.Blocker{
-		Reason: ReasonStepTimedOut, Object: p.subject.Ref(),
-		Message: fmt.Sprintf("The API server is too slow for a read to justify a write: %v.", cause),
-		Remedy:  "Raise the QPS and Burst of the controller's client, and check the API server's latency.",
-	})
-}
-
-func (p *pass) reportOnly(ctx context.Context, blocker belay.Blocker) {
-	p.progress.Blockers = []belay.Blocker{blocker}
 	for _, role := range []Role{Owner, Storage, Compute} {
-		if p.plays(role) && p.token.State != "" && !p.opts.DryRun {
-			p.notice(p.update(ctx, cancellation.Change{Report: &cancellation.Report{Participant: participant(role), Blockers: p.progress.Blockers}}))
+		if lasting && ctx.Err() == nil && p.plays(role) && p.token.State != "" {
+			p.notice(p.owner().Report(ctx, participant(role), []belay.Blocker{blocker}))
 			return
 		}
 	}
-}
-
-// distinct joins the lists, keeping one blocker for each reason and object.
-func distinct(lists ...[]belay.Blocker) []belay.Blocker {
-	var all []belay.Blocker
-	for _, blocker := range slices.Concat(lists...) {
-		if !slices.ContainsFunc(all, func(b belay.Blocker) bool { return b.Reason == blocker.Reason && b.Object == blocker.Object }) {
-			all = append(all, blocker)
-		}
-	}
-	return all
 }

@@ -3,68 +3,57 @@ package migration
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // Run steps every migration until ctx ends. The token manager must be running
 // too. It fails only at the start, if the tokens cannot be read.
 func (c *Controller) Run(ctx context.Context) error {
-	if err := c.tokens.WaitForSync(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return err
-	}
-	r := runner{Controller: c, live: loop.New[types.NamespacedName](c.client), past: loop.New[trace](c.client), names: lru.New(remembered)}
-	defer c.subscribe(func(uid types.UID, key types.NamespacedName) {
-		r.names.Add(uid, key)
-		r.live.Enqueue(key)
-	})()
-	if c.plays(Owner) {
+	return owner.Run(ctx, c.tokens, func() {
 		namespace := c.opts.Namespace
-		r.live.Watch(ctx, loop.Source{Resource: kubevirt.Migrations.GVR, Namespace: namespace}, r.sawMigration)
-		r.live.Watch(ctx, loop.Source{Resource: kubevirt.VMIs.GVR, Namespace: namespace}, r.sawVMI)
-		r.live.Watch(ctx, loop.Source{Resource: kube.Pods.GVR, Namespace: namespace, LabelSelector: kubevirt.LabelMigrationUID}, r.sawPod)
-	}
-	pastDone := make(chan struct{})
-	go func() {
-		defer close(pastDone)
-		r.past.Run(ctx, 1, r.examine)
-	}()
-	r.live.Run(ctx, c.opts.Workers, c.Step)
-	<-pastDone
-	return nil
+		r := runner{
+			Controller: c, names: lru.New(remembered),
+			live: engine.NewLoop[types.NamespacedName](ctx, c.client, namespace), past: engine.NewLoop[trace](ctx, c.client, namespace),
+		}
+		defer owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, namespace, func(key types.NamespacedName, token cancellation.Token) {
+			r.names.Add(token.Subject.UID, key)
+			r.live.Enqueue(key)
+		})()
+		if c.plays(Owner) {
+			engine.Watch(r.live, kubevirt.Migrations, namespace, r.sawMigration)
+			engine.Watch(r.live, kubevirt.VMIs, namespace, r.sawVMI)
+			engine.Watch(r.live, kube.Pods, namespace, r.sawPod)
+		}
+		var running wait.Group
+		running.Start(func() { r.past.Run(ctx, 1, r.examine) })
+		r.live.Run(ctx, c.opts.Workers, c.Step)
+		running.Wait()
+	})
 }
 
 // Subscribe is for a host with a queue of its own. It calls enqueue with the key for
 // Step of each migration whose token is unsettled, and again whenever a token
 // changes. The callback must not block.
 func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
-	return c.subscribe(func(_ types.UID, key types.NamespacedName) { enqueue(key) })
-}
-
-func (c *Controller) subscribe(changed func(types.UID, types.NamespacedName)) (unsubscribe func()) {
-	return c.tokens.Subscribe(func(token cancellation.Token) {
-		if s := token.Subject; s.Kind == kubevirt.Migrations.Kind && (c.opts.Namespace == "" || s.Namespace == c.opts.Namespace) {
-			changed(s.UID, types.NamespacedName{Namespace: s.Namespace, Name: s.Name})
-		}
-	})
+	return owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, c.opts.Namespace, func(key types.NamespacedName, _ cancellation.Token) { enqueue(key) })
 }
 
 // runner keeps two queues, so that the many finished migrations that a cluster
 // has traces of at start never delay an abort.
 type runner struct {
 	*Controller
-	live *loop.Loop[types.NamespacedName]
-	past *loop.Loop[trace]
+	live *engine.Loop[types.NamespacedName]
+	past *engine.Loop[trace]
 	// names holds the keys of the migrations with a token, by UID.
 	names *lru.Cache
 }
@@ -81,29 +70,31 @@ func (r *runner) examine(ctx context.Context, t trace) (belay.Progress, error) {
 	if t.VMI {
 		step = r.StepVMI
 	}
-	_, err := step(ctx, t.Key)
-	return belay.Progress{Done: true}, err
+	progress, err := step(ctx, t.Key)
+	if progress.RequeueAfter > engine.Soon && len(progress.Blockers) == 0 {
+		progress = belay.Progress{Done: true} // It has its token.
+	}
+	return progress, err
 }
 
-func (r *runner) sawMigration(obj *unstructured.Unstructured) {
-	key := types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
-	if migration, err := kubevirt.Migrations.Decode(obj); err == nil && migration.Final() {
-		r.sawTrace(obj.GetUID(), trace{Key: key})
+func (r *runner) sawMigration(migration *kubevirt.Migration) {
+	if key := kube.Key(migration); migration.Final() {
+		r.sawTrace(migration.UID, trace{Key: key})
 	} else {
-		r.names.Add(obj.GetUID(), key)
+		r.names.Add(migration.UID, key)
 		r.live.Enqueue(key)
 	}
 }
 
-func (r *runner) sawVMI(obj *unstructured.Unstructured) {
-	uid, _, _ := unstructured.NestedString(obj.Object, "status", "migrationState", "migrationUid")
-	r.sawTrace(types.UID(uid), trace{Key: types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}, VMI: true})
+func (r *runner) sawVMI(vmi *kubevirt.VMI) {
+	if state := vmi.Status.MigrationState; state != nil {
+		r.sawTrace(state.MigrationUID, trace{Key: kube.Key(vmi), VMI: true})
+	}
 }
 
-func (r *runner) sawPod(obj *unstructured.Unstructured) {
-	if migration := name(obj.GetAnnotations()[kubevirt.AnnotationMigrationName]); migration != "" {
-		uid := types.UID(obj.GetLabels()[kubevirt.LabelMigrationUID])
-		r.sawTrace(uid, trace{Key: types.NamespacedName{Namespace: obj.GetNamespace(), Name: migration}})
+func (r *runner) sawPod(pod *corev1.Pod) {
+	if migration := pod.Annotations[kubevirt.AnnotationMigrationName]; migration != "" && name(migration) != "" {
+		r.sawTrace(kubevirt.MigrationOf(pod), trace{Key: types.NamespacedName{Namespace: pod.Namespace, Name: migration}})
 	}
 }
 

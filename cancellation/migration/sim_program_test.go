@@ -8,7 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/testsupport/sim"
 )
 
@@ -59,26 +60,25 @@ func quickStep(ctx context.Context, c *Controller, look sim.Look, tamper func(*p
 		p.vmiName = sim.VM
 	}
 	if look.Abort {
-		request := cancelled(cancellation.CauseRequested, "by a caller")
-		p.abort = &request
+		p.abort = owner.Cancel(cancellation.CauseRequested, "by a caller")
 	}
-	if err := p.readToken(ctx); err != nil {
+	if err := p.owner().Read(ctx); err != nil {
 		return err
 	}
 	undecided := p.token.State == "" || p.token.State == cancellation.Active
 	if p.token.Settled() || undecided && !p.plays(Owner) && !look.Abort {
 		return nil
 	}
-	reads := kube.Cached(ctx)
+	reads := engine.Peek(ctx, c.client)
 	if err := p.observe(reads); err != nil {
 		return err
 	}
 	tamper(&p)
 	if p.facts.target == "" {
-		reads = ctx // The search for an unknown target refuses a cache.
+		reads = ctx // The search for an unknown target shares its live lists.
 	}
 	if p.token.State == "" && p.over() {
-		if left, err := p.leftAnything(reads); !left || err != nil {
+		if left, err := p.leftAnything(ctx); !left || err != nil {
 			return err
 		}
 	}

@@ -3,15 +3,16 @@ package migration
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -22,29 +23,33 @@ import (
 // It is done when the token has its outcome or, without the role Owner, when this
 // process's roles have nothing left to do.
 func (c *Controller) Step(ctx context.Context, key types.NamespacedName) (belay.Progress, error) {
-	subjects, err := c.named(ctx, key)
-	if err != nil {
-		return belay.Progress{RequeueAfter: latest}, err
-	}
-	return c.stepAll(ctx, subjects, "")
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
+		subjects, err := c.named(ctx, key)
+		if err != nil {
+			return belay.Progress{RequeueAfter: latest}, err
+		}
+		return c.stepAll(ctx, subjects, "")
+	})
 }
 
 // StepVMI is Step for a handler of VirtualMachineInstances. It advances the
 // migration in the VMI's state, even one that was deleted before it had a token.
 func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (belay.Progress, error) {
-	vmi, err := kubevirt.VMIs.Get(kube.Cached(ctx), c.client, key.Namespace, key.Name)
+	vmi, err := kubevirt.VMIs.Get(engine.Peek(ctx, c.client), c.client, key.Namespace, key.Name)
 	if vmi == nil || vmi.Status.MigrationState == nil {
-		return failedOrDone(err)
+		return engine.Result(belay.Progress{Done: true}, err)
 	}
 	uid := vmi.Status.MigrationState.MigrationUID
 	if uid == "" || c.isFinished(uid) {
 		return belay.Progress{Done: true}, nil
 	}
-	name, err := c.nameOf(ctx, vmi, uid)
-	if err != nil {
-		return failedOrDone(err)
-	}
-	return c.stepAll(ctx, []cancellation.Subject{subject(key.Namespace, name, uid)}, key.Name)
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
+		name, err := c.nameOf(ctx, vmi, uid)
+		if err != nil {
+			return belay.Progress{RequeueAfter: latest}, err
+		}
+		return c.stepAll(ctx, []cancellation.Subject{subject(key.Namespace, name, uid)}, key.Name)
+	})
 }
 
 // Abort cancels the migration of that name, opening its token if need be, and
@@ -58,77 +63,51 @@ func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (bel
 func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
 	subjects, err := c.named(ctx, key)
 	if err != nil {
-		return failedOrDone(err)
+		return belay.Progress{RequeueAfter: latest}, err
 	}
 	if len(subjects) == 0 {
-		return belay.Progress{Done: true}, fmt.Errorf("%w: there is no %s", cancellation.ErrNothingToAbort, subject(key.Namespace, key.Name, "").Ref())
+		return owner.NothingToAbort("there is no %s", subject(key.Namespace, key.Name, "").Ref())
 	}
-	request := cancelled(cancellation.CauseRequested, reason)
-	p := pass{Controller: c, snapshot: snapshot{subject: subjects[len(subjects)-1]}, abort: &request}
-	progress, err := p.run(ctx)
-	switch {
-	case p.token.State == cancellation.Committed:
-		err = &cancellation.CommittedError{Subject: p.subject, Commit: p.token.Commit}
-	case p.token.State == cancellation.Cancelled, err != nil:
-	case progress.Done:
-		err = fmt.Errorf("%w: %s has finished", cancellation.ErrNothingToAbort, p.subject.Ref())
-	default:
-		err = fmt.Errorf("the token of %s vanished before the cancel was recorded: try again", p.subject.Ref())
-	}
-	return progress, err
+	p := pass{Controller: c, snapshot: snapshot{subject: subjects[len(subjects)-1]}, abort: owner.Cancel(cancellation.CauseRequested, reason)}
+	return p.owner().Aborted(p.run(ctx))
 }
 
 func (c *Controller) stepAll(ctx context.Context, subjects []cancellation.Subject, vmi string) (belay.Progress, error) {
-	total := belay.Progress{Done: true}
-	var errs []error
+	var tally engine.Tally
 	for _, s := range subjects {
-		if c.isFinished(s.UID) {
-			continue
-		}
-		p := pass{Controller: c, snapshot: snapshot{subject: s}, vmiName: vmi}
-		progress, err := p.run(ctx)
-		errs = append(errs, err)
-		total.Actions, total.Blockers = append(total.Actions, progress.Actions...), append(total.Blockers, progress.Blockers...)
-		if !progress.Done && (total.Done || progress.RequeueAfter < total.RequeueAfter) {
-			total.Done, total.RequeueAfter = false, progress.RequeueAfter
+		if !c.isFinished(s.UID) {
+			p := pass{Controller: c, snapshot: snapshot{subject: s}, vmiName: vmi}
+			tally.Add(p.run(ctx))
 		}
 	}
-	return total, errors.Join(errs...)
+	return tally.Result()
 }
 
 // named returns the migrations that have had the name, the latest last: those with
 // a token, and the one that exists or else any whose pods remain.
 func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]cancellation.Subject, error) {
-	tokens, err := c.tokens.Find(ctx, subject(key.Namespace, key.Name, "").Ref())
+	named := subject(key.Namespace, key.Name, "")
+	tokens, err := c.tokens.Find(ctx, named.Ref())
 	if err != nil {
 		return nil, err
-	}
-	var subjects []cancellation.Subject
-	add := func(uid types.UID) {
-		if s := subject(key.Namespace, key.Name, uid); !slices.Contains(subjects, s) {
-			subjects = append(subjects, s)
-		}
-	}
-	for _, token := range tokens {
-		add(token.Subject.UID)
 	}
 	migration, err := kubevirt.Migrations.Get(ctx, c.client, key.Namespace, key.Name)
-	if err != nil {
-		return nil, err
-	}
-	if migration != nil && (c.plays(Owner) || !migration.Final()) {
-		add(migration.UID)
-	}
-	if migration != nil || !c.plays(Owner) || slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return !t.Settled() }) {
-		return subjects, nil
-	}
-	pods, err := kube.Pods.Select(ctx, c.client, key.Namespace, metav1.ListOptions{LabelSelector: kubevirt.LabelMigrationUID})
-	for _, pod := range pods {
-		if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name && name(string(kubevirt.MigrationOf(pod))) != "" {
-			add(kubevirt.MigrationOf(pod))
+	var existing []types.UID
+	switch {
+	case migration != nil && (c.plays(Owner) || !migration.Final()):
+		existing = append(existing, migration.UID)
+	case migration == nil && err == nil && c.plays(Owner) && !slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return !t.Settled() }):
+		var pods []*corev1.Pod
+		pods, err = kube.Pods.List(ctx, c.client, key.Namespace, kube.HasLabel(kubevirt.LabelMigrationUID))
+		for _, pod := range pods {
+			uid := types.UID(name(string(kubevirt.MigrationOf(pod))))
+			hasToken := slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return t.Subject.UID == uid })
+			if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name && !hasToken {
+				existing = append(existing, uid)
+			}
 		}
 	}
-	return subjects, err
+	return owner.Subjects(named, tokens, existing...), err
 }
 
 // nameOf finds the name of the VMI's migration. One that has left no trace of its
@@ -164,11 +143,4 @@ func (c *Controller) isFinished(uid types.UID) bool {
 
 func subject(namespace, name string, uid types.UID) cancellation.Subject {
 	return cancellation.Subject{APIVersion: kubevirt.GroupVersion.String(), Kind: kubevirt.Migrations.Kind, Namespace: namespace, Name: name, UID: uid}
-}
-
-func failedOrDone(err error) (belay.Progress, error) {
-	if err != nil {
-		return belay.Progress{RequeueAfter: latest}, err
-	}
-	return belay.Progress{Done: true}, nil
 }

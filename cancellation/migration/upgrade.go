@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/guest"
@@ -66,13 +64,8 @@ func (p *pass) observeAncestors(ctx context.Context) error {
 
 // insist makes the caller's abort count where the token's own cause does not.
 func (p *pass) insist(ctx context.Context) error {
-	if p.abort == nil || !p.spared(p.locate()) {
+	if p.abort.State == "" || !p.spared(p.locate()) {
 		return nil
 	}
-	facts := map[string]string{factAbortAsked: "true"}
-	if p.opts.DryRun {
-		p.token.Facts = labels.Merge(p.token.Facts, facts)
-		return nil
-	}
-	return p.update(ctx, cancellation.Change{Facts: facts})
+	return p.owner().Update(ctx, cancellation.Change{Facts: map[string]string{factAbortAsked: "true"}})
 }

@@ -8,40 +8,29 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/deadline"
 	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// verdict is what the owner makes of an Active token.
-type verdict struct {
-	// state is Active if the migration goes on.
-	state  cancellation.State
-	kind   cancellation.CauseKind
-	reason string
-}
-
-func cancelled(kind cancellation.CauseKind, reason string) verdict {
-	return verdict{state: cancellation.Cancelled, kind: kind, reason: reason}
-}
-
 // judge puts the point of no return before any request, so that a request that
 // comes too late is refused instead of recorded.
-func judge(s *snapshot, request cancellation.Request) verdict {
+func judge(s *snapshot, request cancellation.Request) owner.Verdict {
 	switch at := s.locate(); {
 	case at == guest.Switching && s.state().PostCopy():
-		return verdict{state: cancellation.Committed, reason: "the migration is in post-copy: the guest already runs on the target, and stopping it would kill the guest"}
+		return owner.Commit("the migration is in post-copy: the guest already runs on the target, and stopping it would kill the guest")
 	case at == guest.Switching, at == guest.OnTarget:
-		return verdict{state: cancellation.Committed, reason: "the guest has switched to the target"}
+		return owner.Commit("the guest has switched to the target")
 	case request.Abort:
-		return cancelled(cancellation.CauseAnnotation, request.Reason)
+		return owner.Cancel(cancellation.CauseAnnotation, request.Reason)
 	case at == guest.Ended:
-		return cancelled(cancellation.CauseFailed, fmt.Sprintf("%s has ended", s.vmiRef()))
+		return owner.Cancel(cancellation.CauseFailed, fmt.Sprintf("%s has ended", s.vmiRef()))
 	case s.migration == nil, s.migration.DeletionTimestamp != nil, s.state() != nil && s.state().AbortRequested:
 		// The VMI is read after the migration, so it may be the first to show the deletion.
-		return cancelled(cancellation.CauseSubjectDeleted, "the migration was deleted")
+		return owner.Cancel(cancellation.CauseSubjectDeleted, "the migration was deleted")
 	case s.over(), s.state() != nil && s.state().Failed:
-		return cancelled(cancellation.CauseFailed, failure(s))
+		return owner.Cancel(cancellation.CauseFailed, failure(s))
 	}
-	return verdict{state: cancellation.Active}
+	return owner.Verdict{}
 }
 
 // failure says why KubeVirt gave up, and which of its limits expired if one did.

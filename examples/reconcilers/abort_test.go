@@ -102,14 +102,14 @@ func TestLentCachesServeTheStepsThatOnlyWait(t *testing.T) {
 	s := newSite(t)
 	s.startWrangler(nil)
 	compute := s.startWorkqueue(migration.Compute)
-	// Every step reads its token. A live one lists pods too.
-	var cachedSteps atomic.Int64
+	// Every step reads the nodes, which are not lent. A live one lists pods too.
+	var cachedReads atomic.Int64
 	compute.Intercept(func(r *http.Request) error {
 		switch {
 		case strings.HasSuffix(r.URL.Path, "/pods"):
-			cachedSteps.Store(0)
-		case r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/leases/"):
-			cachedSteps.Add(1)
+			cachedReads.Store(0)
+		case strings.Contains(r.URL.Path, "/nodes/"):
+			cachedReads.Add(1)
 		}
 		return nil
 	})
@@ -117,8 +117,8 @@ func TestLentCachesServeTheStepsThatOnlyWait(t *testing.T) {
 	restore := s.KubeVirt.SilenceHandler(s.Nodes[0])
 	s.Abort(m, "")
 	s.Until("the migration's deletion", func() bool { return wrote(compute, "delete", kubevirt.VMIMs.Resource) })
-	cachedSteps.Store(0)
-	s.Until("five steps in a row that list no pods", func() bool { return cachedSteps.Load() > 5 })
+	cachedReads.Store(0)
+	s.Until("a few steps in a row that list no pods", func() bool { return cachedReads.Load() > 5 })
 	restore()
 	s.awaitAborted(m, cancellation.CauseAnnotation)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,9 +15,6 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 )
-
-// errChanged says that what a plan rested on no longer holds.
-var errChanged = errors.New("the node has changed since it was observed")
 
 // blocked is a failed write that a blocker explains.
 type blocked struct{ belay.Blocker }
@@ -52,28 +50,32 @@ func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 }
 
 func (a *acting) runBatch(ctx context.Context, batch []write) error {
-	// An edit of the Node has its own confirmation and time limit.
-	if batch[0].pod != nil || batch[0].verb == deleteNode {
-		var cancel context.CancelFunc
-		ctx, cancel = kube.Fresh(ctx)
-		defer cancel()
-	}
-	if err := a.recheck(ctx, batch[0].verb); err != nil {
-		return err
+	// One reading of the evidence serves the writes that are made at once.
+	var once sync.Once
+	var failure error
+	confirm := func(ctx context.Context) ([]belay.Blocker, error) {
+		once.Do(func() { failure = a.recheck(ctx, batch[0].verb) })
+		return nil, failure
 	}
 	type result struct {
 		made bool
 		err  error
 	}
-	results, _ := kube.Each(batch, func(w write) (result, error) {
-		made, err := a.make(ctx, w)
-		return result{made, err}, nil
+	results, _ := kube.Each(batch, func(w write) (r result, _ error) {
+		if w.verb.needsEvidence() {
+			r.made, r.err = a.force(ctx, w, confirm)
+		} else if _, r.err = confirm(ctx); r.err == nil {
+			if r.made, r.err = a.make(ctx, w); r.made && r.err == nil {
+				a.client.Logger(ctx).Info("Acted", "action", w.action().String())
+			}
+		}
+		return r, nil
 	})
 	var errs []error
 	for i, r := range results {
 		if errs = append(errs, r.err); r.made && r.err == nil {
 			a.progress.Actions = append(a.progress.Actions, batch[i].action())
-			a.announce(ctx, a.node, batch[i])
+			a.announce(a.node, batch[i])
 		}
 	}
 	// A lost race must not hide a refusal.
@@ -89,13 +91,13 @@ func (a *acting) recheck(ctx context.Context, v verb) error {
 	case v.needsEvidence():
 		evidence, err := a.store.Evidence(ctx, a.name)
 		if err == nil && evidence == nil {
-			return errChanged
+			return kube.ErrChanged
 		}
 		return err
 	case v == commitToken || v == powerOff:
 		node, err := a.sameOutage(ctx)
 		if err == nil && (a.policy.excluded(node) != "" || abortAsked(node)) {
-			return errChanged
+			return kube.ErrChanged
 		}
 		return err
 	}
@@ -110,7 +112,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	case saveBeliefs:
 		return true, a.writeBeliefs(ctx, a.storedBeliefs, w.beliefs, a.node)
 	case deleteJournal:
-		return true, configMaps.Delete(ctx, a.client, a.stored)
+		return true, kube.ConfigMaps.Delete(ctx, a.client, a.stored)
 	case openToken, cancelToken, commitToken, settleToken, cancelMigration:
 		return a.writeToken(ctx, w)
 	case takeLocks:
@@ -130,24 +132,14 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		void, err := a.store.RemoveVoid(ctx, a.name)
 		a.warnIfWrong(ctx, a.node, void)
 		return void != nil, err
-	case markUnknown, addTaint, backdateHeartbeat:
-		return true, a.editFencedNode(ctx, w.verb)
 	case removeTaint:
 		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isOurTaint))
-	case deleteNode:
-		return true, kube.Nodes.Delete(ctx, a.client, a.node)
-	case forceDeletePod:
-		return a.forceDeletePod(ctx, w.pod)
-	case evictPod:
-		return a.tried(ctx, w, kube.Pods.Delete(ctx, a.client, w.pod)), nil
-	case markPodUnready:
-		return a.tried(ctx, w, a.markPodUnready(ctx, w.pod)), nil
 	case unlockTicket:
 		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:
 		progress, err := a.releaser.Step(ctx, a.name)
 		a.progress.Actions = append(a.progress.Actions, progress.Actions...)
-		a.addBlockers(progress.Blockers...)
+		a.progress.Blockers = append(a.progress.Blockers, progress.Blockers...)
 		return false, err
 	}
 	return false, fmt.Errorf("no way to %s", w.action())
@@ -161,14 +153,6 @@ func (a *acting) note(ctx context.Context, j journal) error {
 	return err
 }
 
-func (a *acting) addBlockers(blockers ...belay.Blocker) {
-	for _, blocker := range blockers {
-		if !slices.Contains(a.progress.Blockers, blocker) {
-			a.progress.Blockers = append(a.progress.Blockers, blocker)
-		}
-	}
-}
-
 func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error) {
 	var cancelled cancellation.Cause
 	var committed *cancellation.CommittedError
@@ -180,11 +164,11 @@ func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error)
 		})
 	case cancelToken:
 		if _, err = a.tokens.Cancel(ctx, w.token, cancellation.CauseAnnotation, w.detail); errors.As(err, &committed) {
-			err = errChanged
+			err = kube.ErrChanged
 		}
 	case commitToken:
 		if _, err = a.tokens.Commit(ctx, w.token, "the node is being powered off"); errors.As(err, &cancelled) {
-			err = errChanged
+			err = kube.ErrChanged
 		}
 	case settleToken:
 		if _, err = a.tokens.Settle(ctx, w.token, w.outcome, w.detail); errors.Is(err, cancellation.ErrNotFound) {
@@ -209,19 +193,11 @@ func (a *acting) sameOutage(ctx context.Context) (*corev1.Node, error) {
 		return nil, err
 	}
 	if target == nil || target.Outage() != a.outage {
-		return nil, errChanged
+		return nil, kube.ErrChanged
 	}
 	return target.Node, nil
 }
 
-// tried reports whether a write that nothing waits for was made. The next step repeats it.
-func (a *acting) tried(ctx context.Context, w write, err error) bool {
-	if err != nil {
-		a.client.Logger(ctx).V(1).Info("Cannot write to a pod", "action", w.action().String(), "error", err.Error())
-	}
-	return err == nil
-}
-
 func lostRace(err error) bool {
-	return errors.Is(err, errChanged) || errors.Is(err, fencing.ErrAlive) || kube.IsStale(err) || apierrors.IsAlreadyExists(err)
+	return errors.Is(err, fencing.ErrAlive) || kube.IsStale(err) || apierrors.IsAlreadyExists(err)
 }

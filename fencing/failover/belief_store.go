@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/belay-k8s/belay/internal/kube"
 )
@@ -61,7 +62,7 @@ func (c *Controller) Sources(ctx context.Context, node string) ([]Source, error)
 // ClearDistrust is a person's word that a node's distrusted sources have been
 // corrected. Each is believed again once it has read on.
 func (c *Controller) ClearDistrust(ctx context.Context, node string) error {
-	for attempt := 1; ; attempt++ {
+	return retry.OnError(retry.DefaultRetry, kube.IsStale, func() error {
 		stored, known, err := c.readBeliefs(ctx, node)
 		if stored == nil || err != nil {
 			return err
@@ -71,16 +72,14 @@ func (c *Controller) ClearDistrust(ctx context.Context, node string) error {
 				known = known.with(name, belief{})
 			}
 		}
-		if err := c.writeBeliefs(ctx, stored, known, nil); !kube.IsStale(err) || attempt == 3 {
-			return err
-		}
-	}
+		return c.writeBeliefs(ctx, stored, known, nil)
+	})
 }
 
 // readBeliefs returns the ConfigMap, if there is one, even when it cannot be decoded.
 func (c *Controller) readBeliefs(ctx context.Context, node string) (*corev1.ConfigMap, beliefs, error) {
 	known := beliefs{Node: node}
-	stored, err := configMaps.Get(ctx, c.client, c.policy.store.Namespace, beliefsName(node))
+	stored, err := kube.ConfigMaps.Get(ctx, c.client, c.policy.store.Namespace, beliefsName(node))
 	if stored == nil || err != nil {
 		return nil, known, err
 	}
@@ -91,7 +90,7 @@ func (c *Controller) readBeliefs(ctx context.Context, node string) (*corev1.Conf
 		err = errors.New("it is about another node")
 	}
 	if err != nil {
-		return stored, beliefs{Node: node}, kube.Invalid(configMaps.RefTo(stored), err)
+		return stored, beliefs{Node: node}, kube.Invalid(kube.ConfigMaps.RefTo(stored), err)
 	}
 	return stored, known, nil
 }
@@ -109,10 +108,10 @@ func (c *Controller) writeBeliefs(ctx context.Context, seen *corev1.ConfigMap, k
 	}
 	data := map[string]string{"version": beliefsVersion, "sources": string(text)}
 	if seen != nil {
-		_, err = configMaps.Patch(ctx, c.client, seen, kube.Fields{"metadata": kube.Fields{"ownerReferences": owners}, "data": data})
+		_, err = kube.ConfigMaps.Patch(ctx, c.client, seen, kube.Fields{"metadata": kube.Fields{"ownerReferences": owners}, "data": data})
 		return err
 	}
-	_, err = configMaps.Create(ctx, c.client, &corev1.ConfigMap{
+	_, err = kube.ConfigMaps.Create(ctx, c.client, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: c.policy.store.Namespace, Name: beliefsName(known.Node),
 			Labels: map[string]string{labelBeliefs: "true"}, OwnerReferences: owners,
@@ -131,7 +130,7 @@ func (a *acting) recordEvidence(ctx context.Context, fencer int) error {
 		return err
 	}
 	if now := known.during(a.beliefs.BootID).Sources[name]; now.Distrust != "" || now.ReadOn != a.beliefs.Sources[name].ReadOn {
-		return errChanged
+		return kube.ErrChanged
 	}
 	_, err = a.store.Record(ctx, *a.target, name, a.readings[fencer].Reading)
 	return err

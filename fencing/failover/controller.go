@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -27,7 +28,10 @@ type Controller struct {
 	// unvetoed is the store without its heartbeat, so that a veto can be explained.
 	store, unvetoed *fencing.Store
 	longhorn        *longhorn.Backend
+	volumes         *volume.Reader
 	releaser        *volume.Releaser
+	writer          *engine.Writer
+	news            engine.News[string]
 	// checks holds one item for each living node whose sources are being read.
 	checks chan struct{}
 	peers  peerList
@@ -44,7 +48,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 		return nil, errors.New("failover.New needs a token manager and an evidence store")
 	}
 	c := &Controller{
-		client: client, tokens: tokens, store: store,
+		client: client, tokens: tokens, store: store, writer: engine.NewWriter(client, opts.DryRun),
 		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
 		memory: newMemory(client.Clock), checks: make(chan struct{}, maxChecks),
 	}
@@ -62,6 +66,11 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	if c.longhorn, err = longhorn.New(host, longhorn.Options{}); err != nil {
 		return nil, err
 	}
+	volumes, err := volume.NewReader(host)
+	if err != nil {
+		return nil, err
+	}
+	c.volumes = volumes.PodsOnly() // No guest runs on a fenced node, and VMIs are tenants'.
 	c.releaser, err = volume.NewReleaser(host, volume.ReleaseOptions{
 		Backends: []volume.Backend{c.longhorn}, Evidence: store, DeleteAttachments: opts.DeleteAttachments, RemoveOrphans: true,
 	})
@@ -81,14 +90,8 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 // Step healthy nodes too: that is when their power sources earn belief.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
 	a := &acting{Controller: c, snapshot: snapshot{name: node}, step: ctx}
-	err := a.observeAndAct(ctx)
-	progress := a.progress
-	if err != nil {
-		progress, err = explain(progress, err)
-	}
+	progress, err := a.observeAndAct(ctx)
 	if err == nil && !c.policy.DryRun {
-		ctx, cancel := kube.Fresh(ctx)
-		defer cancel()
 		c.report(ctx, a.snapshot, progress)
 	}
 	if progress.Done && progress.RequeueAfter == 0 && a.target == nil {
@@ -97,17 +100,31 @@ func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, err
 	return progress, err
 }
 
-func (a *acting) observeAndAct(ctx context.Context) (err error) {
-	if selected, err := a.begin(ctx); err != nil {
+// observeAndAct reads the node, its evidence and its power live, since a cache would hide
+// a sign of life. The view serves only to wait for what is left on the node.
+func (a *acting) observeAndAct(ctx context.Context) (belay.Progress, error) {
+	selected, err := a.begin(ctx)
+	if err != nil {
 		a.memory.blind(a.name)
-		return err
-	} else if !selected {
-		a.progress.Done = true
-		return nil
+	} else if selected {
+		err = a.readPower()
 	}
-	if err := a.readPower(); err != nil {
-		return err
+	if err != nil || !selected {
+		return explain(belay.Progress{Done: true}, err)
 	}
+	begun := a.snapshot
+	act := func(ctx context.Context) (belay.Progress, error) {
+		a.snapshot, a.progress = begun, belay.Progress{}
+		err := a.act(ctx)
+		return explain(a.progress, err)
+	}
+	if at := a.phase(a.policy); at == phaseRelease || at == phaseReturn {
+		return engine.Step(ctx, a.client, act)
+	}
+	return act(ctx)
+}
+
+func (a *acting) act(ctx context.Context) error {
 	started := a.client.Clock.Now()
 	if err := a.observeWorkloads(ctx, &a.snapshot); err != nil {
 		return err
@@ -121,13 +138,19 @@ func (a *acting) observeAndAct(ctx context.Context) (err error) {
 	}
 	decided := decide(a.policy, a.snapshot)
 	a.progress = belay.Progress{Done: decided.done, RequeueAfter: decided.wait}
-	a.addBlockers(decided.blockers...)
+	a.progress.Blockers = decided.blockers
 	if decided.wait > soon && !decided.done {
 		// Polling a large cluster must not slow the controllers that it waits for.
 		a.progress.RequeueAfter = max(decided.wait, min(3*a.client.Clock.Since(started), lockRenewal))
 	}
+	// Only the locks, which each step renews, rest on nothing that was read.
+	if len(decided.warnings) > 0 || slices.ContainsFunc(decided.writes, func(w write) bool { return w.verb != keepLocks }) {
+		if err := kube.NeedLive(ctx); err != nil {
+			return err
+		}
+	}
 	if !a.policy.DryRun {
-		if err := a.run(ctx, decided.writes); err != nil {
+		if err := a.run(kube.Live(ctx), decided.writes); err != nil {
 			return err
 		}
 		for _, warning := range decided.warnings {
@@ -152,7 +175,7 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 	}
 	if a.target != nil && !a.policy.selects(a.target.Node) {
 		// A failover that has begun is finished, unless other controllers began it.
-		stored, err := configMaps.Get(ctx, a.client, a.policy.store.Namespace, journalName(a.name))
+		stored, err := kube.ConfigMaps.Get(ctx, a.client, a.policy.store.Namespace, journalName(a.name))
 		if stored == nil || stored.Data[keySelector] != a.policy.NodeSelector {
 			return false, err
 		}
@@ -161,25 +184,19 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 	return true, err
 }
 
-// explain turns the failures that are a kind of waiting into progress.
+// explain adds failover's own kinds of waiting to the engine's.
 func explain(progress belay.Progress, err error) (belay.Progress, error) {
-	// The plan's own blockers took its writes for made.
-	progress.Done, progress.Blockers = false, withoutPending(progress.Blockers)
-	var refused blocked
-	switch {
-	case lostRace(err):
-		progress.RequeueAfter = soon
-		return progress, nil
-	case errors.As(err, &refused):
-	default:
-		progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
-		return kube.Blocked(progress, err)
+	if err == nil {
+		return engine.Result(progress, nil)
 	}
-	progress.Blockers = append([]belay.Blocker{refused.Blocker}, progress.Blockers...)
-	progress.RequeueAfter = max(progress.RequeueAfter, attachPoll)
-	return progress, nil
-}
-
-func withoutPending(blockers []belay.Blocker) []belay.Blocker {
-	return slices.DeleteFunc(blockers, func(b belay.Blocker) bool { return b.Reason == ReasonPowerOffPending })
+	// The plan's own blockers took its writes for made.
+	progress.Blockers = slices.DeleteFunc(progress.Blockers, func(b belay.Blocker) bool { return b.Reason == ReasonPowerOffPending })
+	progress.Done, progress.RequeueAfter = false, max(progress.RequeueAfter, attachPoll)
+	var refused blocked
+	if lostRace(err) {
+		err = kube.ErrChanged
+	} else if errors.As(err, &refused) {
+		progress.Blockers, err = append([]belay.Blocker{refused.Blocker}, progress.Blockers...), nil
+	}
+	return engine.Result(progress, err)
 }

@@ -25,8 +25,6 @@ const (
 	keySelector = "selector"
 )
 
-var configMaps = kube.Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap"}
-
 // journal is what a failover must remember from its first write until the node
 // is back. It is kept beside the evidence, since a token's content may not aim
 // a power action. Each entry is written before the act that it describes.
@@ -92,7 +90,7 @@ func decodeJournal(stored *corev1.ConfigMap) (journal, error) {
 		err = errors.New("it is about another node")
 	}
 	if err != nil {
-		return journal{}, kube.Invalid(configMaps.RefTo(stored), err)
+		return journal{}, kube.Invalid(kube.ConfigMaps.RefTo(stored), err)
 	}
 	return j, nil
 }
@@ -105,9 +103,9 @@ func (c *Controller) save(ctx context.Context, seen *corev1.ConfigMap, j journal
 	}
 	data[keySelector] = c.policy.NodeSelector
 	if seen != nil {
-		return configMaps.Patch(ctx, c.client, seen, kube.Fields{"data": data})
+		return kube.ConfigMaps.Patch(ctx, c.client, seen, kube.Fields{"data": data})
 	}
-	return configMaps.Create(ctx, c.client, &corev1.ConfigMap{
+	return kube.ConfigMaps.Create(ctx, c.client, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.policy.store.Namespace, Name: journalName(j.Node), Labels: map[string]string{labelJournal: "true"}},
 		Data:       data,
 	})

@@ -6,8 +6,12 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -15,31 +19,69 @@ import (
 // conditionReason is that of the conditions which a release writes.
 const conditionReason = "NodeFenced"
 
-// editFencedNode retries a lost race itself: several controllers answer each of
-// these writes with one of their own.
-func (a *acting) editFencedNode(ctx context.Context, v verb) error {
-	for attempt := 1; ; attempt++ {
-		if err := a.tryEditFencedNode(ctx, v); !kube.IsStale(err) || attempt == 5 {
-			return err
-		}
+// force makes a write that would harm a node that runs, and reports whether it was made.
+func (a *acting) force(ctx context.Context, w write, confirm func(context.Context) ([]belay.Blocker, error)) (bool, error) {
+	planned := engine.Write{Action: w.action(), Confirm: confirm}
+	if w.pod == nil {
+		return a.editFencedNode(ctx, planned, w.verb)
 	}
+	planned.Target = kube.Pods.Reference(w.pod)
+	sent := false
+	planned.Do = func(ctx context.Context) error {
+		switch sent = true; w.verb {
+		case evictPod:
+			return kube.Pods.Delete(ctx, a.client, w.pod)
+		case markPodUnready:
+			return a.markPodUnready(ctx, w.pod)
+		}
+		return kube.Pods.ForceDeleteByUID(ctx, a.client, w.pod)
+	}
+	result, err := a.writer.Write(ctx, planned)
+	switch {
+	case result.Done || !sent && err != nil:
+		return result.Done, err
+	case w.verb == forceDeletePod && !kube.IsStale(err):
+		return false, a.passOver(w.pod, result.Blockers, err)
+	case err != nil:
+		// Nothing waits for it, and the next step repeats it.
+		a.client.Logger(ctx).V(1).Info("Cannot write to a pod", "action", planned.String(), "error", err.Error())
+	}
+	return false, nil
 }
 
-func (a *acting) tryEditFencedNode(ctx context.Context, v verb) error {
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
-	node, err := a.sameOutage(ctx)
-	switch {
-	case err != nil:
-	case v == markUnknown:
-		err = a.markUnknown(ctx, node)
-	case v == addTaint && !outOfService(node):
-		err = a.setTaints(ctx, node, append(node.Spec.Taints, ourTaint))
-	case v == backdateHeartbeat:
-		annotations := kube.Fields{kubevirt.AnnotationHeartbeat: staleHeartbeat(a.evidence)}
-		_, err = kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+// editFencedNode retries a lost race itself: several controllers answer each of
+// these writes with one of their own.
+func (a *acting) editFencedNode(ctx context.Context, planned engine.Write, v verb) (made bool, err error) {
+	var node *corev1.Node
+	planned.Target = kube.Nodes.Reference(a.node)
+	planned.Confirm = func(ctx context.Context) ([]belay.Blocker, error) {
+		return nil, kube.Together(
+			func() error { return a.recheck(ctx, v) },
+			func() (err error) { node, err = a.sameOutage(ctx); return err },
+		)
 	}
-	return err
+	planned.Do = func(ctx context.Context) (err error) {
+		switch {
+		case v == deleteNode:
+			err = kube.Nodes.Delete(ctx, a.client, a.node)
+		case v == markUnknown:
+			err = a.markUnknown(ctx, node)
+		case v == addTaint && !outOfService(node):
+			err = a.setTaints(ctx, node, append(node.Spec.Taints, ourTaint))
+		case v == backdateHeartbeat:
+			annotations := kube.Fields{kubevirt.AnnotationHeartbeat: staleHeartbeat(a.evidence)}
+			_, err = kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+		}
+		return err
+	}
+	err = retry.OnError(retry.DefaultRetry, apierrors.IsConflict, func() error {
+		result, err := a.writer.Write(ctx, planned)
+		if made = result.Done; len(result.Blockers) > 0 {
+			return blocked{result.Blockers[0]}
+		}
+		return err
+	})
+	return made, err
 }
 
 // markUnknown keeps the condition's heartbeat time, which is a sign of life.
@@ -64,22 +106,19 @@ func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []core
 	return err
 }
 
-// forceDeletePod notes a pod that cannot be deleted, which then holds up no other.
-// Any failure may be its owner's doing, but only a denial is known at once to last.
-func (a *acting) forceDeletePod(ctx context.Context, pod *corev1.Pod) (made bool, err error) {
-	switch err = kube.Pods.ForceDeleteByUID(ctx, a.client, pod); {
-	case err == nil || kube.IsStale(err):
-		return err == nil, nil
-	case !kube.IsDenied(err) && !a.memory.failedBefore(a.name, pod.UID):
-		return false, err
+// passOver notes a pod that cannot be deleted, which then holds up no other. Any
+// failure may be its owner's doing, but only a refusal is known at once to last.
+func (a *acting) passOver(pod *corev1.Pod, refusals []belay.Blocker, err error) error {
+	if len(refusals) == 0 {
+		if !a.memory.failedBefore(a.name, pod.UID) {
+			return err
+		}
+		failure := a.podRemains(pod)
+		failure.Message, failure.Remedy = fmt.Sprintf("The pod cannot be deleted: %.300v.", err), "Clear that cause."
+		refusals = append(refusals, failure)
 	}
-	refusal, known := kube.BlockerFor(err)
-	if !known {
-		refusal = a.podRemains(pod)
-		refusal.Message, refusal.Remedy = fmt.Sprintf("The pod cannot be deleted: %.300v.", err), "Clear that cause."
-	}
-	a.memory.refused(a.name, pod.UID, refusal)
-	return false, nil
+	a.memory.refused(a.name, pod.UID, refusals[0])
+	return nil
 }
 
 // markPodUnready does what Kubernetes does only for a node that it marked itself.

@@ -41,9 +41,8 @@ type recollection struct {
 	powerMemory
 
 	// idle means that the last step found nothing to do, and nothing has stirred.
-	idle     bool
-	stirs    int
-	reported []belay.Reason
+	idle  bool
+	stirs int
 }
 
 // blindLimit is the longest gap between two counts of the healthy nodes that is

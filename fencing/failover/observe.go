@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -25,7 +26,7 @@ const outageDeleted = "deleted"
 func (c *Controller) observeNode(ctx context.Context, name string, target *fencing.Target) (snapshot, error) {
 	s := snapshot{name: name, journal: journal{Node: name}}
 	var err error
-	if s.stored, err = configMaps.Get(ctx, c.client, c.policy.store.Namespace, journalName(name)); err != nil {
+	if s.stored, err = kube.ConfigMaps.Get(ctx, c.client, c.policy.store.Namespace, journalName(name)); err != nil {
 		return s, err
 	}
 	if s.stored != nil {
@@ -34,7 +35,7 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 		}
 	}
 	if s.evidence, err = c.unvetoed.Evidence(ctx, name); errors.Is(err, fencing.ErrUnreadable) {
-		return s, kube.Invalid(configMaps.Ref(c.policy.store.Namespace, name), err)
+		return s, kube.Invalid(kube.ConfigMaps.Ref(c.policy.store.Namespace, name), err)
 	} else if err != nil {
 		return s, err
 	}
@@ -59,7 +60,7 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 		s.pulse, s.pulseErr = heartbeat.Pulse(ctx, cmp.Or(s.node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.name}}))
 	}
 	if (at == phaseHealthy || at == phaseReturn) && s.node != nil && s.evidence == nil {
-		record, err := configMaps.Get(ctx, c.client, c.policy.store.Namespace, s.name)
+		record, err := kube.ConfigMaps.Get(kube.Live(ctx), c.client, c.policy.store.Namespace, s.name)
 		if err != nil {
 			return err
 		}
@@ -122,19 +123,11 @@ func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {
 		return nil
 	}
 	var token cancellation.Token
-	var err error
-	if c.policy.DryRun {
-		token, err = c.tokens.Get(ctx, s.journal.Token)
-	} else {
-		token, err = c.tokens.ResolveSubject(ctx, cancellation.Subject{APIVersion: "v1", Kind: "Node", Name: s.name, UID: s.journal.Token})
+	subject := cancellation.Subject{APIVersion: "v1", Kind: "Node", Name: s.name, UID: s.journal.Token}
+	err := owner.Owner{Tokens: c.tokens, Subject: subject, DryRun: c.policy.DryRun, Token: &token, Now: &s.now}.Read(ctx)
+	if token.State != "" {
+		s.token = &token
 	}
-	if errors.Is(err, cancellation.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	s.token = &token
-	s.now, err = c.tokens.Now(ctx)
 	return err
 }
 
@@ -158,11 +151,11 @@ func (c *Controller) readPeers(ctx context.Context, s *snapshot) error {
 	c.peers.mu.Lock()
 	defer c.peers.mu.Unlock()
 	if c.client.Clock.Since(c.peers.read) >= min(c.policy.LookAfter/24, time.Second) {
-		nodes, err := kube.Nodes.List(ctx, c.client, "", nil)
+		nodes, err := kube.Nodes.List(ctx, c.client, "", kube.All)
 		if err != nil {
 			return err
 		}
-		leases, err := kube.Leases.List(ctx, c.client, corev1.NamespaceNodeLease, nil)
+		leases, err := kube.Leases.List(ctx, c.client, corev1.NamespaceNodeLease, kube.All)
 		if err != nil {
 			return err
 		}

@@ -17,7 +17,6 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func newPlacement() *placement {
@@ -53,7 +52,7 @@ func (c *Controller) readPlacement(ctx context.Context, node string, workloads [
 }
 
 func (c *Controller) readUsers(ctx context.Context, p *placement, node, namespace string) error {
-	pods, err := kube.Pods.List(ctx, c.client, namespace, nil)
+	pods, err := kube.Pods.List(ctx, c.client, namespace, kube.All)
 	for _, pod := range pods {
 		if at := pod.Spec.NodeName; at != "" && at != node && !kube.PodStopped(pod) {
 			for _, name := range kube.PodClaims(pod) {
@@ -68,9 +67,9 @@ func (c *Controller) readUsers(ctx context.Context, p *placement, node, namespac
 func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespace string, workloads []workload) error {
 	restartingVMs := map[string]bool{}
 	if slices.ContainsFunc(workloads, workload.isVM) {
-		vms, err := kubevirt.VMs.List(ctx, c.client, namespace, nil)
+		vms, err := kubevirt.VMs.List(ctx, c.client, namespace, kube.All)
 		if err != nil {
-			return unlessAbsent(err)
+			return kube.UnlessAbsent(err)
 		}
 		for _, vm := range vms {
 			if manual := guest.ManualRecovery(vm); manual != nil {
@@ -82,7 +81,7 @@ func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespa
 			restartingVMs[vm.Name] = vm.DeletionTimestamp == nil &&
 				(vm.Spec.Running != nil && *vm.Spec.Running || vm.Spec.RunStrategy == "Always" || vm.Spec.RunStrategy == "RerunOnFailure")
 		}
-		vmis, err := kubevirt.VMIs.List(ctx, c.client, namespace, nil)
+		vmis, err := kubevirt.VMIs.List(ctx, c.client, namespace, kube.All)
 		if err != nil {
 			return err
 		}
@@ -136,7 +135,7 @@ func (c *Controller) stillScaled(ctx context.Context, w workload) (bool, error) 
 }
 
 func (c *Controller) readVolumes(ctx context.Context, p *placement, node string, workloads []workload) error {
-	pvs, err := kube.Volumes.List(ctx, c.client, "", nil)
+	pvs, err := kube.Volumes.List(ctx, c.client, "", kube.All)
 	if err != nil {
 		return err
 	}
@@ -149,32 +148,20 @@ func (c *Controller) readVolumes(ctx context.Context, p *placement, node string,
 			}
 		}
 	}
-	attachments, err := kube.Attachments.List(ctx, c.client, "", nil)
+	attachments, err := kube.Attachments.List(ctx, c.client, "", kube.All)
 	if err != nil {
 		return err
 	}
 	for _, a := range attachments {
 		p.attached[a.Name] = a.Status.Attached && a.DeletionTimestamp == nil
 	}
-	var handles []string
+	var wanted []volume.Volume
 	for _, w := range workloads {
 		for _, name := range w.Claims {
-			if v := p.volumes[types.NamespacedName{Namespace: w.Namespace, Name: name}]; v.Driver == longhorn.Driver {
-				handles = append(handles, v.Handle)
-			}
+			wanted = append(wanted, p.volumes[types.NamespacedName{Namespace: w.Namespace, Name: name}])
 		}
 	}
-	if len(handles) > 0 {
-		p.longhorn, err = c.longhorn.ReadAll(ctx, handles...)
-	}
+	p.longhorn, err = c.longhorn.ReadVolumes(ctx, wanted...)
 	p.confine(node, workloads, pinned)
-	return err
-}
-
-// unlessAbsent drops the error of a project that is not installed.
-func unlessAbsent(err error) error {
-	if errors.Is(err, kube.ErrNotServed) {
-		return nil
-	}
 	return err
 }

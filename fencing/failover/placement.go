@@ -99,7 +99,7 @@ type placement struct {
 	users    map[types.NamespacedName][]*corev1.Pod
 	volumes  map[types.NamespacedName]volume.Volume
 	attached map[string]bool
-	longhorn map[string]longhorn.State
+	longhorn map[volume.Volume]longhorn.State
 }
 
 // blockers returns what is missing for each claim to be attached where a pod now
@@ -131,7 +131,7 @@ func (p *placement) claimBlockers(node string, w workload, claim types.Namespace
 			Remedy: "Wait a moment. If it lasts, check its events, and that another node has room for it.",
 		}}
 	}
-	state, isLonghorn := p.longhorn[v.Handle]
+	state, isLonghorn := p.longhorn[v]
 	isLonghorn = isLonghorn && v.Driver == longhorn.Driver
 	var blockers []belay.Blocker
 	if p.restarts[w.key()] {
@@ -163,7 +163,7 @@ func (p *placement) confine(node string, workloads []workload, pinned map[types.
 	for _, w := range workloads {
 		for _, name := range w.Claims {
 			claim := types.NamespacedName{Namespace: w.Namespace, Name: name}
-			if !pinned[claim] && !p.longhorn[p.volumes[claim].Handle].StrictLocal {
+			if !pinned[claim] && !p.longhorn[p.volumes[claim]].StrictLocal {
 				continue
 			}
 			// A replacement may be scheduled, but never gets the volume.

@@ -29,13 +29,13 @@ func TestDoneMeansAttachedElsewhere(t *testing.T) {
 		"needs no attaching": {func(p *placement) { p.attached = nil }, ""},
 		"strict-local": {func(p *placement) {
 			p.attached[disk.AttachmentName("b")] = false
-			p.longhorn = map[string]longhorn.State{"h": {Presence: longhorn.Present, Name: "h", Phase: "detached", StrictLocal: true}}
+			p.longhorn = map[volume.Volume]longhorn.State{disk: {Presence: longhorn.Present, Name: "h", Phase: "detached", StrictLocal: true}}
 			if p.confine("a", []workload{workloadOf(newPod("db", "StatefulSet"))}, nil); len(p.confined) != 1 {
 				t.Errorf("the warnings are %v", p.confined)
 			}
 		}, ""},
 		"mid-migration": {func(p *placement) {
-			p.longhorn = map[string]longhorn.State{"h": {Presence: longhorn.Present, Name: "h", Node: "a", MigrationNode: "b"}}
+			p.longhorn = map[volume.Volume]longhorn.State{disk: {Presence: longhorn.Present, Name: "h", Node: "a", MigrationNode: "b"}}
 		}, longhorn.ReasonMigrating},
 	} {
 		replacement := newPod("db", "StatefulSet")

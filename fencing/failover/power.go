@@ -57,7 +57,7 @@ func (a *acting) readPower() error {
 		return err
 	}
 	if after == nil || after.Node.Status.NodeInfo.BootID != a.beliefs.BootID {
-		return errChanged
+		return kube.ErrChanged
 	}
 	a.renewed = after.Renewed
 	return nil
@@ -69,7 +69,7 @@ func (a *acting) checkStillUnfenced(ctx context.Context) error {
 		return nil
 	}
 	if evidence, _ := a.unvetoed.Evidence(ctx, a.name); evidence != nil {
-		return errChanged
+		return kube.ErrChanged
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func (a *acting) switchPower(w write) (bool, error) {
 		if errors.Is(err, fencing.ErrWrongMachine) {
 			reason = ReasonWrongMachine
 		}
-		a.addBlockers(belay.Blocker{
+		a.progress.Blockers = append(a.progress.Blockers, belay.Blocker{
 			Reason: reason, Object: a.ref(), Message: fmt.Sprintf("Fencer %s cannot %s the machine: %v.", fencer.Name(), w.verb, err),
 			Remedy: remedy.Of(err, "Check the power source, the path to it, and the fencer's configuration."),
 		})

@@ -3,7 +3,6 @@ package failover
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/owner"
 )
 
 // eventReasons are the writes that leave an Event.
@@ -24,15 +24,12 @@ var eventReasons = map[verb]string{
 	forceDeletePod: "ForceDeleted",
 }
 
-func (c *Controller) announce(ctx context.Context, node *corev1.Node, w write) {
-	c.client.Logger(ctx).Info("Acted", "action", w.action().String())
-	reason, ok := eventReasons[w.verb]
-	switch {
-	case !ok || c.client.Events == nil:
-	case w.pod != nil:
-		c.client.Events.Event(kube.Pods.Reference(w.pod), corev1.EventTypeWarning, reason, w.action().String())
-	case node != nil:
-		c.client.Events.Event(kube.Nodes.Reference(node), corev1.EventTypeNormal, reason, w.action().String())
+func (c *Controller) announce(node *corev1.Node, w write) {
+	switch reason, ok := eventReasons[w.verb]; {
+	case ok && w.pod != nil:
+		c.client.Event(kube.Pods.Reference(w.pod), corev1.EventTypeWarning, reason, w.action().String())
+	case ok && node != nil:
+		c.client.Event(kube.Nodes.Reference(node), corev1.EventTypeNormal, reason, w.action().String())
 	}
 }
 
@@ -43,16 +40,14 @@ func (c *Controller) warnIfWrong(ctx context.Context, node *corev1.Node, void *f
 	}
 	message := fmt.Sprintf("The evidence that %s was wrong: it is back with the same boot ID. Correct that source, and check any disk that was released.", void)
 	c.client.Logger(ctx).Error(nil, message)
-	if c.client.Events != nil {
-		c.client.Events.Event(kube.Nodes.Reference(node), corev1.EventTypeWarning, "EvidenceWasWrong", message)
-	}
+	c.client.Event(kube.Nodes.Reference(node), corev1.EventTypeWarning, "EvidenceWasWrong", message)
 }
 
 // warn logs a blocker, and leaves an Event on the node unless that was deleted.
 func (c *Controller) warn(ctx context.Context, s snapshot, message string, blocker belay.Blocker) {
 	c.client.Logger(ctx).Info(message, "node", s.name, "blocker", blocker.String(), "remedy", blocker.Remedy)
-	if c.client.Events != nil && s.node != nil {
-		c.client.Events.Event(kube.Nodes.Reference(s.node), corev1.EventTypeWarning, string(blocker.Reason), blocker.Condition().Message)
+	if s.node != nil {
+		c.client.Event(kube.Nodes.Reference(s.node), corev1.EventTypeWarning, string(blocker.Reason), blocker.Condition().Message)
 	}
 }
 
@@ -63,25 +58,14 @@ func (c *Controller) report(ctx context.Context, s snapshot, progress belay.Prog
 	if s.evidence != nil && s.fencedFor < evictionWait && progress.RequeueAfter < lockRenewal/10 {
 		return
 	}
-	var news []belay.Blocker
-	c.memory.edit(s.name, func(r *recollection) {
-		var reasons []belay.Reason
-		for _, blocker := range progress.Blockers {
-			if !slices.Contains(r.reported, blocker.Reason) && !slices.Contains(reasons, blocker.Reason) {
-				news = append(news, blocker)
-			}
-			reasons = with(reasons, blocker.Reason)
-		}
-		r.reported = reasons
-	})
-	for _, blocker := range news {
+	for _, blocker := range c.news.Of(s.name, progress.Blockers) {
 		c.warn(ctx, s, "Failover is blocked", blocker)
 	}
 	if s.journal.Token == "" {
 		return
 	}
 	change := cancellation.Change{
-		Renew:  s.token != nil && s.now.Sub(s.token.Renewed) > s.token.Window/3,
+		Renew:  s.token != nil && owner.RenewalDue(*s.token, s.now),
 		Report: &cancellation.Report{Participant: cancellation.Participant{Name: "failover"}, Blockers: progress.Blockers},
 	}
 	if _, err := c.tokens.Update(ctx, s.journal.Token, change); err != nil {

@@ -5,12 +5,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/loop"
+	"github.com/belay-k8s/belay/internal/owner"
 )
 
 // workers is high enough that the hanging BMCs of a rack hold up no other node.
@@ -27,28 +30,25 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	cancel()
 
-	queue := loop.New[string](c.client)
+	queue := engine.NewLoop[string](ctx, c.client, "")
 	stir := func(node string) {
 		c.memory.edit(node, func(r *recollection) { r.idle, r.stirs = false, r.stirs+1 })
 		queue.Enqueue(node)
 	}
-	queue.Watch(ctx, loop.Source{Resource: kube.Nodes.GVR, LabelSelector: c.policy.NodeSelector}, func(obj *unstructured.Unstructured) {
-		if node, err := kube.Nodes.Decode(obj); err == nil && kube.NodeReady(node) && !hasOurTaint(node) {
+	defer c.Subscribe(stir)()
+	engine.Watch(queue, kube.Nodes, "", func(node *corev1.Node) {
+		switch {
+		case !c.policy.selects(node):
+		case kube.NodeReady(node) && !hasOurTaint(node):
 			c.memory.sawBoot(node)
 			queue.Enqueue(node.Name)
-		} else {
-			stir(obj.GetName())
+		default:
+			stir(node.Name)
 		}
 	})
-	queue.Watch(ctx, loop.Source{Resource: kube.Leases.GVR, Namespace: corev1.NamespaceNodeLease}, func(obj *unstructured.Unstructured) {
-		if lease, err := kube.Leases.Decode(obj); err == nil {
-			c.memory.saw(lease)
-		}
-	})
-	queue.Watch(ctx, loop.Source{Resource: configMaps.GVR, Namespace: c.policy.store.Namespace}, func(obj *unstructured.Unstructured) {
-		stored, err := configMaps.Decode(obj)
+	engine.Watch(queue, kube.Leases, corev1.NamespaceNodeLease, c.memory.saw)
+	engine.Watch(queue, kube.ConfigMaps, c.policy.store.Namespace, func(stored *corev1.ConfigMap) {
 		switch {
-		case err != nil:
 		case stored.Labels[fencing.LabelEvidence] != "":
 			stir(stored.Name)
 		case stored.Labels[labelJournal] != "":
@@ -61,7 +61,18 @@ func (c *Controller) Run(ctx context.Context) error {
 	return nil
 }
 
-// stepUnlessIdle never reports done, since the loop would then stop looking.
+// Subscribe is for a host with a queue of its own. It calls enqueue with the node whose
+// power-off has been called off through its token. The token manager must be running,
+// and the callback must not block.
+func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
+	return owner.Subscribe(c.tokens, kube.Nodes.Kind, "", func(key types.NamespacedName, token cancellation.Token) {
+		if token.State == cancellation.Cancelled && len(validation.IsDNS1123Subdomain(key.Name)) == 0 {
+			enqueue(key.Name)
+		}
+	})
+}
+
+// stepUnlessIdle spares a node that renews its requests.
 func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Progress, error) {
 	before := c.memory.recall(node)
 	if left := c.policy.forLease(before.lateAfter).LookAfter - c.client.Clock.Since(before.changed); before.idle && left > 0 {
@@ -78,6 +89,5 @@ func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Pro
 			r.idle = progress.Done && r.fenced.IsZero() && !r.suspect && r.stirs == before.stirs
 		})
 	}
-	progress.Done = false
 	return progress, err
 }

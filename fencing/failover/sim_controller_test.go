@@ -153,9 +153,9 @@ func (w *world) step(c *simController, m *machine) plan {
 func (w *world) make(c *simController, m *machine, s snapshot, write write) error {
 	switch v := write.verb; {
 	case (v.needsEvidence() || v == releaseVolumes) && m.validEvidence() == nil:
-		return errChanged
+		return kube.ErrChanged
 	case (v == commitToken || v == powerOff || v == recordEvidence) && m.outage() != s.outage:
-		return errChanged
+		return kube.ErrChanged
 	case w.webhookDown && (v == addTaint || v == removeTaint || v == backdateHeartbeat || v == releaseVolumes):
 		return errLost
 	}

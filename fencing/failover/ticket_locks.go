@@ -3,22 +3,9 @@ package failover
 import (
 	"context"
 
-	storagev1 "k8s.io/api/storage/v1"
-
 	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
-
-// ticketLocks returns the handles of the volumes that are locked on the node.
-func ticketLocks(node string, objects []*storagev1.VolumeAttachment) (handles []string) {
-	for _, object := range objects {
-		if lock, locked := lh.LockIn(object); locked && lock.Node == node {
-			handles = append(handles, lock.Volume)
-		}
-	}
-	return handles
-}
 
 // unlockTickets releases the locks of a process that died while it removed a ticket.
 func (p *plan) unlockTickets(s snapshot) {
@@ -36,5 +23,5 @@ func (a *acting) unlockTicket(ctx context.Context, handle string) (made bool, er
 	case len(progress.Blockers) > 0:
 		return false, blocked{progress.Blockers[0]}
 	}
-	return false, errChanged
+	return false, kube.ErrChanged
 }

@@ -92,7 +92,7 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 		return found, nil
 	}
 	if seen.vm == nil {
-		siblings, err := kube.Nodes.List(ctx, p.guest, "", nil)
+		siblings, err := kube.Nodes.List(ctx, p.guest, "", kube.All)
 		if err != nil {
 			return Instance{}, err
 		}
@@ -101,10 +101,13 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 		}
 	}
 	// The hosts are read last, so that they were alive after the VMI ended.
-	hosts, err := kube.Nodes.List(ctx, p.infra, "", p.hosts)
+	hosts, err := kube.Nodes.List(ctx, p.infra, "", kube.All)
 	if err != nil {
 		return Instance{}, err
 	}
+	hosts = slices.DeleteFunc(hosts, func(host *corev1.Node) bool {
+		return !p.hosts.AsSelectorPreValidated().Matches(labels.Set(host.Labels))
+	})
 	for _, doubt := range seen.doubts(hosts) {
 		if fenced, err := p.fenced(ctx, doubt.host, seen.started(doubt.host)); err != nil || !fenced {
 			return Instance{State: doubt.state, SystemUUID: seen.systemUUID(), Detail: doubt.detail}, err
@@ -139,7 +142,7 @@ func (p *KubeVirt) stop(ctx context.Context, node *corev1.Node) error {
 	if seen.vm == nil {
 		return errors.New("its VM has been deleted, so there is nothing to halt")
 	}
-	siblings, err := kube.Nodes.List(ctx, p.guest, "", nil)
+	siblings, err := kube.Nodes.List(ctx, p.guest, "", kube.All)
 	if err != nil {
 		return err
 	}
@@ -212,15 +215,15 @@ func (p *KubeVirt) observe(ctx context.Context, node *corev1.Node) (*snapshot, e
 	if _, ok := parseID(node); !ok {
 		return nil, fmt.Errorf("%w: its provider ID is neither harvester:// nor kubevirt://", fencing.ErrNotManaged)
 	}
-	allVMs, err := vms.List(ctx, p.infra, p.namespace, nil)
+	allVMs, err := vms.List(ctx, p.infra, p.namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
-	allVMIs, err := vmis.List(ctx, p.infra, p.namespace, nil)
+	allVMIs, err := vmis.List(ctx, p.infra, p.namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
-	pods, err := kube.Pods.List(ctx, p.infra, p.namespace, labels.Set{kubevirt.LabelComponent: "virt-launcher"})
+	pods, err := kube.Pods.List(ctx, p.infra, p.namespace, kube.Label(kubevirt.LabelComponent, "virt-launcher"))
 	if err != nil {
 		return nil, err
 	}

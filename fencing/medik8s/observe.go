@@ -31,7 +31,7 @@ func (f *Fencer) observe(ctx context.Context, target fencing.Target) (*snapshot,
 
 // list returns the node's remediations. NodeHealthCheck may generate their names.
 func (f *Fencer) list(ctx context.Context, node string) ([]*remediation, error) {
-	all, err := f.operator.remediations.List(ctx, f.client, f.namespace, nil)
+	all, err := f.operator.remediations.List(ctx, f.client, f.namespace, kube.All)
 	return slices.DeleteFunc(all, func(r *remediation) bool { return r.node() != node }), err
 }
 

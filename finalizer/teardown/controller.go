@@ -16,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -26,8 +27,6 @@ const (
 	// claimPatience is how many intervals pass between looks for a claim that
 	// has yet to be created.
 	claimPatience = 15
-	// soon is when to verify a step's writes.
-	soon = 20 * time.Millisecond
 )
 
 // Options configure a Controller.
@@ -61,7 +60,7 @@ type Controller struct {
 	editor *finalizer.Editor
 	read   *reader
 	guards *Guards
-	told   *reporter
+	news   engine.News[types.NamespacedName]
 	opts   Options
 }
 
@@ -88,11 +87,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	if err != nil {
 		return nil, err
 	}
-	client := guards.read.client
-	return &Controller{
-		client: client, tokens: tokens, editor: editor, read: guards.read, guards: guards, opts: opts,
-		told: &reporter{client: client, told: map[types.NamespacedName][]belay.Blocker{}},
-	}, nil
+	return &Controller{client: guards.read.client, tokens: tokens, editor: editor, read: guards.read, guards: guards, opts: opts}, nil
 }
 
 // Step holds a living VM and its claims, or takes a deleted one's teardown as
@@ -101,52 +96,50 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 //
 // Each new blocker is logged and, if the host has a recorder, is an Event on the VM.
 func (c *Controller) Step(ctx context.Context, vm types.NamespacedName) (belay.Progress, error) {
-	s, err := c.observe(ctx, vm)
-	var progress belay.Progress
-	if err == nil {
-		progress, err = c.step(ctx, vm.Namespace, s)
-	} else {
-		progress, err = c.failed(err)
-	}
-	if err == nil {
-		c.told.report(ctx, vm, s.vm, progress.Blockers)
-	}
-	return progress, err
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) { return c.step(ctx, vm) })
 }
 
-func (c *Controller) step(ctx context.Context, namespace string, s *snapshot) (belay.Progress, error) {
-	var tally kube.Tally
-	tally.Add(c.act(ctx, s, decide(s, c.opts.Allow)))
-	if s.vm == nil {
-		claims, err := kube.Claims.List(ctx, c.client, namespace, nil)
-		if err == nil {
-			_, err = c.releaseOrphans(ctx, &tally, claims...)
-		}
-		tally.Add(kube.Blocked(belay.Progress{Done: true}, err))
+func (c *Controller) step(ctx context.Context, vm types.NamespacedName) (belay.Progress, error) {
+	var tally engine.Tally
+	s, err := c.observe(ctx, vm)
+	if tally.Check(err) {
+		tally.Add(c.act(ctx, s, decide(s, c.opts.Allow)))
 	}
-	return tally.Result()
+	if err == nil && s.vm == nil {
+		claims, err := kube.Claims.List(ctx, c.client, vm.Namespace, kube.All)
+		if tally.Check(err) {
+			c.releaseOrphans(ctx, &tally, claims...)
+		}
+	}
+	progress, err := tally.Result()
+	if err != nil || ctx.Err() != nil {
+		return progress, err
+	}
+	// So that whoever deleted a VM can see why it stays.
+	for _, blocker := range c.news.Of(vm, progress.Blockers) {
+		c.client.Logger(ctx).Info("Teardown waits", "vm", vm, "blocker", blocker.String())
+		if s.vm != nil {
+			c.client.Event(kubevirt.VMs.Reference(s.vm), corev1.EventTypeNormal, string(blocker.Reason), blocker.Condition().Message)
+		}
+	}
+	return progress, nil
 }
 
 // StepClaim steps the VMs that hold a deleted claim, and releases any hold
 // whose VM has gone.
 func (c *Controller) StepClaim(ctx context.Context, claim types.NamespacedName) (belay.Progress, error) {
-	seen, err := kube.Claims.Get(ctx, c.client, claim.Namespace, claim.Name)
-	if err != nil {
-		return c.failed(err)
-	}
-	if seen == nil || !deleting(seen) {
-		return belay.Progress{Done: true}, nil
-	}
-	var tally kube.Tally
-	holders, err := c.releaseOrphans(ctx, &tally, seen)
-	tally.Add(kube.Blocked(belay.Progress{Done: true}, err))
-	for _, vm := range holders {
-		progress, err := c.Step(ctx, vm)
-		// The VM's step may have read a cache that has yet to show the deletion.
-		progress.Done, progress.RequeueAfter = false, cmp.Or(progress.RequeueAfter, c.opts.Interval)
-		tally.Add(progress, err)
-	}
-	return tally.Result()
+	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
+		var tally engine.Tally
+		seen, err := kube.Claims.Get(ctx, c.client, claim.Namespace, claim.Name)
+		if tally.Check(err) && seen != nil && deleting(seen) {
+			for _, vm := range c.releaseOrphans(ctx, &tally, seen) {
+				tally.Add(c.step(ctx, vm))
+				// The VM's step may have read a cache that has yet to show the deletion.
+				tally.Wait(c.opts.Interval)
+			}
+		}
+		return tally.Result()
+	})
 }
 
 // Quiesce cancels a living VM's migrations, and is done when none is left and each
@@ -159,7 +152,7 @@ func (c *Controller) Quiesce(ctx context.Context, vm types.NamespacedName) (bela
 		s.operations, err = c.operations(ctx, s)
 	}
 	if err != nil {
-		return c.failed(err)
+		return engine.Failed(err)
 	}
 	var d decision
 	d.stopOperations(s)
@@ -174,11 +167,6 @@ func ReleaseHolds(ctx context.Context, editor *finalizer.Editor, namespace strin
 	return withQuotaRemedy(editor.ReleaseHolds(ctx, namespace, kube.Claims.GVR, kubevirt.VMs.GVR))
 }
 
-// failed is the result of a step that an error cut short.
-func (c *Controller) failed(err error) (belay.Progress, error) {
-	return kube.Blocked(belay.Progress{RequeueAfter: c.opts.Interval}, err)
-}
-
 // withQuotaRemedy says how to get a hold's removal past Harvester's quota check.
 // Harvester refuses any update of a VM that has no pod and could not start, even
 // of a deleted VM, unless it is halted.
@@ -191,62 +179,4 @@ func withQuotaRemedy(progress belay.Progress, err error) (belay.Progress, error)
 		}
 	}
 	return progress, err
-}
-
-func (c *Controller) act(ctx context.Context, s *snapshot, d decision) (belay.Progress, error) {
-	var tally kube.Tally
-	tally.Add(belay.Progress{Done: len(d.blockers) == 0, RequeueAfter: c.opts.Interval, Blockers: d.blockers}, nil)
-	tally.Add(belay.Progress{Done: !d.incomplete, RequeueAfter: claimPatience * c.opts.Interval}, nil)
-	for _, op := range d.cancel {
-		tally.Add(kube.Blocked(c.cancel(ctx, op, s)))
-	}
-	for _, obj := range d.hold {
-		progress, err := c.editor.Add(ctx, obj, holdOf(s.vm.UID))
-		if errors.Is(err, finalizer.ErrTooLate) {
-			progress, err = belay.Progress{RequeueAfter: c.opts.Interval}, nil
-		}
-		tally.Add(progress, err)
-	}
-	for _, removal := range d.override {
-		guard, err := c.guards.For(removal.Finalizer)
-		if err != nil {
-			return c.failed(err)
-		}
-		tally.Add(c.editor.Override(ctx, removal.Object, removal.Finalizer, guard))
-	}
-	for _, obj := range d.release {
-		tally.Add(withQuotaRemedy(c.editor.Remove(ctx, obj, holdOf(s.vm.UID))))
-	}
-	progress, err := tally.Result()
-	// Done takes a later look that finds nothing to write.
-	wrote := len(progress.Actions) > 0 && !c.opts.DryRun
-	if wrote || progress.Done && len(d.cancel)+len(d.release) > 0 {
-		progress.Done, progress.RequeueAfter = false, soon
-	}
-	return progress, err
-}
-
-// releaseOrphans frees claims of one namespace from VMs that have gone, as when
-// someone stripped a VM's own hold, and returns the holders that exist. The
-// claims were read first, so a VM that holds one cannot be too new to be listed.
-func (c *Controller) releaseOrphans(ctx context.Context, tally *kube.Tally, claims ...*corev1.PersistentVolumeClaim) ([]types.NamespacedName, error) {
-	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return len(holdingVMs(claim)) == 0 })
-	if len(claims) == 0 {
-		return nil, nil
-	}
-	vms, err := kubevirt.VMs.List(ctx, c.client, claims[0].Namespace, nil)
-	if err != nil && !errors.Is(err, kube.ErrNotServed) {
-		return nil, err
-	}
-	var holders []types.NamespacedName
-	for _, claim := range claims {
-		for _, uid := range holdingVMs(claim) {
-			if i := slices.IndexFunc(vms, func(vm *kubevirt.VM) bool { return vm.UID == uid }); i >= 0 {
-				holders = append(holders, types.NamespacedName{Namespace: claim.Namespace, Name: vms[i].Name})
-			} else {
-				tally.Add(c.editor.Remove(ctx, object(kube.Claims, claim), holdOf(uid)))
-			}
-		}
-	}
-	return holders, nil
 }

@@ -80,19 +80,31 @@ func NewGuards(host belay.Host, opts GuardOptions) (*Guards, error) {
 func (g *Guards) For(name string) (finalizer.Guard, error) {
 	switch {
 	case slices.Contains(migrationFinalizers, name):
-		return guard(name, "its VMI has gone and no pod of it runs", on(kubevirt.Migrations, g.migration)), nil
+		return g.ofMigration(), nil
 	case slices.Contains(vmiFinalizers, name):
-		return guard(name, "the VMI has ended and no pod of it runs", on(kubevirt.VMIs, g.vmi)), nil
+		return g.ofVMI(), nil
 	case name == FinalizerClaim:
-		return guard(name, "no pod uses the claim and its volume is detached", on(kube.Claims, g.claim)), nil
+		return g.ofClaim(), nil
 	case name == FinalizerVolume:
-		return guard(name, "the volume has no claim and is detached", on(kube.Volumes, g.unbound)), nil
+		return guard("the volume has no claim and is detached", on(kube.Volumes, g.unbound)), nil
 	case name == FinalizerProvisioner:
-		return guard(name, "no storage is left to delete", on(kube.Volumes, g.deprovisioned)), nil
+		return guard("no storage is left to delete", on(kube.Volumes, g.deprovisioned)), nil
 	case strings.HasPrefix(name, attacherPrefix):
-		return guard(name, "the volume is detached", on(kube.Volumes, g.detached), g.attachment), nil
+		return guard("the volume is detached", on(kube.Volumes, g.detached), g.attachment), nil
 	}
 	return finalizer.Guard{}, fmt.Errorf("teardown has no guard for finalizer %q", name)
+}
+
+func (g *Guards) ofMigration() finalizer.Guard {
+	return guard("its VMI has gone and no pod of it runs", on(kubevirt.Migrations, g.migration))
+}
+
+func (g *Guards) ofVMI() finalizer.Guard {
+	return guard("the VMI has ended and no pod of it runs", on(kubevirt.VMIs, g.vmi))
+}
+
+func (g *Guards) ofClaim() finalizer.Guard {
+	return guard("no pod uses the claim and its volume is detached", on(kube.Claims, g.claim))
 }
 
 var (
@@ -116,7 +128,7 @@ func on[T any](resource kube.Resource[T], run func(context.Context, *T) ([]belay
 	}}
 }
 
-func guard(name, why string, checks ...check) finalizer.Guard {
+func guard(why string, checks ...check) finalizer.Guard {
 	return finalizer.Guard{Why: why, Check: func(ctx context.Context, obj *unstructured.Unstructured) ([]belay.Blocker, error) {
 		kind := obj.GroupVersionKind().GroupKind()
 		for _, c := range checks {
@@ -124,7 +136,7 @@ func guard(name, why string, checks ...check) finalizer.Guard {
 				return c.run(ctx, obj)
 			}
 		}
-		return nil, fmt.Errorf("teardown has no guard for finalizer %q on a %s", name, kind)
+		return nil, fmt.Errorf("teardown has no guard for that finalizer on a %s", kind)
 	}}
 }
 
@@ -140,7 +152,7 @@ func (g *Guards) migration(ctx context.Context, m *kubevirt.Migration) ([]belay.
 			Remedy:  "Abort the migration. Without its finalizer, the copy could go on unwatched.",
 		}}, nil
 	}
-	all, err := kube.Pods.List(ctx, g.read.client, m.Namespace, nil)
+	all, err := kube.Pods.List(ctx, g.read.client, m.Namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +163,7 @@ func (g *Guards) migration(ctx context.Context, m *kubevirt.Migration) ([]belay.
 }
 
 func (g *Guards) vmi(ctx context.Context, vmi *kubevirt.VMI) ([]belay.Blocker, error) {
-	all, err := kube.Pods.List(ctx, g.read.client, vmi.Namespace, nil)
+	all, err := kube.Pods.List(ctx, g.read.client, vmi.Namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
@@ -179,7 +191,7 @@ func (g *Guards) vmi(ctx context.Context, vmi *kubevirt.VMI) ([]belay.Blocker, e
 }
 
 func (g *Guards) claim(ctx context.Context, claim *corev1.PersistentVolumeClaim) ([]belay.Blocker, error) {
-	all, err := kube.Pods.List(ctx, g.read.client, claim.Namespace, nil)
+	all, err := kube.Pods.List(ctx, g.read.client, claim.Namespace, kube.All)
 	if err != nil {
 		return nil, err
 	}
@@ -210,21 +222,16 @@ func (g *Guards) unbound(ctx context.Context, pv *corev1.PersistentVolume) ([]be
 // detached matters to every finalizer of a PersistentVolume: without that
 // object, the attacher can never detach.
 func (g *Guards) detached(ctx context.Context, pv *corev1.PersistentVolume) ([]belay.Blocker, error) {
-	all, err := kube.Attachments.List(ctx, g.read.client, "", nil)
-	if err != nil {
-		return nil, err
-	}
 	if v, isCSI := volume.FromPV(pv); isCSI {
-		attached, err := g.read.attached(ctx, all, v)
-		return attached[v.PV], err
+		attached, err := g.read.attached(ctx, v)
+		return attached[v], err
 	}
+	objects, err := kube.Attachments.List(ctx, g.read.client, "", kube.OfVolume(pv.Name))
 	var blockers []belay.Blocker
-	for _, object := range all {
-		if name := object.Spec.Source.PersistentVolumeName; name != nil && *name == pv.Name {
-			blockers = append(blockers, unconfirmed(kube.Attachments.RefTo(object), "The volume still has this attachment."))
-		}
+	for _, object := range objects {
+		blockers = append(blockers, unconfirmed(kube.Attachments.RefTo(object), "The volume still has this attachment."))
 	}
-	return blockers, nil
+	return blockers, err
 }
 
 func (g *Guards) deprovisioned(ctx context.Context, pv *corev1.PersistentVolume) ([]belay.Blocker, error) {
@@ -233,8 +240,8 @@ func (g *Guards) deprovisioned(ctx context.Context, pv *corev1.PersistentVolume)
 		return blockers, err
 	}
 	v, _ := volume.FromPV(pv)
-	states, err := g.read.backends(ctx, v)
-	if state := states[v.PV]; err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 && !lh.Sharded(pv) {
+	states, err := g.read.longhorn.ReadVolumes(ctx, v)
+	if state := states[v]; err != nil || state.Presence == longhorn.NoSuchVolume && len(state.Replicas) == 0 && !lh.Sharded(pv) {
 		return nil, err
 	}
 	return []belay.Blocker{unconfirmed(kube.Volumes.RefTo(pv), "Nothing shows that the volume's storage was deleted.")}, nil

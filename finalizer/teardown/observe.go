@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -24,7 +26,7 @@ func (c *Controller) observe(ctx context.Context, key types.NamespacedName) (*sn
 		return s, c.observeDeleted(ctx, s)
 	}
 	// The editor reads each claim again, live, before it writes.
-	if err := c.observeClaims(kube.Cached(ctx), s); err != nil {
+	if err := c.observeClaims(engine.Peek(ctx, c.client), s); err != nil {
 		return s, err
 	}
 	var leaving []string
@@ -36,7 +38,7 @@ func (c *Controller) observe(ctx context.Context, key types.NamespacedName) (*sn
 	if len(leaving) == 0 {
 		return s, nil
 	}
-	if s.pods, err = kube.Pods.List(ctx, c.client, key.Namespace, nil); err != nil {
+	if s.pods, err = kube.Pods.List(ctx, c.client, key.Namespace, kube.All); err != nil {
 		return s, err
 	}
 	// A claim can stay in use for months, and its attachments are then no news.
@@ -55,10 +57,10 @@ func (c *Controller) observeCompute(ctx context.Context, key types.NamespacedNam
 	}
 	// Uninstalling KubeVirt deletes these two CRDs while held VMs keep theirs. Their
 	// absence can only release a hold: a guard that needs them still fails.
-	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); err != nil && !errors.Is(err, kube.ErrNotServed) {
+	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); kube.UnlessAbsent(err) != nil {
 		return s, err
 	}
-	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); err != nil && !errors.Is(err, kube.ErrNotServed) {
+	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); kube.UnlessAbsent(err) != nil {
 		return s, err
 	}
 	return s, nil
@@ -72,7 +74,7 @@ func (c *Controller) observeDeleted(ctx context.Context, s *snapshot) (err error
 	if s.operations, err = c.operations(ctx, s); err != nil {
 		return err
 	}
-	if s.pods, err = kube.Pods.List(ctx, c.client, namespace, nil); err != nil {
+	if s.pods, err = kube.Pods.List(ctx, c.client, namespace, kube.All); err != nil {
 		return err
 	}
 	if s.silent, err = c.read.silent(ctx, s.pods.ofVMI(s.name).unstopped()); err != nil {
@@ -89,12 +91,17 @@ func (c *Controller) observeDeleted(ctx context.Context, s *snapshot) (err error
 	return err
 }
 
-// observeClaims lists the namespace, as only a claim itself says who holds it.
+// observeClaims reads those that the VM holds, which only a claim itself says, and uses.
 func (c *Controller) observeClaims(ctx context.Context, s *snapshot) error {
-	all, err := kube.Claims.List(ctx, c.client, s.vm.Namespace, nil)
-	used := append(s.vm.Spec.Template.Spec.Claims(), kubevirt.Claims(s.vmi, s.pods.ofVMI(s.name))...)
-	s.claims = slices.DeleteFunc(all, func(claim *corev1.PersistentVolumeClaim) bool {
-		return !s.holds(claim) && !slices.Contains(used, claim.Name)
-	})
+	held, err := kube.Claims.List(ctx, c.client, s.vm.Namespace, kube.Finalizer(holdOf(s.vm.UID)))
+	if err != nil {
+		return err
+	}
+	used := kubevirt.SortedNames(append(s.vm.Spec.Template.Spec.Claims(), kubevirt.Claims(s.vmi, s.pods.ofVMI(s.name))...))
+	others, err := kube.Claims.GetEach(ctx, c.client, s.vm.Namespace, slices.DeleteFunc(used, func(name string) bool {
+		// A tenant can write a name that no request may hold.
+		return len(validation.IsDNS1123Subdomain(name)) > 0 || slices.ContainsFunc(held, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Name == name })
+	}))
+	s.claims = slices.Concat(held, others)
 	return err
 }

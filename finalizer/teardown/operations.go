@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -64,7 +65,7 @@ func (c *Controller) cancel(ctx context.Context, op operation, s *snapshot) (bel
 	}
 	_, err := c.tokens.Cancel(ctx, op.subject, cancellation.CauseRequested, reason)
 	if committed := new(cancellation.CommittedError); errors.As(err, &committed) || errors.Is(err, cancellation.ErrNotFound) {
-		return belay.Progress{RequeueAfter: soon}, nil
+		return belay.Progress{RequeueAfter: engine.Soon}, nil
 	}
 	if err != nil {
 		return belay.Progress{}, err

@@ -3,13 +3,14 @@ package teardown
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/loop"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -23,27 +24,24 @@ type work struct {
 
 // Run takes steps for every VM until ctx ends.
 func (c *Controller) Run(ctx context.Context) error {
-	l := loop.New[work](c.client)
-	watch := func(resource schema.GroupVersionResource, seen func(*unstructured.Unstructured)) {
-		l.Watch(ctx, loop.Source{Resource: resource, Namespace: c.opts.Namespace}, seen)
-	}
-	enqueue := func(namespace, name string, claim bool) {
-		l.Enqueue(work{types.NamespacedName{Namespace: namespace, Name: name}, claim})
-	}
-	watch(kubevirt.VMs.GVR, func(vm *unstructured.Unstructured) { enqueue(vm.GetNamespace(), vm.GetName(), false) })
-	watch(kubevirt.VMIs.GVR, func(vmi *unstructured.Unstructured) {
+	namespace := c.opts.Namespace
+	l := engine.NewLoop[work](ctx, c.client, namespace)
+	enqueue := func(vm types.NamespacedName) { l.Enqueue(work{NamespacedName: vm}) }
+	defer c.Subscribe(enqueue)()
+	engine.Watch(l, kubevirt.VMs, namespace, func(vm *kubevirt.VM) { enqueue(kube.Key(vm)) })
+	engine.Watch(l, kubevirt.VMIs, namespace, func(vmi *kubevirt.VMI) {
 		if deleting(vmi) {
-			enqueue(vmi.GetNamespace(), vmi.GetName(), false)
+			enqueue(kube.Key(vmi))
 		}
 	})
-	watch(kube.Claims.GVR, func(claim *unstructured.Unstructured) {
+	engine.Watch(l, kube.Claims, namespace, func(claim *corev1.PersistentVolumeClaim) {
 		if deleting(claim) && len(holdingVMs(claim)) > 0 {
-			enqueue(claim.GetNamespace(), claim.GetName(), true)
+			l.Enqueue(work{kube.Key(claim), true})
 		}
 	})
-	watch(kubevirt.Migrations.GVR, func(obj *unstructured.Unstructured) {
-		if m, err := kubevirt.Migrations.Decode(obj); err == nil && deleting(m) && m.Spec.VMIName != "" {
-			enqueue(m.Namespace, m.Spec.VMIName, false)
+	engine.Watch(l, kubevirt.Migrations, namespace, func(m *kubevirt.Migration) {
+		if deleting(m) && m.Spec.VMIName != "" {
+			enqueue(types.NamespacedName{Namespace: m.Namespace, Name: m.Spec.VMIName})
 		}
 	})
 	l.Run(ctx, workers, func(ctx context.Context, w work) (belay.Progress, error) {
@@ -53,4 +51,17 @@ func (c *Controller) Run(ctx context.Context) error {
 		return c.Step(ctx, w.NamespacedName)
 	})
 	return nil
+}
+
+// Subscribe is for a host with a queue of its own. It calls enqueue with the key for
+// Step of a VM when one of its tokens is settled, which its teardown may wait for. The
+// callback must not block.
+func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.tokens.Subscribe(func(token cancellation.Token) {
+		vm := types.NamespacedName{Namespace: token.Subject.Namespace, Name: token.Facts[FactVM]}
+		covered := vm.Namespace != "" && (c.opts.Namespace == "" || vm.Namespace == c.opts.Namespace)
+		if token.Settled() && covered && len(validation.IsDNS1123Subdomain(vm.Name)) == 0 {
+			enqueue(vm)
+		}
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -72,95 +71,38 @@ func (r *reader) silent(ctx context.Context, left pods, others ...string) (map[s
 // attachedClaims returns, by claim, what keeps its volume on any node.
 func (r *reader) attachedClaims(ctx context.Context, namespace string, names ...string) (map[string][]belay.Blocker, error) {
 	claims, err := r.volumes.Claims(ctx, namespace, names...)
-	volumes := volume.Bound(claims)
-	if err != nil || len(volumes) == 0 {
-		return nil, err
-	}
-	all, err := kube.Attachments.List(ctx, r.client, "", nil)
 	if err != nil {
 		return nil, err
 	}
-	byPV, err := r.attached(ctx, all, volumes...)
-	if err != nil {
-		return nil, err
-	}
+	byVolume, err := r.attached(ctx, volume.Bound(claims)...)
 	attached := map[string][]belay.Blocker{}
-	for _, claim := range claims {
-		if claim.State == volume.ClaimBound {
-			attached[claim.Name] = byPV[claim.Volume.PV]
-		}
+	for v, blockers := range byVolume {
+		attached[v.Claim.Name] = blockers
 	}
-	return attached, nil
+	return attached, err
 }
 
-// attached returns, by PersistentVolume, what keeps each volume on any node.
-// Longhorn's blockers come first, as a manager that is down explains the rest.
-func (r *reader) attached(ctx context.Context, all []*storagev1.VolumeAttachment, volumes ...volume.Volume) (map[string][]belay.Blocker, error) {
-	states, err := r.backends(ctx, volumes...)
+// attached returns what keeps each volume on any node. Longhorn's blockers come first,
+// as a manager that is down explains the rest.
+func (r *reader) attached(ctx context.Context, volumes ...volume.Volume) (map[volume.Volume][]belay.Blocker, error) {
+	attachments, err := r.volumes.Attached(ctx, volumes...)
 	if err != nil {
 		return nil, err
 	}
-	blockers, onNode := map[string][]belay.Blocker{}, map[string][]volume.Volume{}
-	var nodes []string
-	for _, v := range volumes {
-		blockers[v.PV] = leftInLonghorn(states[v.PV])
-		for _, object := range all {
-			if pv, node := object.Spec.Source.PersistentVolumeName, object.Spec.NodeName; pv != nil && *pv == v.PV {
-				onNode[node], nodes = append(onNode[node], v), append(nodes, node)
-			}
+	states, err := r.longhorn.ReadVolumes(ctx, volumes...)
+	blockers := map[volume.Volume][]belay.Blocker{}
+	for v, state := range states {
+		blockers[v] = leftInLonghorn(state)
+	}
+	evidence := map[string]*fencing.Evidence{}
+	for _, a := range attachments {
+		if _, asked := evidence[a.Node]; !asked && !a.NodeReady && err == nil {
+			evidence[a.Node], err = r.fenced(ctx, a.Node)
 		}
+		a.SetEvidence(evidence[a.Node])
+		blockers[a.Volume] = append(blockers[a.Volume], a.Blockers()...)
 	}
-	for _, node := range kubevirt.SortedNames(nodes) {
-		attachments, err := r.attachments(ctx, node, onNode[node]...)
-		if err != nil {
-			return nil, err
-		}
-		for _, attachment := range attachments {
-			pv := attachment.Volume.PV
-			blockers[pv] = append(blockers[pv], attachment.Blockers()...)
-		}
-	}
-	return blockers, nil
-}
-
-// attachments takes at least one volume.
-func (r *reader) attachments(ctx context.Context, node string, volumes ...volume.Volume) ([]volume.Attachment, error) {
-	found, err := r.volumes.Attachments(ctx, node, volumes...)
-	if err != nil || found[0].NodeReady {
-		return found, err
-	}
-	evidence, err := r.fenced(ctx, node)
-	for i := range found {
-		found[i].SetEvidence(evidence)
-	}
-	return found, err
-}
-
-// backends reads the volumes in Longhorn, by PersistentVolume. To another
-// driver's, it is not installed.
-func (r *reader) backends(ctx context.Context, volumes ...volume.Volume) (map[string]longhorn.State, error) {
-	states := map[string]longhorn.State{}
-	var handles []string
-	for _, v := range volumes {
-		if v.Driver == longhorn.Driver {
-			handles = append(handles, v.Handle)
-		} else {
-			states[v.PV] = longhorn.State{Presence: longhorn.NotInstalled}
-		}
-	}
-	if len(handles) == 0 {
-		return states, nil
-	}
-	byHandle, err := r.longhorn.ReadAll(ctx, handles...)
-	if err != nil {
-		return nil, err
-	}
-	for _, v := range volumes {
-		if v.Driver == longhorn.Driver {
-			states[v.PV] = byHandle[v.Handle]
-		}
-	}
-	return states, nil
+	return blockers, err
 }
 
 // leftInLonghorn returns what remains of any workload's use of the volume.

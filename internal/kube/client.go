@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/clock"
 
@@ -49,16 +49,6 @@ func WithDefaults(host belay.Host) belay.Host {
 	return host
 }
 
-type cachedKey struct{}
-
-// Cached returns a context whose reads come from the host's caches where it has
-// them. What they show may tell a step to wait, never to write: writes under
-// this context are refused.
-func Cached(ctx context.Context) context.Context { return context.WithValue(ctx, cachedKey{}, true) }
-
-// IsCached reports whether the context came from Cached.
-func IsCached(ctx context.Context) bool { return ctx.Value(cachedKey{}) != nil }
-
 // Logger returns the context's logger, or else the host's.
 func (c *Client) Logger(ctx context.Context) logr.Logger {
 	if log, err := logr.FromContext(ctx); err == nil {
@@ -67,12 +57,9 @@ func (c *Client) Logger(ctx context.Context) logr.Logger {
 	return c.Log
 }
 
-// freshness is the longest that a live read may justify a write.
-const freshness = 10 * time.Second
-
-// Fresh returns the context for a live read and the write that it justifies.
-// Kubernetes has no transaction across objects, so the gap between the two is
-// bounded instead: a process that stalls in it writes nothing.
-func Fresh(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, freshness)
+// Event leaves one on the object, if the host has a recorder.
+func (c *Client) Event(object runtime.Object, eventType, reason, message string) {
+	if c.Events != nil {
+		c.Events.Event(object, eventType, reason, message)
+	}
 }

@@ -4,19 +4,21 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Kubernetes' own resources.
 var (
-	Pods        = Resource[corev1.Pod]{GVR: corev1.SchemeGroupVersion.WithResource("pods"), Kind: "Pod"}
-	Nodes       = Resource[corev1.Node]{GVR: corev1.SchemeGroupVersion.WithResource("nodes"), Kind: "Node"}
+	Pods        = Resource[corev1.Pod]{GVR: corev1.SchemeGroupVersion.WithResource("pods"), Kind: "Pod", Mirror: Everywhere}
+	Nodes       = Resource[corev1.Node]{GVR: corev1.SchemeGroupVersion.WithResource("nodes"), Kind: "Node", Mirror: Everywhere}
 	Namespaces  = Resource[corev1.Namespace]{GVR: corev1.SchemeGroupVersion.WithResource("namespaces"), Kind: "Namespace"}
 	Secrets     = Resource[corev1.Secret]{GVR: corev1.SchemeGroupVersion.WithResource("secrets"), Kind: "Secret"}
 	Events      = Resource[corev1.Event]{GVR: corev1.SchemeGroupVersion.WithResource("events"), Kind: "Event"}
-	Claims      = Resource[corev1.PersistentVolumeClaim]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Kind: "PersistentVolumeClaim"}
-	Volumes     = Resource[corev1.PersistentVolume]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), Kind: "PersistentVolume"}
-	Attachments = Resource[storagev1.VolumeAttachment]{GVR: storagev1.SchemeGroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment"}
-	Leases      = Resource[coordinationv1.Lease]{GVR: coordinationv1.SchemeGroupVersion.WithResource("leases"), Kind: "Lease"}
+	Claims      = Resource[corev1.PersistentVolumeClaim]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Kind: "PersistentVolumeClaim", Mirror: Everywhere}
+	Volumes     = Resource[corev1.PersistentVolume]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), Kind: "PersistentVolume", Mirror: Everywhere}
+	Attachments = Resource[storagev1.VolumeAttachment]{GVR: storagev1.SchemeGroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment", Mirror: Everywhere}
+	Leases      = Resource[coordinationv1.Lease]{GVR: coordinationv1.SchemeGroupVersion.WithResource("leases"), Kind: "Lease", Mirror: OneNamespace}
+	ConfigMaps  = Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap", Mirror: OneNamespace}
 )
 
 // NodeReady reports whether the node exists and its Ready condition is true.
@@ -50,4 +52,9 @@ func PodClaims(pod *corev1.Pod) []string {
 		}
 	}
 	return names
+}
+
+// VolumeOf returns the attachment's PersistentVolume, or "" for a volume that is written into its pod.
+func VolumeOf(attachment *storagev1.VolumeAttachment) string {
+	return ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "")
 }

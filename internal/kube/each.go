@@ -31,3 +31,9 @@ func Each[I, R any](items []I, request func(I) (R, error)) ([]R, error) {
 	others.Wait()
 	return results, cmp.Or(errs...)
 }
+
+// Together is Each for requests of different kinds.
+func Together(requests ...func() error) error {
+	_, err := Each(requests, func(request func() error) (struct{}, error) { return struct{}{}, request() })
+	return err
+}

@@ -15,6 +15,9 @@ import (
 // ErrNotServed means that the cluster has no such resource: its CRD is missing.
 var ErrNotServed = errors.New("the cluster does not serve this resource")
 
+// ErrChanged means that what a write rested on has changed since it was read.
+var ErrChanged = errors.New("the cluster changed after it was read")
+
 // requestError is a failed request, with the object that it was about.
 type requestError struct {
 	verb   string
@@ -35,6 +38,23 @@ func (r Resource[T]) Fail(verb, namespace, name string, err error) error {
 		err = ErrNotServed
 	}
 	return &requestError{verb: verb, object: r.Ref(namespace, name), err: err}
+}
+
+// ObjectOf returns what a failed request was about, or zero for another error.
+func ObjectOf(err error) belay.Ref {
+	var failed *requestError
+	if errors.As(err, &failed) {
+		return failed.object
+	}
+	return belay.Ref{}
+}
+
+// UnlessAbsent drops the error of a project that is not installed.
+func UnlessAbsent(err error) error {
+	if errors.Is(err, ErrNotServed) {
+		return nil
+	}
+	return err
 }
 
 // notFound returns the name that a 404 says is missing. The 404 of a missing
@@ -63,7 +83,7 @@ func IsStale(err error) bool {
 	if errors.As(err, &failed) && IsGone(err, failed.object.Name) {
 		return true
 	}
-	return apierrors.IsConflict(err) && !IsDenied(err)
+	return errors.Is(err, ErrChanged) || apierrors.IsConflict(err) && !IsDenied(err)
 }
 
 var denial = regexp.MustCompile(`admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request`)

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,8 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
-	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -66,7 +63,7 @@ func TestEveryDestructiveWriteIsGuarded(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var s server
 			ctx := context.Background()
-			if write(kube.Cached(ctx), s.client(), seen) == nil || write(ctx, s.client(), &metav1.ObjectMeta{Name: "p"}) == nil || len(s.bodies) > 0 {
+			if write(kube.WithSource(ctx, nil), s.client(), seen) == nil || write(ctx, s.client(), &metav1.ObjectMeta{Name: "p"}) == nil || len(s.bodies) > 0 {
 				t.Fatalf("a write that no live read stands behind was not refused: %q", s.bodies)
 			}
 			if err := write(ctx, s.client(), seen); err != nil {
@@ -99,43 +96,9 @@ func TestOnlyA404ForThatNameMeansGone(t *testing.T) {
 	}
 }
 
-func TestCachesAreReadOnlyOnRequest(t *testing.T) {
-	var s server
-	client, store := s.client(), cache.NewStore(cache.MetaNamespaceKeyFunc)
-	client.Caches = map[schema.GroupResource]belay.Cache{pods: store}
-	if err := store.Add(seen); err != nil {
-		t.Fatal(err)
-	}
-	pod, err := kube.Pods.Get(kube.Cached(context.Background()), client, "ns", "p")
-	if err != nil || pod == seen || pod.UID != seen.UID || len(s.bodies) > 0 {
-		t.Errorf("want a copy and no request; got %+v, %v and %d", pod, err, len(s.bodies))
-	}
-	if _, err := kube.Pods.Get(context.Background(), client, "ns", "p"); err != nil || len(s.bodies) != 1 {
-		t.Errorf("want a live read; got %v and %d requests", err, len(s.bodies))
-	}
-}
-
-func TestADenialIsNoLostRaceAndIsNotRepeatedAtOnce(t *testing.T) {
-	s := server{answer: apierrors.NewConflict(pods, "p", errors.New(`admission webhook "validator" denied the request`))}
-	client, clock := s.client(), clocktesting.NewFakeClock(time.Now())
-	client.Clock = clock
-	refusals, ctx := kube.NewRefusals(client), context.Background()
-	try := func(requests int) time.Duration {
-		t.Helper()
-		progress, err := refusals.Try(ctx, kube.Pods.Reference(seen), belay.Action{Verb: "delete"}, func() error { return kube.Pods.Delete(ctx, client, seen) })
-		if err != nil || progress.Done || progress.Blockers[0].Reason != belay.ReasonWebhookDenied || len(s.bodies) != requests {
-			t.Fatalf("got %+v, %v after %d requests, want %d", progress, err, len(s.bodies), requests)
-		}
-		return progress.RequeueAfter
-	}
-	first := try(1)
-	try(1)
-	clock.Step(first)
-	if second := try(2); second != 2*first {
-		t.Errorf("the pauses are %s and %s", first, second)
-	}
-
-	if kube.IsStale(s.answer) || !kube.IsStale(apierrors.NewConflict(pods, "p", errors.New("it has been modified"))) {
+func TestADenialIsNoLostRace(t *testing.T) {
+	denial := apierrors.NewConflict(pods, "p", errors.New(`admission webhook "validator" denied the request`))
+	if kube.IsStale(denial) || !kube.IsStale(apierrors.NewConflict(pods, "p", errors.New("it has been modified"))) {
 		t.Error("a denial and a lost race are not told apart")
 	}
 }

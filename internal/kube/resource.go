@@ -3,11 +3,10 @@ package kube
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -20,7 +19,8 @@ import (
 type Resource[T any] struct {
 	GVR schema.GroupVersionResource
 	// Kind is the kind as a belay.Ref spells it.
-	Kind string
+	Kind   string
+	Mirror Scope
 }
 
 // Ref names an object of this kind.
@@ -33,101 +33,92 @@ func (r Resource[T]) RefTo(obj metav1.Object) belay.Ref {
 	return r.Ref(obj.GetNamespace(), obj.GetName())
 }
 
-// Get returns the object, or nil if the server says that there is none of that
-// name. Any other failure is an error, ErrNotServed for a missing CRD: it means
-// unknown, never gone.
+// Get returns the object, or nil if there is none of that name. Any other failure is
+// an error, ErrNotServed for a missing CRD: it means unknown, never gone.
 func (r Resource[T]) Get(ctx context.Context, c *Client, namespace, name string) (*T, error) {
-	item, err := r.get(ctx, c, namespace, name)
-	if item == nil || err != nil {
+	found, known, err := r.find(ctx, namespace, Filter{Name, name})
+	if !known {
+		var live *unstructured.Unstructured
+		if live, err = r.in(c, namespace).Get(ctx, name, metav1.GetOptions{}); IsGone(err, name) {
+			return nil, nil
+		}
+		found = []metav1.Object{live}
+	}
+	if len(found) == 0 || err != nil {
 		return nil, r.Fail("get", namespace, name, err)
 	}
-	return r.Decode(item)
+	return r.Decode(found[0])
 }
 
-func (r Resource[T]) get(ctx context.Context, c *Client, namespace, name string) (any, error) {
-	if store := r.store(ctx, c); store != nil {
-		key := name
-		if namespace != "" {
-			key = namespace + "/" + name
-		}
-		item, exists, err := store.GetByKey(key)
-		if !exists {
-			return nil, err
-		}
-		return item, err
-	}
-	item, err := r.in(c, namespace).Get(ctx, name, metav1.GetOptions{})
-	if IsGone(err, name) {
-		return nil, nil
-	}
-	return item, err
+// GetEach reads the objects together, and returns those that exist.
+func (r Resource[T]) GetEach(ctx context.Context, c *Client, namespace string, names []string) ([]*T, error) {
+	found, err := Each(names, func(name string) (*T, error) { return r.Get(ctx, c, namespace, name) })
+	return slices.DeleteFunc(found, func(obj *T) bool { return obj == nil }), err
 }
 
-// List returns the objects that have all the labels, ordered by namespace and
-// name. An empty namespace means all.
-func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, with labels.Set) ([]*T, error) {
-	selector := labels.SelectorFromValidatedSet(with)
-	store := r.store(ctx, c)
-	if store == nil {
-		return r.Select(ctx, c, namespace, metav1.ListOptions{LabelSelector: selector.String()})
+// List returns the objects that pass the filter, ordered by namespace and name. An
+// empty namespace means all.
+func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, filter Filter) ([]*T, error) {
+	found, known, err := r.find(ctx, namespace, filter)
+	if !known {
+		opts, _ := filter.Selector(r.GVR.Resource)
+		_, err = Pages(ctx, r.in(c, namespace), opts, func(obj metav1.Object) {
+			if filter.Passes(obj) {
+				found = append(found, obj)
+			}
+		})
 	}
-	var found []metav1.Object
-	for _, item := range store.List() {
-		obj, ok := item.(metav1.Object)
-		if ok && (namespace == "" || obj.GetNamespace() == namespace) && selector.Matches(labels.Set(obj.GetLabels())) {
-			found = append(found, obj)
-		}
+	if err != nil {
+		return nil, r.Fail("list", namespace, "", err)
 	}
-	return r.decodeSorted(found)
-}
-
-// pageSize keeps each answer, and the API server's memory for it, small.
-const pageSize = 500
-
-// Select is List for any label or field selector. It is always live, and its pages
-// are all of one moment.
-func (r Resource[T]) Select(ctx context.Context, c *Client, namespace string, opts metav1.ListOptions) ([]*T, error) {
-	var found []metav1.Object
-	for opts.Limit = pageSize; ; {
-		page, err := r.in(c, namespace).List(ctx, opts)
-		if err != nil {
-			return nil, r.Fail("list", namespace, "", err)
-		}
-		for i := range page.Items {
-			found = append(found, &page.Items[i])
-		}
-		if opts.Continue = page.GetContinue(); opts.Continue == "" {
-			return r.decodeSorted(found)
-		}
-	}
-}
-
-func (r Resource[T]) decodeSorted(found []metav1.Object) ([]*T, error) {
 	slices.SortFunc(found, func(a, b metav1.Object) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	views := make([]*T, len(found))
 	for i, obj := range found {
-		view, err := r.Decode(obj)
-		if err != nil {
+		if views[i], err = r.Decode(obj); err != nil {
 			return nil, err
 		}
-		views[i] = view
 	}
 	return views, nil
 }
 
-// Decode copies a typed or unstructured object into a T.
-func (r Resource[T]) Decode(item any) (*T, error) {
-	obj, ok := item.(metav1.Object)
+func (r Resource[T]) find(ctx context.Context, namespace string, filter Filter) ([]metav1.Object, bool, error) {
+	c, ok := ctx.Value(cachedKey{}).(cached)
 	if !ok {
-		return nil, fmt.Errorf("decode %s: %T is not a Kubernetes object", r.Kind, item)
+		return nil, false, nil
 	}
-	if typed, ok := item.(*T); ok {
-		return clone(typed), nil
+	return c.source.Find(ctx, r.Untyped(), namespace, filter)
+}
+
+// PageSize keeps each answer, and the API server's memory for it, small.
+const PageSize = 500
+
+// Pages lists live, in pages that are all of one moment, and returns its resourceVersion.
+func Pages(ctx context.Context, in dynamic.ResourceInterface, opts metav1.ListOptions, each func(metav1.Object)) (string, error) {
+	for opts.Limit = PageSize; ; {
+		page, err := in.List(ctx, opts)
+		if err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			each(&page.Items[i])
+		}
+		if opts.Continue = page.GetContinue(); opts.Continue == "" {
+			return page.GetResourceVersion(), nil
+		}
 	}
+}
+
+// Decode returns a typed or unstructured object as a T. A T is copied one level deep,
+// so change a map or a slice of the result only by replacing it.
+func (r Resource[T]) Decode(obj metav1.Object) (*T, error) {
 	view := new(T)
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(item)
+	if typed, ok := any(obj).(*T); ok {
+		*view = *typed
+		return view, nil
+	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 	if err == nil {
 		err = runtime.DefaultUnstructuredConverter.FromUnstructured(content, view)
 	}
@@ -137,23 +128,17 @@ func (r Resource[T]) Decode(item any) (*T, error) {
 	return view, nil
 }
 
-// clone spares an object from a typed cache two conversions. Only tests cache views,
-// which have no DeepCopy.
-func clone[T any](item *T) *T {
-	if deep, ok := any(item).(interface{ DeepCopy() *T }); ok {
-		return deep.DeepCopy()
-	}
-	shallow := *item
-	return &shallow
+// Untyped describes the resource to a Source.
+func (r Resource[T]) Untyped() Kind {
+	return Kind{GVR: r.GVR, Mirror: r.Mirror, Trim: func(obj metav1.Object) metav1.Object {
+		view, err := r.Decode(obj)
+		if trimmed, ok := any(view).(metav1.Object); ok && err == nil {
+			return trim(trimmed)
+		}
+		return obj // Whoever reads it gets the error.
+	}}
 }
 
 func (r Resource[T]) in(c *Client, namespace string) dynamic.ResourceInterface {
 	return c.Client.Resource(r.GVR).Namespace(namespace)
-}
-
-func (r Resource[T]) store(ctx context.Context, c *Client) belay.Cache {
-	if !IsCached(ctx) {
-		return nil
-	}
-	return c.Caches[r.GVR.GroupResource()]
 }

@@ -120,8 +120,8 @@ func (r Resource[T]) create(ctx context.Context, c *Client, view *T, dryRun []st
 
 // guard refuses a write that no live read stands behind.
 func guard(ctx context.Context, seen metav1.Object) error {
-	if IsCached(ctx) {
-		return errors.New("a cached read cannot justify a write")
+	if err := NeedLive(ctx); err != nil {
+		return err
 	}
 	if seen.GetUID() == "" || seen.GetResourceVersion() == "" {
 		return errors.New("the object was not read from the cluster: it has no UID or resourceVersion")

@@ -65,7 +65,7 @@ func (c *Cell) Writes() []Write {
 var verbs = map[string]string{http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete"}
 
 func (c *Client) audit(next http.RoundTripper) http.RoundTripper {
-	next = c.cell.Authors.Transport(c.Name, next)
+	next = CountBytes(&c.bytes, c.cell.Authors.Transport(c.Name, next))
 	return standin.RoundTripper(func(request *http.Request) (*http.Response, error) {
 		c.mu.Lock()
 		interceptors, before, after := c.interceptors, c.before, c.after
@@ -74,7 +74,9 @@ func (c *Client) audit(next http.RoundTripper) http.RoundTripper {
 			return nil, err
 		}
 		if verbs[request.Method] == "" || request.URL.Query().Has("dryRun") {
-			c.requests.Add(1)
+			if c.requests.Add(1); request.Method == http.MethodGet && !request.URL.Query().Has("watch") {
+				c.reads.Add(1)
+			}
 			return next.RoundTrip(request)
 		}
 		request = request.Clone(request.Context())

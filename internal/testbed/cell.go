@@ -26,6 +26,8 @@ import (
 type CellOptions struct {
 	// Nodes is how many there are: 3 by default, and none if negative.
 	Nodes int
+	// Tenants is how many further namespaces there are for workloads.
+	Tenants int
 	// Scale multiplies the stand-ins' recorded delays. The default is 0.05.
 	Scale float64
 	// Heartbeat is how often kubelets renew their Leases. The default is 10 s.
@@ -71,6 +73,9 @@ func (b *Bed) NewCell(t T, opts CellOptions) *Cell {
 	}
 	for i := range opts.Nodes {
 		layout.Nodes = append(layout.Nodes, fmt.Sprintf("%s-node-%d", name, i+1))
+	}
+	for i := range opts.Tenants {
+		layout.Tenants = append(layout.Tenants, fmt.Sprintf("%s-tenant-%d", name, i+1))
 	}
 	journal := &Journal{authors: b.cluster.Authors, started: time.Now()}
 	c := &Cell{World: b.cluster.NewWorld(layout, journal.Notef), Clients: b.cluster.As("test"), Bed: b, Journal: journal, t: t}

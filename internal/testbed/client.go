@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr/funcr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -28,10 +30,10 @@ type Client struct {
 	// Name is "belay:" and its roles. The journal credits its writes to it.
 	Name string
 
-	cell     *Cell
-	account  string
-	token    string
-	requests atomic.Int64
+	cell                   *Cell
+	account                string
+	token                  string
+	requests, reads, bytes atomic.Int64
 
 	mu            sync.Mutex
 	writes        []Write
@@ -137,3 +139,31 @@ func (c *Client) Intercept(hook func(*http.Request) error) {
 
 // Requests returns how many the client has sent, of any kind.
 func (c *Client) Requests() int { return int(c.requests.Load()) }
+
+// Reads returns how many of those were gets or lists.
+func (c *Client) Reads() int { return int(c.reads.Load()) }
+
+// Bytes returns how much the client has been sent, watches included.
+func (c *Client) Bytes() int { return int(c.bytes.Load()) }
+
+// AwaitQuiet waits until the client has read nothing for three of a kubelet's heartbeats.
+func (c *Client) AwaitQuiet() {
+	c.cell.t.Helper()
+	var reads, beats int
+	var last metav1.MicroTime
+	c.cell.Eventually(c.Name+" to stop reading", func() error {
+		lease, err := c.cell.Kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(c.cell.Context(), c.cell.Nodes[len(c.cell.Nodes)-1], metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if now := c.Reads(); now != reads {
+			reads, beats = now, 0
+		} else if !last.Equal(lease.Spec.RenewTime) {
+			beats++
+		}
+		if last = *lease.Spec.RenewTime; beats <= 3 {
+			return fmt.Errorf("it has made %d reads", reads)
+		}
+		return nil
+	})
+}

@@ -25,13 +25,20 @@ import (
 // Admin is a role that allows everything, for tests of what has no role file.
 const Admin = "cluster-admin"
 
+// Released, before a role's name, means that role as commit 5207119 had it.
+const Released = "released/"
+
 // ReadRoles returns the Roles and ClusterRoles in a role's manifest.
 func ReadRoles(name string) ([]rbacv1.Role, error) {
 	if name == Admin {
 		all := []string{"*"}
 		return []rbacv1.Role{{Rules: []rbacv1.PolicyRule{{APIGroups: all, Resources: all, Verbs: all}}}}, nil
 	}
-	path, err := checkout.Path("examples/manifests/rbac/" + name + ".yaml")
+	folder := "examples/manifests/rbac/"
+	if strings.HasPrefix(name, Released) {
+		folder = "internal/testbed/testdata/"
+	}
+	path, err := checkout.Path(folder + name + ".yaml")
 	if err != nil {
 		return nil, err
 	}

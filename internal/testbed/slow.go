@@ -1,9 +1,17 @@
 package testbed
 
 import (
+	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
 
 // SlowPatience is Patience for a client that is slow.
@@ -31,4 +39,34 @@ func (c *Client) Slow(delay time.Duration) {
 			return nil
 		}
 	})
+}
+
+// Limited is Host with client-go's default limit of five requests a second.
+func (c *Client) Limited() belay.Host {
+	config, host := c.Config(), c.Host()
+	config.QPS, config.Burst = rest.DefaultQPS, rest.DefaultBurst
+	host.Client = dynamic.NewForConfigOrDie(config)
+	return host
+}
+
+// CountBytes adds the size of each answer to the total, as it is read.
+func CountBytes(total *atomic.Int64, next http.RoundTripper) http.RoundTripper {
+	return standin.RoundTripper(func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err == nil {
+			response.Body = countedBody{response.Body, total}
+		}
+		return response, err
+	})
+}
+
+type countedBody struct {
+	io.ReadCloser
+	total *atomic.Int64
+}
+
+func (b countedBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	b.total.Add(int64(n))
+	return n, err
 }

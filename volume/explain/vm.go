@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/fencing"
@@ -85,7 +84,7 @@ func (e *Explainer) Migration(ctx context.Context, key types.NamespacedName) (*T
 }
 
 func (e *Explainer) launchers(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
-	return kube.Pods.List(ctx, e.client, namespace, labels.Set{kubevirt.LabelComponent: kubevirt.ComponentLauncher})
+	return kube.Pods.List(ctx, e.client, namespace, kube.Label(kubevirt.LabelComponent, kubevirt.ComponentLauncher))
 }
 
 func vmiOf(pod *corev1.Pod) string {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume"
 )
@@ -29,8 +30,7 @@ type Options struct {
 type Backend struct {
 	client    *kube.Client
 	namespace string
-	dryRun    bool
-	refusals  *kube.Refusals
+	writer    *engine.Writer
 }
 
 // New returns a Backend. It does no I/O, and works without Longhorn's CRDs.
@@ -39,7 +39,7 @@ func New(host belay.Host, opts Options) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{client: client, namespace: client.LonghornNamespace, dryRun: opts.DryRun, refusals: kube.NewRefusals(client)}, nil
+	return &Backend{client: client, namespace: client.LonghornNamespace, writer: engine.NewWriter(client, opts.DryRun)}, nil
 }
 
 // Driver returns [Driver].
@@ -63,6 +63,29 @@ func (b *Backend) ReadAll(ctx context.Context, handles ...string) (map[string]St
 		}
 	}
 	return states, err
+}
+
+// ReadVolumes returns the state of each volume. To another driver's, Longhorn is NotInstalled.
+func (b *Backend) ReadVolumes(ctx context.Context, volumes ...volume.Volume) (states map[volume.Volume]State, err error) {
+	var handles []string
+	for _, v := range volumes {
+		if v.Driver == Driver {
+			handles = append(handles, v.Handle)
+		}
+	}
+	var byHandle map[string]State
+	if len(handles) > 0 {
+		if byHandle, err = b.ReadAll(ctx, handles...); err != nil {
+			return nil, err
+		}
+	}
+	states = make(map[volume.Volume]State, len(volumes))
+	for _, v := range volumes {
+		if states[v] = byHandle[v.Handle]; v.Driver != Driver {
+			states[v] = State{Presence: NotInstalled}
+		}
+	}
+	return states, nil
 }
 
 // Observe implements [volume.Backend]. Each value is a [State].
@@ -90,21 +113,11 @@ func (b *Backend) Unpublish(ctx context.Context, seen volume.BackendState, node 
 	return b.RemoveTicket(ctx, state, node, Commit)
 }
 
-const (
-	raceInterval = 50 * time.Millisecond
-	pollInterval = time.Second
-)
+const pollInterval = time.Second
 
-// write makes one guarded write, and is done if it was made.
-func (b *Backend) write(ctx context.Context, obj *unstructured.Unstructured, action belay.Action, write func() error) (belay.Progress, error) {
-	if b.dryRun {
-		return belay.Progress{Actions: []belay.Action{action}, RequeueAfter: pollInterval}, nil
-	}
-	progress, err := b.refusals.Try(ctx, obj, action, write)
-	if kube.IsStale(err) {
-		return belay.Progress{RequeueAfter: raceInterval}, nil
-	}
-	return progress, err
+// write makes one guarded write, whose caller has just read all that it rests on.
+func (b *Backend) write(ctx context.Context, obj *unstructured.Unstructured, action belay.Action, do func(context.Context) error) (belay.Progress, error) {
+	return engine.Result(b.writer.Write(ctx, engine.Write{Action: action, Target: obj, Confirm: engine.ByPreconditions, Do: do}))
 }
 
 func waitFor(blockers []belay.Blocker) belay.Progress {

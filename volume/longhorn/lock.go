@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
@@ -25,7 +26,7 @@ func (b *Backend) removeLocked(ctx context.Context, seen State, node string, act
 	id, tickets := TicketID(seen.Name, node), seen.ticketsRead.object(seen.Namespace, seen.Name)
 	var held *storagev1.VolumeAttachment
 	var inDoubt bool
-	progress, err := b.write(ctx, lh.Attachments.Reference(tickets), action, func() (err error) {
+	progress, err := b.write(ctx, lh.Attachments.Reference(tickets), action, func(ctx context.Context) (err error) {
 		lock := lh.Lock{Namespace: seen.Namespace, Volume: seen.Name, Node: node, Version: tickets.GetResourceVersion()}
 		if held, err = kube.Attachments.Create(ctx, b.client, lock.Object(id)); err != nil {
 			return err
@@ -36,7 +37,7 @@ func (b *Backend) removeLocked(ctx context.Context, seen State, node string, act
 		return err
 	})
 	if apierrors.IsAlreadyExists(err) || errors.Is(err, errAttached) {
-		progress, err = belay.Progress{RequeueAfter: raceInterval}, nil
+		progress, err = belay.Progress{RequeueAfter: engine.Soon}, nil
 	}
 	if held == nil {
 		return progress, err
@@ -53,7 +54,7 @@ func (b *Backend) removeLocked(ctx context.Context, seen State, node string, act
 	}
 	if failure != nil {
 		progress.Done, progress.RequeueAfter = false, pollInterval
-		progress, failure = kube.Blocked(progress, failure)
+		progress, failure = engine.Result(progress, failure)
 	}
 	return progress, errors.Join(err, failure)
 }
@@ -80,7 +81,7 @@ func (b *Backend) removeUnder(ctx context.Context, held *storagev1.VolumeAttachm
 func (b *Backend) Unlock(ctx context.Context, handle, node string) (belay.Progress, error) {
 	object, err := kube.Attachments.Get(ctx, b.client, "", TicketID(handle, node))
 	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
+		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	if _, locked := lh.LockIn(object); !locked {
 		return belay.Progress{Done: true}, nil
@@ -91,7 +92,7 @@ func (b *Backend) Unlock(ctx context.Context, handle, node string) (belay.Progre
 func (b *Backend) breakLock(ctx context.Context, held *storagev1.VolumeAttachment) (belay.Progress, error) {
 	lock, _ := lh.LockIn(held)
 	action := belay.Action{Verb: "unlock", Object: kube.Attachments.RefTo(held), Detail: "left on node " + lock.Node}
-	progress, err := b.write(ctx, kube.Attachments.Reference(held), action, func() error {
+	progress, err := b.write(ctx, kube.Attachments.Reference(held), action, func(ctx context.Context) error {
 		if err := b.outdateRemoval(ctx, held); err != nil {
 			return err
 		}
@@ -126,7 +127,7 @@ func (b *Backend) outdateRemoval(ctx context.Context, held *storagev1.VolumeAtta
 	if kube.IsDenied(err) {
 		err = b.removeUnder(ctx, held, tickets)
 	} else if err == nil && marked.ResourceVersion == lock.Version {
-		err = kube.ErrUndone
+		err = engine.ErrUndone
 	}
 	if kube.IsStale(err) {
 		return nil

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -83,10 +82,10 @@ func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, e
 	if found.replicas, err = byLabel(ctx, b, lh.Replicas, handles); err != nil {
 		return found, err
 	}
-	if found.nodes, err = lh.Nodes.List(ctx, b.client, b.namespace, nil); err != nil {
+	if found.nodes, err = lh.Nodes.List(ctx, b.client, b.namespace, kube.All); err != nil {
 		return found, err
 	}
-	found.managers, err = kube.Pods.List(ctx, b.client, b.namespace, labels.Set{lh.LabelApp: lh.AppManager})
+	found.managers, err = kube.Pods.List(ctx, b.client, b.namespace, kube.Label(lh.LabelApp, lh.AppManager))
 	return found, err
 }
 
@@ -103,18 +102,17 @@ func runsOn(node, owner, phase string, deleting bool) string {
 
 func byName[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
 	if len(handles) == 0 {
-		return kind.List(ctx, b.client, b.namespace, nil)
+		return kind.List(ctx, b.client, b.namespace, kube.All)
 	}
-	found, err := kube.Each(distinct(handles), func(handle string) (*T, error) { return kind.Get(ctx, b.client, b.namespace, handle) })
-	return slices.DeleteFunc(found, func(obj *T) bool { return obj == nil }), err
+	return kind.GetEach(ctx, b.client, b.namespace, distinct(handles))
 }
 
 func byLabel[T any](ctx context.Context, b *Backend, kind kube.Resource[T], handles []string) ([]*T, error) {
 	if len(handles) == 0 {
-		return kind.List(ctx, b.client, b.namespace, nil)
+		return kind.List(ctx, b.client, b.namespace, kube.All)
 	}
 	found, err := kube.Each(distinct(handles), func(handle string) ([]*T, error) {
-		return kind.List(ctx, b.client, b.namespace, labels.Set{lh.LabelVolume: handle})
+		return kind.List(ctx, b.client, b.namespace, kube.Label(lh.LabelVolume, handle))
 	})
 	return slices.Concat(found...), err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
@@ -81,7 +82,7 @@ func (r *Repairer) step(ctx context.Context, claim types.NamespacedName, decide 
 	defer cancel()
 	reports, err := r.inspector.Claims(ctx, claim.Namespace, claim.Name)
 	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
+		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	state, isLonghorn := reports[0].Backend.(State)
 	if !isLonghorn || state.Presence != Present {
@@ -107,7 +108,7 @@ func (r *Repairer) act(ctx context.Context, s State, decided repair) (belay.Prog
 	b := r.backend
 	blank := func(part, field string, subresource ...string) (belay.Progress, error) {
 		seen := s.volumeRead.object(s.Namespace, s.Name)
-		return b.write(ctx, lh.Volumes.Reference(seen), belay.Action{Verb: "clear", Object: s.Ref(), Detail: part + "." + field}, func() error {
+		return b.write(ctx, lh.Volumes.Reference(seen), belay.Action{Verb: "clear", Object: s.Ref(), Detail: part + "." + field}, func(ctx context.Context) error {
 			_, err := lh.Volumes.Patch(ctx, b.client, seen, kube.Fields{part: kube.Fields{field: ""}}, subresource...)
 			return err
 		})
@@ -125,7 +126,7 @@ func (r *Repairer) act(ctx context.Context, s State, decided repair) (belay.Prog
 		engine := decided.deleteEngine
 		seen := engine.read.object(s.Namespace, engine.Name)
 		action := belay.Action{Verb: "delete", Object: lh.Engines.RefTo(seen), Detail: fmt.Sprintf("it is active on node %q, which does not use the volume", engine.Node)}
-		return b.write(ctx, lh.Engines.Reference(seen), action, func() error { return lh.Engines.Delete(ctx, b.client, seen) })
+		return b.write(ctx, lh.Engines.Reference(seen), action, func(ctx context.Context) error { return lh.Engines.Delete(ctx, b.client, seen) })
 	}
 	return waitFor(decided.blockers), nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
@@ -102,11 +103,11 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 	defer cancel()
 	attachment, err := kube.Attachments.Get(ctx, b.client, "", TicketID(seen.Name, node))
 	if err != nil {
-		return kube.Blocked(belay.Progress{RequeueAfter: pollInterval}, err)
+		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
 	}
 	if _, locked := lh.LockIn(attachment); locked {
 		progress, err := b.breakLock(ctx, attachment)
-		progress.Done, progress.RequeueAfter = false, max(progress.RequeueAfter, raceInterval)
+		progress.Done, progress.RequeueAfter = false, max(progress.RequeueAfter, engine.Soon)
 		return progress, err
 	}
 	actions, blockers := seen.PlanRemoval(node, intent)
@@ -122,7 +123,7 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 	}
 	// A pod that waits for a lock can wait two minutes, so none is taken in vain.
 	if blockers, err := b.mounted(ctx, seen.Name, node); len(blockers) > 0 || err != nil {
-		return kube.Blocked(belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}, err)
+		return engine.Result(belay.Progress{Blockers: blockers, RequeueAfter: pollInterval}, err)
 	}
 	return b.removeLocked(ctx, seen, node, actions[0])
 }

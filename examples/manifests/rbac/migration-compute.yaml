@@ -6,24 +6,24 @@ metadata:
 rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstancemigrations]
-    verbs: [get, list, delete]
+    verbs: [get, list, watch, delete]
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, watch, delete]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
   # With the Role below, only to see a lost VM's target released before the pods
   # on its fenced source go.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [get, list]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -33,4 +33,4 @@ metadata:
 rules:
   - apiGroups: [longhorn.io]
     resources: [volumes, volumeattachments, engines, enginefrontends, replicas, nodes]
-    verbs: [get, list]
+    verbs: [get, list, watch]

@@ -14,13 +14,13 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes, persistentvolumes]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # An override needs create; a recorder also patches.
   - apiGroups: [""]
     resources: [events]
@@ -34,4 +34,4 @@ metadata:
 rules:
   - apiGroups: [longhorn.io]
     resources: [volumes, volumeattachments, engines, enginefrontends, replicas, nodes]
-    verbs: [get, list]
+    verbs: [get, list, watch]

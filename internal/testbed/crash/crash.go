@@ -4,6 +4,7 @@ package crash
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
@@ -75,8 +76,11 @@ func Test(t *testing.T, setup func(*testing.T) Scenario) {
 	modes := []mode{alone, paired, stale}
 	if os.Getenv("BELAY_LONG") == "" {
 		// The name keeps every workflow from drawing the same mode.
-		draw := rand.New(rand.NewPCG(seed(t), uint64(crc32.ChecksumIEEE([]byte(t.Name())))))
+		seed := seed(t)
+		draw := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(t.Name())))))
 		modes, points = []mode{modes[draw.IntN(len(modes))]}, []point{points[draw.IntN(len(points))]}
+		t.Logf("BELAY_SEED=%d draws: %s, %s", seed, points[0], modes[0])
+		record(t, fmt.Sprintf("Crash point of %s with BELAY_SEED=%d: %s, %s\n", t.Name(), seed, points[0], modes[0]))
 	}
 	for _, m := range modes {
 		for _, at := range points {
@@ -87,6 +91,23 @@ func Test(t *testing.T, setup func(*testing.T) Scenario) {
 				}
 			})
 		}
+	}
+}
+
+// record adds the line to the file that BELAY_CRASH_LOG names: go test shows nothing of a
+// test that passes.
+func record(t *testing.T, line string) {
+	path := os.Getenv("BELAY_CRASH_LOG")
+	if path == "" {
+		return
+	}
+	file, err := os.OpenFile(path, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
+	if err == nil {
+		_, err = file.WriteString(line)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		t.Error(err)
 	}
 }
 

@@ -27,11 +27,13 @@ type Layout struct {
 	Nodes []string
 	// Scale multiplies recorded delays: 1 replays real timing.
 	Scale float64
+	// Tenants are further namespaces for workloads.
+	Tenants []string
 }
 
-// Namespaces returns all four.
+// Namespaces returns all of them.
 func (l Layout) Namespaces() []string {
-	return []string{l.Namespace, l.TokenNamespace, l.LonghornNamespace, l.EvidenceNamespace}
+	return append([]string{l.Namespace, l.TokenNamespace, l.LonghornNamespace, l.EvidenceNamespace}, l.Tenants...)
 }
 
 // World is one cell as stand-ins see it. A stand-in starts once per world, and

@@ -11,8 +11,8 @@ import (
 
 // Harvester's backups and restores. Neither has a status subresource.
 var (
-	Backups  = kube.Resource[Backup]{GVR: GroupVersion.WithResource("virtualmachinebackups"), Kind: "VirtualMachineBackup"}
-	Restores = kube.Resource[Restore]{GVR: GroupVersion.WithResource("virtualmachinerestores"), Kind: "VirtualMachineRestore"}
+	Backups  = kube.Resource[Backup]{GVR: GroupVersion.WithResource("virtualmachinebackups"), Kind: "VirtualMachineBackup", Mirror: kube.Everywhere}
+	Restores = kube.Resource[Restore]{GVR: GroupVersion.WithResource("virtualmachinerestores"), Kind: "VirtualMachineRestore", Mirror: kube.Everywhere}
 )
 
 // Annotations that Harvester writes.

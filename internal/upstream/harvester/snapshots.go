@@ -12,8 +12,8 @@ var snapshotAPI = schema.GroupVersion{Group: "snapshot.storage.k8s.io", Version:
 
 // The CSI snapshots that a backup is made of.
 var (
-	Snapshots        = kube.Resource[Snapshot]{GVR: snapshotAPI.WithResource("volumesnapshots"), Kind: "VolumeSnapshot"}
-	SnapshotContents = kube.Resource[SnapshotContent]{GVR: snapshotAPI.WithResource("volumesnapshotcontents"), Kind: "VolumeSnapshotContent"}
+	Snapshots        = kube.Resource[Snapshot]{GVR: snapshotAPI.WithResource("volumesnapshots"), Kind: "VolumeSnapshot", Mirror: kube.Everywhere}
+	SnapshotContents = kube.Resource[SnapshotContent]{GVR: snapshotAPI.WithResource("volumesnapshotcontents"), Kind: "VolumeSnapshotContent", Mirror: kube.Everywhere}
 )
 
 // Snapshot is a VolumeSnapshot.

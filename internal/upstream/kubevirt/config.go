@@ -9,10 +9,10 @@ import (
 
 // KubeVirt's configuration. Policies are cluster-scoped.
 var (
-	Installations = kube.Resource[Installation]{GVR: GroupVersion.WithResource("kubevirts"), Kind: "KubeVirt"}
+	Installations = kube.Resource[Installation]{GVR: GroupVersion.WithResource("kubevirts"), Kind: "KubeVirt", Mirror: kube.OneNamespace}
 	Policies      = kube.Resource[Policy]{
 		GVR:  schema.GroupVersionResource{Group: "migrations.kubevirt.io", Version: "v1alpha1", Resource: "migrationpolicies"},
-		Kind: "MigrationPolicy",
+		Kind: "MigrationPolicy", Mirror: kube.Everywhere,
 	}
 )
 
@@ -21,7 +21,8 @@ type Installation struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		Configuration struct {
-			Migrations MigrationConfiguration `json:"migrations"`
+			EvictionStrategy string                 `json:"evictionStrategy"`
+			Migrations       MigrationConfiguration `json:"migrations"`
 		} `json:"configuration"`
 	} `json:"spec"`
 	Status struct {

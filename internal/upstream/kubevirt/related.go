@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -16,7 +15,7 @@ import (
 // Launchers returns a VMI's launchers. Labels only narrow the search: a pod counts
 // if its controller reference says so.
 func Launchers(ctx context.Context, c *kube.Client, namespace string, vmi types.UID) ([]*corev1.Pod, error) {
-	launchers, err := kube.Pods.List(ctx, c, namespace, labels.Set{LabelCreatedBy: string(vmi)})
+	launchers, err := kube.Pods.List(ctx, c, namespace, kube.Label(LabelCreatedBy, string(vmi)))
 	return slices.DeleteFunc(launchers, func(pod *corev1.Pod) bool { return ControllerUID(pod) != vmi }), err
 }
 
@@ -30,7 +29,7 @@ func HotplugPodsOf(ctx context.Context, c *kube.Client, namespace string, launch
 
 // HotplugPods returns the pods that mount hotplugged disks in a namespace.
 func HotplugPods(ctx context.Context, c *kube.Client, namespace string) ([]*corev1.Pod, error) {
-	return kube.Pods.List(ctx, c, namespace, labels.Set{LabelComponent: ComponentHotplug})
+	return kube.Pods.List(ctx, c, namespace, kube.Label(LabelComponent, ComponentHotplug))
 }
 
 // IsLauncher reports whether the pod is one in which a guest runs, or can come to.
@@ -52,9 +51,9 @@ func ControllerUID(obj metav1.Object) types.UID {
 
 // MigrationsOf returns the migrations of the VMI of that name.
 func MigrationsOf(ctx context.Context, c *kube.Client, namespace, vmi string) ([]*Migration, error) {
-	var with labels.Set
+	with := kube.All
 	if len(validation.IsValidLabelValue(vmi)) == 0 {
-		with = labels.Set{LabelVMIName: vmi}
+		with = kube.Label(LabelVMIName, vmi)
 	}
 	migrations, err := Migrations.List(ctx, c, namespace, with)
 	return slices.DeleteFunc(migrations, func(m *Migration) bool { return m.Spec.VMIName != vmi }), err

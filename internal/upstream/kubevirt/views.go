@@ -19,9 +19,9 @@ var GroupVersion = schema.GroupVersion{Group: "kubevirt.io", Version: "v1"}
 
 // KubeVirt's resources.
 var (
-	VMs        = kube.Resource[VM]{GVR: GroupVersion.WithResource("virtualmachines"), Kind: "VirtualMachine"}
-	VMIs       = kube.Resource[VMI]{GVR: GroupVersion.WithResource("virtualmachineinstances"), Kind: "VirtualMachineInstance"}
-	Migrations = kube.Resource[Migration]{GVR: GroupVersion.WithResource("virtualmachineinstancemigrations"), Kind: "VirtualMachineInstanceMigration"}
+	VMs        = kube.Resource[VM]{GVR: GroupVersion.WithResource("virtualmachines"), Kind: "VirtualMachine", Mirror: kube.Everywhere}
+	VMIs       = kube.Resource[VMI]{GVR: GroupVersion.WithResource("virtualmachineinstances"), Kind: "VirtualMachineInstance", Mirror: kube.Everywhere}
+	Migrations = kube.Resource[Migration]{GVR: GroupVersion.WithResource("virtualmachineinstancemigrations"), Kind: "VirtualMachineInstanceMigration", Mirror: kube.Everywhere}
 )
 
 // Labels, annotations and finalizers that KubeVirt writes.
@@ -83,8 +83,9 @@ type VMISpec struct {
 			Requests corev1.ResourceList `json:"requests"`
 		} `json:"resources"`
 	} `json:"domain"`
-	Volumes        []Volume `json:"volumes"`
-	UtilityVolumes []Claim  `json:"utilityVolumes"`
+	Volumes          []Volume `json:"volumes"`
+	UtilityVolumes   []Claim  `json:"utilityVolumes"`
+	EvictionStrategy string   `json:"evictionStrategy"`
 }
 
 // Volume is one entry of a VMI's spec.volumes.
@@ -130,6 +131,7 @@ type VolumeStatus struct {
 type Condition struct {
 	Type    string `json:"type"`
 	Status  string `json:"status"`
+	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }
 

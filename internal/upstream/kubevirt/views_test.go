@@ -96,7 +96,7 @@ func TestViewsOfRecordedSnapshots(t *testing.T) {
 				}
 			}
 			snapshot := filepath.Join(upstream, "observed/kubevirt/objects", name)
-			vmi, evacuee := read(t, VMIs, snapshot, "vmi.yaml"), read(t, Evacuees, snapshot, "vmi.yaml")
+			vmi, evacuee := read(t, VMIs, snapshot, "vmi.yaml"), read(t, VMIs, snapshot, "vmi.yaml")
 			if vmi == nil {
 				t.Fatal("the snapshot has no VMI")
 			}
@@ -145,7 +145,7 @@ func TestViewsOfRecordedSnapshots(t *testing.T) {
 			}
 			if vm := read(t, VMs, snapshot, "vm.yaml"); vm != nil {
 				expect("the VM", []any{vm.UID, vm.Spec.RunStrategy, vm.Spec.Template.Spec.Claims()}, []any{ControllerUID(vmi), "Always", claims})
-				expect("its status", []any{vm.Status.Created, vm.Status.Ready, vm.Status.PrintableStatus, vm.Status.Conditions[0]}, "[true true Migrating {Ready True }]")
+				expect("its status", []any{vm.Status.Created, vm.Status.Ready, vm.Status.PrintableStatus, vm.Status.Conditions[0]}, "[true true Migrating {Ready True  }]")
 			}
 		})
 	}

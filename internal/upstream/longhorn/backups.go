@@ -7,7 +7,7 @@ import (
 )
 
 // Backups are Longhorn's uploads of one snapshot to the backup target.
-var Backups = kube.Resource[Backup]{GVR: GroupVersion.WithResource("backups"), Kind: "Backup.longhorn.io"}
+var Backups = kube.Resource[Backup]{GVR: GroupVersion.WithResource("backups"), Kind: "Backup.longhorn.io", Mirror: kube.OneNamespace}
 
 // LabelBackupVolume is on a Backup, and holds its volume's name.
 const LabelBackupVolume = "backup-volume"

@@ -15,12 +15,12 @@ var GroupVersion = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
 
 // Longhorn's resources.
 var (
-	Volumes     = kube.Resource[Volume]{GVR: GroupVersion.WithResource("volumes"), Kind: "Volume.longhorn.io"}
-	Attachments = kube.Resource[Attachment]{GVR: GroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment.longhorn.io"}
-	Engines     = kube.Resource[Engine]{GVR: GroupVersion.WithResource("engines"), Kind: "Engine.longhorn.io"}
-	Frontends   = kube.Resource[Frontend]{GVR: GroupVersion.WithResource("enginefrontends"), Kind: "EngineFrontend.longhorn.io"}
-	Replicas    = kube.Resource[Replica]{GVR: GroupVersion.WithResource("replicas"), Kind: "Replica.longhorn.io"}
-	Nodes       = kube.Resource[Node]{GVR: GroupVersion.WithResource("nodes"), Kind: "Node.longhorn.io"}
+	Volumes     = kube.Resource[Volume]{GVR: GroupVersion.WithResource("volumes"), Kind: "Volume.longhorn.io", Mirror: kube.OneNamespace}
+	Attachments = kube.Resource[Attachment]{GVR: GroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment.longhorn.io", Mirror: kube.OneNamespace}
+	Engines     = kube.Resource[Engine]{GVR: GroupVersion.WithResource("engines"), Kind: "Engine.longhorn.io", Mirror: kube.OneNamespace}
+	Frontends   = kube.Resource[Frontend]{GVR: GroupVersion.WithResource("enginefrontends"), Kind: "EngineFrontend.longhorn.io", Mirror: kube.OneNamespace}
+	Replicas    = kube.Resource[Replica]{GVR: GroupVersion.WithResource("replicas"), Kind: "Replica.longhorn.io", Mirror: kube.OneNamespace}
+	Nodes       = kube.Resource[Node]{GVR: GroupVersion.WithResource("nodes"), Kind: "Node.longhorn.io", Mirror: kube.OneNamespace}
 )
 
 // Labels that Longhorn writes.

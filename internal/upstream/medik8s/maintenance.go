@@ -11,7 +11,7 @@ import (
 // Maintenances are cluster-scoped.
 var Maintenances = kube.Resource[Maintenance]{
 	GVR:  schema.GroupVersionResource{Group: "nodemaintenance.medik8s.io", Version: "v1beta1", Resource: "nodemaintenances"},
-	Kind: "NodeMaintenance",
+	Kind: "NodeMaintenance", Mirror: kube.Everywhere,
 }
 
 // Maintenance is a NodeMaintenance. While it exists, its operator keeps the node

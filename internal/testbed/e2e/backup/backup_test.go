@@ -96,7 +96,7 @@ func TestAbortedOnlyOnceEveryLayerHasGone(t *testing.T) {
 		releases = append(releases, r.harvester.Hold(layer.move))
 	}
 	r.harvester.Hold(backups.RemoveTicket)
-	if progress := b.must(b.abort()); len(progress.Actions) != 1 || progress.Done {
+	if progress := b.must(b.abort()); deletions(progress) != 1 || progress.Done {
 		t.Fatalf("the abort's progress is %+v", progress)
 	}
 	for i, layer := range layers {
@@ -252,7 +252,7 @@ func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
 	_, dry, err := r.build(r.client.Host(), backup.Options{DryRun: true})
 	r.Must(err)
 	before := len(r.client.Writes())
-	if progress := b.must(dry.Abort(r.ctx, b.key, "")); len(progress.Actions) != 1 || len(r.client.Writes()) != before {
+	if progress := b.must(dry.Abort(r.ctx, b.key, "")); deletions(progress) != 1 || len(r.client.Writes()) != before {
 		t.Errorf("a dry run gave %+v, and wrote %v", progress, r.client.Writes()[before:])
 	}
 

@@ -67,7 +67,7 @@ func TestAnAbortedRestoreSparesANamesakesSnapshots(t *testing.T) {
 	progress := o.must(o.abort())
 	r.quiesce()
 	_, err := r.Dynamic.Resource(backups.Backups).Namespace(elsewhere).Get(r.ctx, "snapshot", metav1.GetOptions{})
-	if err != nil || len(progress.Actions) > 0 {
+	if err != nil || deletions(progress) > 0 {
 		t.Fatalf("the abort did %v; reading the other VM's snapshot: %v", progress.Actions, err)
 	}
 	if blocker := o.awaitBlocker("SnapshotsAtRisk"); blocker.Object.Namespace != elsewhere || blocker.Object.Name != "snapshot" {

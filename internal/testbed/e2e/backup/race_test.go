@@ -55,7 +55,7 @@ func raceCompletion(t *testing.T, isGate func(testbed.Write) bool) {
 		}
 		resume()
 
-		deleted := len(progress.Actions) > 0
+		deleted := deletions(progress) > 0
 		r.Journal.Notef("schedule %v: deleted %t", played.schedule, deleted)
 		if deleted && played.finishedFirst {
 			t.Fatalf("schedule %v destroyed a finished backup", played.schedule)

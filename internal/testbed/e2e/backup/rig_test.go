@@ -316,3 +316,12 @@ func (r *rig) assertNoDeletion() {
 		}
 	}
 }
+
+func deletions(progress belay.Progress) (n int) {
+	for _, action := range progress.Actions {
+		if action.Verb == "delete" {
+			n++
+		}
+	}
+	return n
+}

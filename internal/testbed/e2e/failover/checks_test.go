@@ -78,11 +78,13 @@ func (r *rig) awaitMoved() {
 // awaitVerified waits until a controller has noted that the failover is done.
 func (r *rig) awaitVerified() {
 	r.t.Helper()
-	r.Await("the failover to be verified", func(e testbed.Entry) bool {
-		var notes struct{ Verified bool }
-		stored, ok := e.Object.(*corev1.ConfigMap)
-		return ok && json.Unmarshal([]byte(stored.Data["failover"]), &notes) == nil && notes.Verified
-	})
+	r.Await("the failover to be verified", isVerified)
+}
+
+func isVerified(e testbed.Entry) bool {
+	var notes struct{ Verified bool }
+	stored, ok := e.Object.(*corev1.ConfigMap)
+	return ok && json.Unmarshal([]byte(stored.Data["failover"]), &notes) == nil && notes.Verified
 }
 
 // awaitBackInService waits until the victim is Ready, the guest runs somewhere,

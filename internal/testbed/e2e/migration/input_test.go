@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -29,6 +30,18 @@ func expectError(t *testing.T, err error, parts ...string) {
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
 			t.Errorf("got %v, want an error with %q", err, part)
+		}
+	}
+}
+
+// expectBlocker takes the results of a step, and fails unless a blocker has all the parts.
+func expectBlocker(t *testing.T, reason belay.Reason, parts ...string) func(belay.Progress, error) {
+	return func(progress belay.Progress, err error) {
+		t.Helper()
+		if err != nil || !slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool {
+			return b.Reason == reason && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(b.Condition().Message, part) })
+		}) {
+			t.Errorf("got %+v and %v, want the blocker %s with %q", progress, err, reason, parts)
 		}
 	}
 }
@@ -79,11 +92,7 @@ func TestAMalformedLeaseHoldsUpNoOtherMigration(t *testing.T) {
 	owner := r.run(migration.Options{Workers: 1})
 	lease := r.token(broken).Lease
 	r.annotate(standin.Leases, lease.Namespace, lease.Name, "cancellation.harvesterhci.io/state", "Canceled?")
-	progress, err := owner.Step(r.ctx, keyOf(broken))
-	expectError(t, err, "Canceled?", "edit lease "+lease.Name)
-	if !blockedBy(belay.ReasonInvalidInput)(progress) {
-		t.Errorf("got %+v", progress)
-	}
+	expectBlocker(t, belay.ReasonInvalidInput, "Canceled?", "edit lease "+lease.Name)(owner.Step(r.ctx, keyOf(broken)))
 
 	m := r.migrate(kubevirt.Transfer)
 	r.cancel(m)
@@ -98,8 +107,7 @@ func TestMissingRBACIsNamed(t *testing.T) {
 	m := r.migrate(kubevirt.Transfer)
 
 	client := r.Client("tokens")
-	_, err := r.processAs(client, client.Host(), migration.Options{}, allRoles...).Step(r.ctx, keyOf(m))
-	expectError(t, err, m.Name, "forbidden")
+	expectBlocker(t, belay.ReasonForbidden, m.Name, "forbidden")(r.processAs(client, client.Host(), migration.Options{}, allRoles...).Step(r.ctx, keyOf(m)))
 
 	client.Grant("migration-owner")
 	r.start(r.processAs(client, client.Host(), migration.Options{}, allRoles...))
@@ -123,9 +131,8 @@ func TestAStepThatTimesOutIsNamed(t *testing.T) {
 		}
 		return nil
 	})
-	_, err := p.Step(r.ctx, keyOf(m))
-	expectError(t, err, r.source, "deadline exceeded")
-	r.awaitBlocker(m, migration.ReasonStepTimedOut)
+	expectBlocker(t, belay.ReasonStepTimedOut, r.source, "deadline exceeded")(p.Step(r.ctx, keyOf(m)))
+	r.awaitBlocker(m, belay.ReasonStepTimedOut)
 }
 
 func TestAMissingNamespaceIsNamed(t *testing.T) {
@@ -159,8 +166,7 @@ func TestForgedFactsAimAtNothing(t *testing.T) {
 		must(r.tokens.Open(r.ctx, cancellation.Spec{Subject: subject, Facts: facts}))(r)
 		must(r.tokens.Cancel(r.ctx, subject.UID, cancellation.CauseRequested, "forged"))(r)
 	}
-	_, err := p.Step(r.ctx, keyOf(m))
-	expectError(t, err, "forged-4", "name different VMIs")
+	expectBlocker(t, belay.ReasonInvalidInput, "forged-4", "name different VMIs")(p.Step(r.ctx, keyOf(m)))
 	r.expectTouched()
 	m.Release()
 	r.Must(r.vm.AwaitRunning(r.ctx, r.target))

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,21 +14,25 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 )
 
-var few = flag.Int("few", 20, "the small batch of BenchmarkAbortMany; the large one is ten times that, and the cluster a hundred")
+var atOnce = flag.Int("at-once", 200, "the migrations of BenchmarkAbortMany; the cluster has ten times as many VMs")
 
-// BenchmarkAbortMany reports x-linear: the time per abort, from the first cancel to
-// the last outcome, of 200 migrations at once over that of 20. Those 200 VMs share
-// a namespace and have a Longhorn disk each; 1,800 others only exist as objects.
+// BenchmarkAbortMany reports x-stock: for 200 migrations at once, the time from the first
+// cancel to the last outcome, over that from the first plain deletion with no belay until
+// the same things have gone. Those 200 VMs share a namespace and have a Longhorn disk
+// each; 1,800 others only exist as objects.
 func BenchmarkAbortMany(b *testing.B) {
-	many := 10 * *few
+	many := *atOnce
 	r := emptyRig(b, testbed.NewCell(b, testbed.CellOptions{}), kubevirt.Options{
 		Migrations: kubevirt.Configuration{ParallelPerCluster: many, ParallelPerNode: many},
 	}).withLonghorn()
@@ -37,37 +40,34 @@ func BenchmarkAbortMany(b *testing.B) {
 	r.addIdleVMs(9, many)
 	vms := r.fleet(many)
 
-	var small, large batch
+	var stock float64
+	var with batch
 	for b.Loop() {
-		small.add(r.abortAtOnce(vms[:*few]))
-		large.add(r.abortAtOnce(vms))
-		small.add(r.abortAtOnce(vms[:*few]))
+		stock += r.deleteAtOnce(vms)
+		with.add(r.abortAtOnce(vms))
+		with.add(r.abortAtOnce(vms))
+		stock += r.deleteAtOnce(vms)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(small.each(small.seconds), "few-s/abort")
-	b.ReportMetric(large.each(large.seconds), "many-s/abort")
-	b.ReportMetric(large.each(large.requests), "requests/abort")
-	b.ReportMetric(large.each(large.clusterLists), "cluster-lists/abort")
-	b.ReportMetric(large.each(large.seconds)/small.each(small.seconds), "x-linear")
-}
-
-func TestAnAbortListsNothingClusterWide(t *testing.T) {
-	testbed.Long(t)
-	t.Parallel()
-	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
-	if cost := r.abortAtOnce(r.fleet(2)); cost.clusterLists > 0 || cost.requests == 0 {
-		t.Errorf("%v of %v requests were cluster-wide lists", cost.clusterLists, cost.requests)
-	}
+	b.ReportMetric(stock/float64(2*b.N), "stock-s")
+	b.ReportMetric(with.seconds/float64(2*b.N), "belay-s")
+	b.ReportMetric(with.requests/with.aborts, "requests/abort")
+	b.ReportMetric(with.seconds/stock, "x-stock")
 }
 
 // batch is what some aborts cost together.
-type batch struct{ aborts, seconds, requests, clusterLists float64 }
+type batch struct{ aborts, seconds, requests float64 }
 
 func (b *batch) add(other batch) {
-	*b = batch{b.aborts + other.aborts, b.seconds + other.seconds, b.requests + other.requests, b.clusterLists + other.clusterLists}
+	*b = batch{b.aborts + other.aborts, b.seconds + other.seconds, b.requests + other.requests}
 }
 
-func (b *batch) each(total float64) float64 { return total / b.aborts }
+func TestAnAbortListsNothingClusterWideButToWatchIt(t *testing.T) {
+	testbed.Long(t)
+	t.Parallel()
+	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).withLonghorn()
+	r.abortAtOnce(r.fleet(2))
+}
 
 func (r *rig) inParallel(n int, do func(i int) error) {
 	r.t.Helper()
@@ -125,18 +125,54 @@ func (r *rig) addIdleVMs(namespaces, each int) {
 	}
 }
 
-// abortAtOnce brings a migration of each VM into its transfer, and cancels them all.
-func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
+// migrateAll brings a migration of each VM into its transfer.
+func (r *rig) migrateAll(vms []*kubevirt.VM) []*kubevirt.Migration {
 	migrations := make([]*kubevirt.Migration, len(vms))
 	r.inParallel(len(vms), func(i int) (err error) {
 		migrations[i], err = vms[i].Migrate(r.ctx, kubevirt.MigrateOptions{To: r.target, HoldAt: kubevirt.Transfer})
 		return err
 	})
+	return migrations
+}
+
+// deleteAtOnce is abortAtOnce without belay, and returns its seconds. It looks only at
+// caches, so that its checks cost the cluster nothing.
+func (r *rig) deleteAtOnce(vms []*kubevirt.VM) float64 {
+	migrations := r.migrateAll(vms)
+	cached := func(resource schema.GroupVersionResource) cache.GenericLister {
+		return must(r.Informer(resource))(r).Lister()
+	}
+	start := time.Now()
+	r.inParallel(len(vms), func(i int) error { return migrations[i].Delete(r.ctx) })
+	for i, m := range migrations {
+		handle := r.Unique("pv-" + vms[i].Name)
+		r.Within(20*testbed.Patience, "the rollback", func() error {
+			_, migrationErr := cached(kubevirt.VMIMs).ByNamespace(m.Namespace).Get(m.Name)
+			_, attachmentErr := cached(standin.VolumeAttachments).Get(longhorn.TicketID(handle, r.target))
+			if migrationErr == nil || attachmentErr == nil {
+				return fmt.Errorf("%s or its target's attachment remains", m.Name)
+			}
+			return r.lh.Cached(handle).RolledBack(r.source)
+		})
+	}
+	took := time.Since(start).Seconds()
+	for _, m := range migrations {
+		m.Release()
+	}
+	return took
+}
+
+// abortAtOnce cancels a migration of each VM. It fails if a resource is listed across
+// the cluster more than once.
+func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
+	migrations := r.migrateAll(vms)
 	p := r.process(migration.Options{}, allRoles...)
-	var clusterLists atomic.Int64
+	var listed sync.Map
 	p.client.Intercept(func(request *http.Request) error {
-		if isClusterList(request) {
-			clusterLists.Add(1)
+		if isClusterList(request) && !request.URL.Query().Has("continue") {
+			if _, again := listed.LoadOrStore(request.URL.Path, nil); again && !strings.HasSuffix(request.URL.Path, "/migrationpolicies") {
+				r.t.Errorf("%s was listed again", request.URL.Path)
+			}
 		}
 		return nil
 	})
@@ -155,13 +191,13 @@ func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
 	}
 	awaitAll("the tokens", "")
 
-	start, requests, lists := time.Now(), p.client.Requests(), clusterLists.Load()
+	start, requests := time.Now(), p.client.Requests()
 	r.inParallel(len(vms), func(i int) error {
 		_, err := r.tokens.Cancel(r.ctx, migrations[i].UID, cancellation.CauseRequested, "all at once")
 		return err
 	})
 	awaitAll("the outcomes", cancellation.Aborted)
-	cost := batch{float64(len(vms)), time.Since(start).Seconds(), float64(p.client.Requests() - requests), float64(clusterLists.Load() - lists)}
+	cost := batch{float64(len(vms)), time.Since(start).Seconds(), float64(p.client.Requests() - requests)}
 	for i, m := range migrations {
 		m.Release()
 		if node := vms[i].RunsOn(); node != r.source {

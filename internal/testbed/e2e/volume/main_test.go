@@ -44,7 +44,7 @@ var (
 // fixture is a cell, and an account with some roles.
 type fixture struct {
 	*testbed.Cell
-	t      *testing.T
+	t      testing.TB
 	ctx    context.Context
 	client *testbed.Client
 }
@@ -57,7 +57,7 @@ func newFixture(t *testing.T, opts testbed.CellOptions) *fixture {
 	return fixtureFor(t, opts, teardownRoles...)
 }
 
-func fixtureFor(t *testing.T, opts testbed.CellOptions, roles ...string) *fixture {
+func fixtureFor(t testing.TB, opts testbed.CellOptions, roles ...string) *fixture {
 	cell := testbed.NewCell(t, opts)
 	return &fixture{Cell: cell, t: t, ctx: t.Context(), client: cell.Client(roles...)}
 }

@@ -21,8 +21,8 @@ import (
 // VMOptions describe a VM. Its disks are existing claims in the world's
 // Namespace, and it can migrate if all are ReadWriteMany.
 type VMOptions struct {
-	// Name is "vm1" by default.
-	Name string
+	// Name is "vm1" by default, and Namespace the world's.
+	Name, Namespace string
 	// Node is where the VM first starts; by default, the world's first. It does
 	// not bind later launchers.
 	Node string
@@ -58,6 +58,7 @@ func (k *KubeVirt) VM(name string) *VM { return &VM{Namespace: k.world.Namespace
 // from several goroutines to start many.
 func (k *KubeVirt) CreateVM(ctx context.Context, opts VMOptions) (*VM, error) {
 	vm := k.VM(cmp.Or(opts.Name, "vm1"))
+	vm.Namespace = cmp.Or(opts.Namespace, vm.Namespace)
 	opts.Node = cmp.Or(opts.Node, k.world.Nodes[0])
 	object, err := k.renderVM(vm, opts)
 	if err != nil {

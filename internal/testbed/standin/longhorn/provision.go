@@ -31,6 +31,8 @@ const (
 type VolumeOptions struct {
 	// Handle is the Longhorn volume's name. The default is the PV's name.
 	Handle string
+	// Namespace is the claim's. The default is the world's.
+	Namespace string
 	// ReadWriteOnce makes a volume that cannot migrate.
 	ReadWriteOnce bool
 	// ReplicaNodes get one replica each. One replica halves the writes that a
@@ -42,7 +44,7 @@ type VolumeOptions struct {
 	EditClaim func(*corev1.PersistentVolumeClaim)
 }
 
-// Disk names a volume at each layer. Its claim is in the world's Namespace.
+// Disk names a volume at each layer.
 type Disk struct{ Claim, PV, Handle string }
 
 // order is what the volume controller needs to know of a new volume.
@@ -55,12 +57,12 @@ type order struct {
 // its volume is ready to attach. It may be called from many goroutines.
 func (l *Longhorn) CreateVolume(ctx context.Context, claim string, opts VolumeOptions) (Disk, error) {
 	disk := Disk{Claim: claim, PV: l.w.Unique("pv-" + claim)}
-	disk.Handle = cmp.Or(opts.Handle, disk.PV)
+	disk.Handle, opts.Namespace = cmp.Or(opts.Handle, disk.PV), cmp.Or(opts.Namespace, l.w.Namespace)
 	if len(opts.ReplicaNodes) == 0 {
 		opts.ReplicaNodes = l.w.Nodes[:min(3, len(l.w.Nodes))]
 	}
 	l.mu.Lock()
-	l.orders[disk.Handle] = order{opts.ReplicaNodes, KubernetesStatus{PVName: disk.PV, PVStatus: "Bound", Namespace: l.w.Namespace, PVCName: claim}}
+	l.orders[disk.Handle] = order{opts.ReplicaNodes, KubernetesStatus{PVName: disk.PV, PVStatus: "Bound", Namespace: opts.Namespace, PVCName: claim}}
 	l.mu.Unlock()
 
 	spec := VolumeSpec{Size: "1073741824", AccessMode: "rwx", Migratable: true, NumberOfReplicas: len(opts.ReplicaNodes), DataEngine: "v1", Frontend: "blockdev"}
@@ -101,7 +103,7 @@ func (l *Longhorn) bind(ctx context.Context, disk Disk, opts VolumeOptions) erro
 	if opts.EditClaim != nil {
 		opts.EditClaim(claim)
 	}
-	claims := core.PersistentVolumeClaims(l.w.Namespace)
+	claims := core.PersistentVolumeClaims(opts.Namespace)
 	claim, err := claims.Create(ctx, claim, metav1.CreateOptions{})
 	if err != nil {
 		return err

@@ -109,7 +109,7 @@ func BenchmarkCancelLatency(b *testing.B) {
 // Each iteration times 1,000 cancels until all are seen, five times over, and the
 // same for bare updates. The figures are medians.
 func BenchmarkCancelMany(b *testing.B) {
-	const many, rounds = 1000, 5
+	const many, rounds = 1000, 20
 	withEachClient(b, func(x bench) {
 		r := newRace(x)
 		var token, bare samples

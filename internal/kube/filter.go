@@ -1,0 +1,111 @@
+package kube
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+)
+
+// Filter passes the objects that have a value in a field. The zero value passes all.
+type Filter struct {
+	Field Field
+	Value string
+}
+
+// Field is something that objects are looked up by.
+type Field struct {
+	kind  fieldKind
+	label string
+}
+
+type fieldKind int
+
+const (
+	byName fieldKind = iota + 1
+	byLabel
+	byHavingLabel
+	byNode
+	byVolume
+	byFinalizer
+)
+
+// All passes every object.
+var All Filter
+
+// Name is the field of a Get.
+var Name = Field{kind: byName}
+
+// Label passes the objects whose label has that value.
+func Label(key, value string) Filter { return Filter{Field{byLabel, key}, value} }
+
+// HasLabel passes the objects that have the label, whatever its value.
+func HasLabel(key string) Filter { return Filter{Field: Field{byHavingLabel, key}} }
+
+// OnNode passes the pods or VolumeAttachments of a node.
+func OnNode(node string) Filter { return Filter{Field{kind: byNode}, node} }
+
+// OfVolume passes the VolumeAttachments of a PersistentVolume.
+func OfVolume(pv string) Filter { return Filter{Field{kind: byVolume}, pv} }
+
+// Finalizer passes the objects that have the finalizer.
+func Finalizer(name string) Filter { return Filter{Field{kind: byFinalizer}, name} }
+
+// Passes reports whether the object, typed or not, passes the filter.
+func (f Filter) Passes(obj metav1.Object) bool {
+	return f == All || slices.Contains(f.Field.Of(obj), f.Value)
+}
+
+// Of returns the object's values in the field.
+func (f Field) Of(obj metav1.Object) []string {
+	switch f.kind {
+	case byName:
+		return []string{obj.GetName()}
+	case byFinalizer:
+		return obj.GetFinalizers()
+	case byNode, byVolume:
+		node, pv := placeOf(obj)
+		if f.kind == byNode {
+			return []string{node}
+		}
+		return []string{pv}
+	}
+	switch value, has := obj.GetLabels()[f.label]; {
+	case !has:
+		return nil
+	case f.kind == byLabel:
+		return []string{value}
+	}
+	return []string{""}
+}
+
+func placeOf(obj metav1.Object) (node, pv string) {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		node = obj.Spec.NodeName
+	case *storagev1.VolumeAttachment:
+		node, pv = obj.Spec.NodeName, VolumeOf(obj)
+	case *unstructured.Unstructured:
+		node, _, _ = unstructured.NestedString(obj.Object, "spec", "nodeName")
+		pv, _, _ = unstructured.NestedString(obj.Object, "spec", "source", "persistentVolumeName")
+	}
+	return node, pv
+}
+
+// Selector returns as much of the filter as the API server can apply to that resource.
+func (f Filter) Selector(resource string) (opts metav1.ListOptions, narrows bool) {
+	switch kind := f.Field.kind; {
+	case kind == byLabel:
+		opts.LabelSelector = f.Field.label + "=" + f.Value
+	case kind == byHavingLabel:
+		opts.LabelSelector = f.Field.label
+	case kind == byNode && resource == "pods":
+		opts.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", f.Value).String()
+	default:
+		return opts, kind == byName
+	}
+	return opts, true
+}
