@@ -91,7 +91,7 @@ var migrationGuards = []mutant{
 	{
 		guard: "a cached read justifies no write",
 		file:  "internal/kube/write.go",
-		old:   "if IsCached(ctx) {", new: "if ctx == nil {",
+		old:   "if err := NeedLive(ctx); err != nil {", new: "if err := ctx.Err(); err != nil {",
 		pkg: "internal/kube", run: "TestEveryDestructiveWriteIsGuarded",
 	},
 	{

@@ -40,13 +40,13 @@ var volumeGuards = []mutant{
 	{
 		guard: "volume: a write rests on a live read",
 		file:  "volume/release.go",
-		old:   "r.inspector.reread(ctx, v, node)", new: "r.inspector.reread(kube.Cached(ctx), v, node)",
+		old:   "r.inspector.reread(ctx, v, node)", new: "r.inspector.reread(engine.Peek(ctx, r.client), v, node)",
 		pkg: "volume", run: "TestStaleCachesNeitherLicenseAWriteNorMeanReleased",
 	},
 	{
 		guard: "volume: done rests on a live read",
-		file:  "volume/release.go",
-		old:   "if progress.Done && len(r.client.Caches) > 0 {", new: "if false {",
+		file:  "internal/engine/step.go",
+		old:   "!progress.Done || running", new: "true || running",
 		pkg: "volume", run: "TestStaleCachesNeitherLicenseAWriteNorMeanReleased",
 	},
 	{
