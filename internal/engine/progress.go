@@ -70,16 +70,15 @@ func TimedOut(err error) (belay.Blocker, bool) {
 	}, true
 }
 
-// Distinct joins the lists. Blockers are the same if reason, object and remedy are.
+// Distinct joins the lists, and drops repeats. Two blockers that differ in any way both
+// stay: one reason can hold an object up twice, as when two of its fencers fail.
 func Distinct(lists ...[]belay.Blocker) []belay.Blocker {
-	var all []belay.Blocker
 	seen := map[belay.Blocker]bool{}
-	for _, blocker := range slices.Concat(lists...) {
-		if identity := (belay.Blocker{Reason: blocker.Reason, Object: blocker.Object, Remedy: blocker.Remedy}); !seen[identity] {
-			seen[identity], all = true, append(all, blocker)
-		}
-	}
-	return all
+	return slices.DeleteFunc(slices.Concat(lists...), func(blocker belay.Blocker) bool {
+		repeated := seen[blocker]
+		seen[blocker] = true
+		return repeated
+	})
 }
 
 // sooner takes zero for never.

@@ -9,14 +9,14 @@ import (
 
 // Kubernetes' own resources.
 var (
-	Pods        = Resource[corev1.Pod]{GVR: corev1.SchemeGroupVersion.WithResource("pods"), Kind: "Pod", Mirror: Everywhere}
-	Nodes       = Resource[corev1.Node]{GVR: corev1.SchemeGroupVersion.WithResource("nodes"), Kind: "Node", Mirror: Everywhere}
+	Pods        = Resource[corev1.Pod]{GVR: corev1.SchemeGroupVersion.WithResource("pods"), Kind: "Pod", Mirror: Everywhere, Lean: true}
+	Nodes       = Resource[corev1.Node]{GVR: corev1.SchemeGroupVersion.WithResource("nodes"), Kind: "Node", Mirror: Everywhere, Lean: true}
 	Namespaces  = Resource[corev1.Namespace]{GVR: corev1.SchemeGroupVersion.WithResource("namespaces"), Kind: "Namespace"}
 	Secrets     = Resource[corev1.Secret]{GVR: corev1.SchemeGroupVersion.WithResource("secrets"), Kind: "Secret"}
 	Events      = Resource[corev1.Event]{GVR: corev1.SchemeGroupVersion.WithResource("events"), Kind: "Event"}
-	Claims      = Resource[corev1.PersistentVolumeClaim]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Kind: "PersistentVolumeClaim", Mirror: Everywhere}
-	Volumes     = Resource[corev1.PersistentVolume]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), Kind: "PersistentVolume", Mirror: Everywhere}
-	Attachments = Resource[storagev1.VolumeAttachment]{GVR: storagev1.SchemeGroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment", Mirror: Everywhere}
+	Claims      = Resource[corev1.PersistentVolumeClaim]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Kind: "PersistentVolumeClaim", Mirror: Everywhere, Lean: true}
+	Volumes     = Resource[corev1.PersistentVolume]{GVR: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), Kind: "PersistentVolume", Mirror: Everywhere, Lean: true}
+	Attachments = Resource[storagev1.VolumeAttachment]{GVR: storagev1.SchemeGroupVersion.WithResource("volumeattachments"), Kind: "VolumeAttachment", Mirror: Everywhere, Lean: true}
 	Leases      = Resource[coordinationv1.Lease]{GVR: coordinationv1.SchemeGroupVersion.WithResource("leases"), Kind: "Lease", Mirror: OneNamespace}
 	ConfigMaps  = Resource[corev1.ConfigMap]{GVR: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap", Mirror: OneNamespace}
 )

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,8 @@ type Resource[T any] struct {
 	// Kind is the kind as a belay.Ref spells it.
 	Kind   string
 	Mirror Scope
+	// Lean keeps in memory only what belay reads of one of Kubernetes' own types.
+	Lean bool
 }
 
 // Ref names an object of this kind.
@@ -130,10 +133,10 @@ func (r Resource[T]) Decode(obj metav1.Object) (*T, error) {
 
 // Untyped describes the resource to a Source.
 func (r Resource[T]) Untyped() Kind {
-	return Kind{GVR: r.GVR, Mirror: r.Mirror, Trim: func(obj metav1.Object) metav1.Object {
+	return Kind{GVR: r.GVR, Mirror: r.Mirror, Type: reflect.TypeFor[T](), Lean: r.Lean, Trim: func(obj metav1.Object) metav1.Object {
 		view, err := r.Decode(obj)
 		if trimmed, ok := any(view).(metav1.Object); ok && err == nil {
-			return trim(trimmed)
+			return trim(trimmed, r.Lean)
 		}
 		return obj // Whoever reads it gets the error.
 	}}

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,9 @@ type Source interface {
 type Kind struct {
 	GVR    schema.GroupVersionResource
 	Mirror Scope
+	// Type and Lean tell the ways of reading one resource apart.
+	Type reflect.Type
+	Lean bool
 	// Trim returns as little of an object as the Resource reads.
 	Trim func(metav1.Object) metav1.Object
 }

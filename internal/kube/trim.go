@@ -14,12 +14,16 @@ import (
 const maxAnnotation = 512
 
 // trim drops the large parts of an object that nothing reads while it waits.
-func trim(obj metav1.Object) metav1.Object {
+func trim(obj metav1.Object, lean bool) metav1.Object {
 	obj.SetManagedFields(nil)
-	for key, value := range obj.GetAnnotations() {
+	annotations := obj.GetAnnotations()
+	for key, value := range annotations {
 		if len(value) > maxAnnotation {
-			obj.GetAnnotations()[key] = "(too long to keep)"
+			annotations[key] = "(too long to keep)"
 		}
+	}
+	if obj.SetAnnotations(annotations); !lean {
+		return obj
 	}
 	switch obj := obj.(type) {
 	case *corev1.Node:

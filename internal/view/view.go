@@ -31,6 +31,8 @@ type View struct {
 type scope struct {
 	resource  schema.GroupVersionResource
 	namespace string
+	readAs    reflect.Type
+	lean      bool
 }
 
 // open holds the views in use, by dynamic client: the same client means the same
@@ -80,7 +82,7 @@ func (v *View) Watch(kind kube.Kind, namespace string, seen func(metav1.Object))
 func (v *View) mirror(kind kube.Kind, namespace string, start bool) *mirror {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	at := scope{kind.GVR, namespace}
+	at := scope{kind.GVR, namespace, kind.Type, kind.Lean}
 	if v.mirrors[at] == nil && start {
 		m := newMirror(kind)
 		v.mirrors[at] = m
