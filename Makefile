@@ -31,6 +31,7 @@ build:
 
 demo: build
 	go build -C examples -o ../bin/belay-demo ./demo
+	go build -C examples -o ../bin/belay-export ./export
 	bin/belay-demo --controller bin/belay-controller
 
 # Installed first, so that a build from source counts against no test's timeout.

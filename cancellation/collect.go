@@ -8,9 +8,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/belay-k8s/belay/internal/kube"
 )
@@ -104,17 +101,15 @@ func (m *Manager) abandoned(ctx context.Context, t Token) bool {
 	return gone
 }
 
-// subjectGone derives the resource from the kind. Where that is wrong, the server
-// does not know the resource, which is an error and so never "gone".
 func (m *Manager) subjectGone(ctx context.Context, s Subject) (bool, error) {
 	if m.client.Client == nil || s.APIVersion == "" {
 		return false, errors.New("looking for it takes belay.Host.Client and the subject's apiVersion")
 	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
-	resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(s.APIVersion, s.Kind))
-	found, err := kube.Resource[metav1.PartialObjectMetadata]{GVR: resource, Kind: s.Kind}.Get(ctx, m.client, s.Namespace, s.Name)
-	return err == nil && (found == nil || found.UID != s.UID), err
+	uid, _ := s.Split()
+	found, err := resourceOf(s, "").Get(ctx, m.client, s.Namespace, s.Name)
+	return err == nil && (found == nil || found.UID != uid), err
 }
 
 // discard deletes the token, unless someone has come back to it since it was seen.

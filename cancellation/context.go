@@ -46,37 +46,55 @@ type CancellationContext = Context //nolint:revive // Users know it by this name
 // Join needs Run, and waits for it to sync. Call Leave when done. Later stages wait
 // until the participant calls ReportStopped, even if its work succeeded. Do sees to both.
 func (m *Manager) Join(ctx context.Context, uid types.UID, participant Participant) (*Context, error) {
-	var join edit
-	if participant != (Participant{}) {
-		if err := validateName("participant", participant.Name); err != nil {
-			return nil, fmt.Errorf("join %s: %w", m.leaseRef(uid), err)
-		}
-		join.apply = func(r *record) error {
-			if r.token.Settled() {
-				return nil
-			}
-			// Whoever joins an active token is at work again.
-			return r.enrol(participant, r.token.State != Active && r.token.Stopped(participant.Name))
-		}
-	}
-	waiting, cancel := context.WithTimeout(ctx, joinTimeout)
-	defer cancel()
-	if err := m.WaitForSync(waiting); err != nil {
-		return nil, err
-	}
-	token, err := m.write(ctx, uid, join)
+	join, err := m.prepareJoin(ctx, uid, participant)
 	if err != nil {
 		return nil, err
 	}
+	token, err := m.write(ctx, uid, edit{apply: join})
+	if err != nil {
+		return nil, err
+	}
+	return m.joined(ctx, token, participant), nil
+}
+
+// prepareJoin returns the edit that enrols the participant, once Run has synced.
+func (m *Manager) prepareJoin(ctx context.Context, uid types.UID, participant Participant) (func(*record) error, error) {
+	if _, err := m.leaseName(uid); err != nil {
+		return nil, err
+	}
+	if err := validateName("participant", participant.Name); err != nil && participant != (Participant{}) {
+		return nil, fmt.Errorf("join %s: %w", m.leaseRef(uid), err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	return func(r *record) error {
+		if participant.Name == "" || r.token.Settled() {
+			return nil
+		}
+		// Whoever joins an active token is at work again.
+		if err := r.enrol(participant, r.token.State != Active && r.token.Stopped(participant.Name)); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(r.token.Participants, func(known Report) bool {
+			return known.Name == participant.Name && slices.ContainsFunc(known.Blockers, leftByDo)
+		}) {
+			return r.setBlockers(Report{Participant: participant})
+		}
+		return nil
+	}, m.WaitForSync(ctx)
+}
+
+func (m *Manager) joined(ctx context.Context, token Token, participant Participant) *Context {
 	if i := slices.IndexFunc(token.Participants, func(r Report) bool { return r.Name == participant.Name }); i >= 0 {
 		participant = token.Participants[i].Participant
 	}
 	joined := &Context{manager: m, participant: participant}
-	if now, ok := m.store.Estimate(); ok && !token.Deadline.IsZero() {
+	// An owned operation that is committed can end only by finishing, however late.
+	if now, ok := m.store.Estimate(); ok && !token.Deadline.IsZero() && (token.State != Committed || !token.owned()) {
 		joined.deadline = time.Now().Add(token.Deadline.Sub(now))
 	}
 	m.cache.attach(ctx, joined, token)
-	return joined, nil
+	return joined
 }
 
 // attach ties the context to its parent and to the token's entry.
@@ -162,6 +180,13 @@ func (c *Context) Cleanup(timeout time.Duration) (context.Context, context.Cance
 // it has stopped, or the token is settled. If ctx ends or the token vanishes first,
 // the error names who is late. Give it a context from Cleanup.
 func (c *Context) WaitForTurn(ctx context.Context) error {
+	return c.await(ctx, "stop", func(t Token) []Report { return t.late(c.participant.Stage) }, nil)
+}
+
+var errWindowPassed = errors.New("a window has passed")
+
+// await returns when nobody is awaited any more, or the token is settled.
+func (c *Context) await(ctx context.Context, to string, awaited func(Token) []Report, limit <-chan time.Time) error {
 	for cache := c.manager.cache; ; {
 		cache.mu.Lock()
 		if c.entry.changed == nil {
@@ -170,11 +195,11 @@ func (c *Context) WaitForTurn(ctx context.Context) error {
 		token, gone, changed := c.entry.token, c.entry.gone, c.entry.changed
 		cache.mu.Unlock()
 
-		var late []string
-		for _, report := range token.late(c.participant.Stage) {
-			late = append(late, report.Name)
+		var names []string
+		for _, report := range awaited(token) {
+			names = append(names, report.Name)
 		}
-		if len(late) == 0 || token.Settled() {
+		if len(names) == 0 || token.Settled() {
 			return nil
 		}
 		why := errors.New("the token is gone, or its manager has stopped")
@@ -182,11 +207,13 @@ func (c *Context) WaitForTurn(ctx context.Context) error {
 			select {
 			case <-changed:
 				continue
+			case <-limit:
+				why = errWindowPassed
 			case <-ctx.Done():
 				why = context.Cause(ctx)
 			}
 		}
-		return fmt.Errorf("%s: still waiting for %s to stop: %w", token.Lease, strings.Join(late, ", "), why)
+		return fmt.Errorf("%s: still waiting for %s to %s: %w", token.Lease, strings.Join(names, ", "), to, why)
 	}
 }
 
@@ -197,12 +224,27 @@ func (c *Context) ReportStopped(ctx context.Context) error {
 	if c.participant.Name == "" {
 		return nil
 	}
+	_, err := c.manager.write(ctx, c.Token().Subject.UID, c.reporting(Report{Stopped: true}))
+	return err
+}
+
+func (c *Context) reporting(report Report) edit {
+	report.Participant = c.participant
+	return c.onThisToken(func(r *record) error {
+		if report.Name == "" {
+			return nil
+		}
+		return r.apply(Change{Report: &report})
+	})
+}
+
+// onThisToken keeps an edit from a later token of the same subject.
+func (c *Context) onThisToken(apply func(*record) error) edit {
 	joined := c.Token()
-	_, err := c.manager.write(ctx, joined.Subject.UID, edit{apply: func(r *record) error {
+	return edit{apply: func(r *record) error {
 		if r.token.leaseUID != joined.leaseUID {
 			return c.manager.notFound(joined.Subject.UID)
 		}
-		return r.apply(Change{Report: &Report{Participant: c.participant, Stopped: true}})
-	}})
-	return err
+		return apply(r)
+	}}
 }

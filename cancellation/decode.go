@@ -127,6 +127,9 @@ func (d *decoder) members(t *Token) {
 			var stored storedParticipant
 			d.json(key, &stored, `a JSON object such as {"stage":1,"stopped":true}`)
 			t.Participants = append(t.Participants, Report{Participant: Participant{Name: name, Stage: stored.Stage}, Stopped: stored.Stopped})
+			if stored.Phase != "" {
+				t.phases = withPhase(t.phases, name, stored.Phase)
+			}
 		}
 	}
 	slices.SortFunc(t.Participants, func(a, b Report) int {

@@ -7,9 +7,9 @@
 //
 // A token is a Lease named after the UID of its subject, an object of any kind.
 // It is [Active] until one compare-and-swap makes it [Cancelled] or [Committed],
-// for good, so every process sees the same verdict. Its owner calls
-// [Manager.Open], renews it while the work is healthy, and calls
-// [Manager.Settle] once the outcome is verified.
+// for good, so every process sees the same verdict. [Manager.Own] is an owner's
+// whole part. One that works in steps calls [Manager.Open], renews the token
+// while the work is healthy, and calls [Manager.Settle] with the verified outcome.
 //
 // Others take part in either of two styles:
 //

@@ -71,8 +71,9 @@ const (
 
 // storedParticipant is the value of a participant's annotation.
 type storedParticipant struct {
-	Stage   int  `json:"stage"`
-	Stopped bool `json:"stopped,omitempty"`
+	Stage   int   `json:"stage"`
+	Stopped bool  `json:"stopped,omitempty"`
+	Phase   phase `json:"phase,omitempty"`
 }
 
 // storedBlocker is an item of the blockers annotation.

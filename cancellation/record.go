@@ -224,24 +224,44 @@ func (r *record) measure(keyPrefix string) (count, size int) {
 	return count, size
 }
 
-// enrol adds the participant if it is new, and sets whether it has stopped.
+// enrol adds the participant if it is new, and sets whether it has stopped. One that
+// was expected is at work from now on, unless the token is cancelled.
 func (r *record) enrol(p Participant, stopped bool) error {
+	now := r.token.phases[p.Name]
+	if now == expected && r.token.State != Cancelled {
+		now = working
+	}
 	if i := slices.IndexFunc(r.token.Participants, func(known Report) bool { return known.Name == p.Name }); i >= 0 {
-		if r.token.Participants[i].Stopped == stopped {
+		if r.token.Participants[i].Stopped == stopped && now == r.token.phases[p.Name] {
 			return nil
 		}
 		p.Stage = r.token.Participants[i].Stage
 	} else if count, _ := r.measure(participantPrefix); count >= MaxParticipants {
 		return r.full("a participant that has stopped or does not exist", "it has no room for participant %q: the limit is %d", p.Name, MaxParticipants)
 	}
-	r.set(participantPrefix+p.Name, toJSON(storedParticipant{Stage: p.Stage, Stopped: stopped}))
+	r.store(p, stopped, now)
 	return nil
+}
+
+func (r *record) store(p Participant, stopped bool, now phase) {
+	r.set(participantPrefix+p.Name, toJSON(storedParticipant{Stage: p.Stage, Stopped: stopped, Phase: now}))
+}
+
+// finish records that the participant's work is done, and waits for the verdict.
+func (r *record) finish(p Participant) {
+	if r.token.State != Cancelled && !r.token.Settled() {
+		r.store(p, false, done)
+	}
 }
 
 func (r *record) report(report Report) error {
 	if err := r.enrol(report.Participant, report.Stopped || r.token.Stopped(report.Name)); err != nil {
 		return err
 	}
+	return r.setBlockers(report)
+}
+
+func (r *record) setBlockers(report Report) error {
 	var all []storedBlocker
 	if text, ok := r.lease.Annotations[keyBlockers]; ok {
 		if err := json.Unmarshal([]byte(text), &all); err != nil {

@@ -13,9 +13,8 @@ import (
 // Open creates the subject's token, or returns the one that exists, whatever the
 // spec says, as Resolve would. The child of a cancelled parent opens cancelled.
 func (m *Manager) Open(ctx context.Context, spec Spec) (Token, error) {
-	spec.Window = cmp.Or(spec.Window, DefaultWindow)
-	if err := spec.validate(); err != nil {
-		return Token{}, fmt.Errorf("open a token for %s: %w", spec.Subject.Ref(), err)
+	if err := spec.complete(); err != nil {
+		return Token{}, err
 	}
 	return m.write(ctx, spec.Subject.UID, edit{open: &spec, subject: spec.Subject})
 }

@@ -1,6 +1,7 @@
 package cancellation
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -38,6 +39,12 @@ type Spec struct {
 	Facts map[string]string
 	// Participants are waited for by later stages even before they join.
 	Participants []Participant
+	// Resource is the subject's plural name, such as "gateways", for Own to watch it
+	// by. The default is derived from its kind.
+	Resource string
+
+	// owned gives the participants phases.
+	owned bool
 }
 
 // Change is any number of changes to a token, made in one write. Zero fields
@@ -62,6 +69,15 @@ type Change struct {
 // change is the part of the spec that could also be set later.
 func (s Spec) change() Change {
 	return Change{Window: s.Window, Timeout: s.Timeout, Parent: s.Parent, Facts: s.Facts}
+}
+
+// complete fills in the default, and checks the rest.
+func (s *Spec) complete() error {
+	s.Window = cmp.Or(s.Window, DefaultWindow)
+	if err := s.validate(); err != nil {
+		return fmt.Errorf("open a token for %s: %w", s.Subject.Ref(), err)
+	}
+	return nil
 }
 
 func (s Spec) validate() error {

@@ -49,20 +49,6 @@ const (
 	Lost Outcome = "Lost"
 )
 
-// Subject is the object whose operation a token governs.
-type Subject struct {
-	APIVersion string    `json:"apiVersion,omitempty"`
-	Kind       string    `json:"kind"`
-	Namespace  string    `json:"namespace,omitempty"`
-	Name       string    `json:"name"`
-	UID        types.UID `json:"uid"`
-}
-
-// Ref names the subject.
-func (s Subject) Ref() belay.Ref {
-	return belay.Ref{Kind: s.Kind, Namespace: s.Namespace, Name: s.Name}
-}
-
 // Participant is a party that must stop when a token is cancelled.
 type Participant struct {
 	// Name is at most 63 letters, digits, '-', '_' and '.'.
@@ -126,6 +112,8 @@ type Token struct {
 	// leaseUID tells a token from one opened later for the same subject.
 	leaseUID    types.UID
 	traceparent string
+	// phases are by participant, and never changed in place.
+	phases map[string]phase
 	// attended is the last time that anyone is known to have worked on it.
 	attended time.Time
 }
@@ -185,13 +173,18 @@ func (t Token) Stopped(participant string) bool {
 
 // Late returns a blocker for each participant of an earlier stage that has not
 // stopped. The stage's cleanup may start when there is none.
-func (t Token) Late(stage int) []belay.Blocker {
-	var blockers []belay.Blocker
-	for _, report := range t.late(stage) {
+func (t Token) Late(stage int) []belay.Blocker { return t.lateBlockers(t.late(stage), "stop") }
+
+func (t Token) lateBlockers(late []Report, to string) (blockers []belay.Blocker) {
+	for _, report := range late {
+		what := "reported that it has stopped"
+		if to != "stop" {
+			what = "joined"
+		}
 		blockers = append(blockers, belay.Blocker{
 			Reason:  ReasonParticipantLate,
 			Object:  t.Lease,
-			Message: fmt.Sprintf("Participant %q of stage %d has not reported that it has stopped.", report.Name, report.Stage),
+			Message: fmt.Sprintf("Participant %q of stage %d has not %s.", report.Name, report.Stage, what),
 			Remedy:  "Clear its blockers, or start the controller that plays it.",
 		})
 	}
@@ -199,7 +192,9 @@ func (t Token) Late(stage int) []belay.Blocker {
 }
 
 func (t Token) late(stage int) []Report {
-	return slices.DeleteFunc(slices.Clone(t.Participants), func(r Report) bool { return r.Stage >= stage || r.Stopped })
+	return slices.DeleteFunc(slices.Clone(t.Participants), func(r Report) bool {
+		return r.Stage >= stage || r.Stopped || t.State == Cancelled && t.phases[r.Name] == expected
+	})
 }
 
 // Trace returns a context whose spans join the trace of the token's cancel.

@@ -114,7 +114,8 @@ func (m *Manager) announce(ctx context.Context, token Token, eventType, reason, 
 	s := token.Subject
 	m.client.Logger(ctx).Info(reason, "subject", s.Ref().String(), "uid", s.UID, "message", message)
 	if m.client.Events != nil {
-		subject := &corev1.ObjectReference{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name, UID: s.UID}
+		uid, _ := s.Split()
+		subject := &corev1.ObjectReference{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name, UID: uid}
 		m.client.Events.Event(subject, eventType, reason, clip(message, MaxReasonBytes))
 	}
 }

@@ -144,6 +144,11 @@ func (m *Manager) revise(ctx context.Context, r *record, e edit, isNew bool) err
 			if err := r.enrol(participant, false); err != nil {
 				return err
 			}
+			if e.open.owned {
+				r.store(participant, false, expected)
+				r.token.phases = withPhase(r.token.phases, participant.Name, expected)
+				r.token.Participants = append(r.token.Participants, Report{Participant: participant})
+			}
 		}
 	}
 	r.relabel()

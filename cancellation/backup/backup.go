@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
@@ -46,11 +47,13 @@ func whyKept(b *harvester.Backup) string {
 	return ""
 }
 
-func (s *backupState) standing() standing {
-	if s.backup == nil {
-		return standing{}
+func (s *backupState) status() (status operation.Status) {
+	if s.backup != nil {
+		if status.Finished = whyKept(s.backup); s.backup.Status.Error != nil {
+			status.Blockers = failing(s.subject.Ref())
+		}
 	}
-	return standing{object: s.backup, finished: whyKept(s.backup), failing: s.backup.Status.Error != nil}
+	return status
 }
 
 func (s *backupState) facts() map[string]string {
@@ -58,26 +61,26 @@ func (s *backupState) facts() map[string]string {
 	if s.backup != nil {
 		facts[kubevirt.FactVM], facts[factSince] = s.backup.Spec.Source.Name, s.since.UTC().Format(time.RFC3339)
 	}
-	return withoutBlanks(facts)
+	return facts
 }
 
-func (s *backupState) undo() (u undoing) {
+func (s *backupState) undo() (u operation.Undo) {
 	ref := s.subject.Ref()
 	switch {
 	case s.backup == nil:
 		s.listRemains(&u)
 	case deleting(s.backup):
-		u.block(ReasonFinalizer, ref, "The backup "+lingers(s.backup)+". Harvester lets go only once it has reached the backup target.",
+		u.Block(ReasonFinalizer, ref, "The backup "+lingers(s.backup)+". Harvester lets go only once it has reached the backup target.",
 			"Make the backup target reachable, and check that Harvester's controller runs.")
 	case s.allSaved():
-		u.block(ReasonFinishing, ref, "Every disk has been saved, so the backup is kept until Harvester marks it ready.",
+		u.Block(ReasonFinishing, ref, "Every disk has been saved, so the backup is kept until Harvester marks it ready.",
 			"Wait. If you do not want the backup, delete it yourself.")
 	case len(s.readers) > 0:
 		for _, restore := range s.readers {
-			u.block(ReasonInUse, harvester.Restores.RefTo(restore), "This restore is reading the backup.", "Let the restore finish, or abort it.")
+			u.Block(ReasonInUse, harvester.Restores.RefTo(restore), "This restore is reading the backup.", "Let the restore finish, or abort it.")
 		}
 	default:
-		u.delete(ref, s.backup, "it was cancelled before it finished")
+		u.Delete(backups, s.backup, "it was cancelled before it finished")
 	}
 	return u
 }
@@ -97,20 +100,20 @@ func (s *backupState) allSaved() bool {
 	return len(s.backup.Status.Volumes) > 0 && !slices.ContainsFunc(s.backup.Status.Volumes, unsaved)
 }
 
-func (s *backupState) listRemains(u *undoing) {
+func (s *backupState) listRemains(u *operation.Undo) {
 	const snapshotRemedy = "Check the snapshot controller and the CSI driver. A content whose deletionPolicy is Retain is yours to delete."
 	for _, snapshot := range s.snapshots {
-		u.block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The backup's snapshot "+lingers(snapshot)+".", snapshotRemedy)
+		u.Block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The backup's snapshot "+lingers(snapshot)+".", snapshotRemedy)
 	}
 	for _, content := range s.contents {
-		u.block(ReasonSnapshotRemains, harvester.SnapshotContents.RefTo(content), "The content of the backup's snapshot "+lingers(content)+".", snapshotRemedy)
+		u.Block(ReasonSnapshotRemains, harvester.SnapshotContents.RefTo(content), "The content of the backup's snapshot "+lingers(content)+".", snapshotRemedy)
 	}
 	for _, upload := range s.uploads {
 		remedy := "If it stays, and no VolumeSnapshot leads to it, nothing else will delete it: do so yourself."
 		if deleting(upload) {
 			remedy = "Longhorn must reach the backup target, and may let the upload end first. Check the target and Longhorn's managers."
 		}
-		u.block(ReasonUploadRemains, longhorn.Backups.RefTo(upload), "Longhorn's backup "+lingers(upload)+".", remedy)
+		u.Block(ReasonUploadRemains, longhorn.Backups.RefTo(upload), "Longhorn's backup "+lingers(upload)+".", remedy)
 	}
 	var tickets []string
 	for _, name := range s.uploadNames {
@@ -122,7 +125,7 @@ func (s *backupState) listRemains(u *undoing) {
 	for _, attachment := range s.attachments {
 		for _, id := range tickets {
 			if ticket, ok := attachment.Spec.Tickets[id]; ok {
-				u.block(ReasonTicketRemains, longhorn.Attachments.RefTo(attachment), fmt.Sprintf("Ticket %s still asks for the volume on %s.", id, ticket.NodeID),
+				u.Block(ReasonTicketRemains, longhorn.Attachments.RefTo(attachment), fmt.Sprintf("Ticket %s still asks for the volume on %s.", id, ticket.NodeID),
 					"Longhorn removes it with its backup or snapshot. If that has gone, remove the ticket yourself.")
 			}
 		}

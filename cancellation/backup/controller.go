@@ -3,7 +3,6 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,9 +10,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/volume"
 )
@@ -41,30 +39,34 @@ type Options struct {
 // Controller owns the tokens of backups and restores. Its methods may be called
 // from any goroutine, and by several processes at once.
 type Controller struct {
-	client  *kube.Client
-	tokens  *cancellation.Manager
-	volumes *volume.Reader
-	writer  *engine.Writer
-	opts    Options
+	client      *kube.Client
+	volumes     *volume.Reader
+	mayDeleteVM bool
+	backups     *operation.Controller[harvester.Backup]
+	restores    *operation.Controller[harvester.Restore]
 }
 
 // New returns a Controller. It does no I/O.
 func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controller, error) {
-	if tokens == nil {
-		return nil, errors.New("backup: a cancellation.Manager is required")
+	c, participant := &Controller{mayDeleteVM: opts.DeleteRestoredVM}, cancellation.Participant{Name: "backup", Stage: Stage}
+	var err error
+	if c.backups, err = operation.New(host, tokens, operation.Description[harvester.Backup]{
+		Resource: backups, Observe: c.observeBackup, Participant: participant, Timeout: opts.Timeout, Namespace: opts.Namespace, DryRun: opts.DryRun,
+	}); err != nil {
+		return nil, fmt.Errorf("backup: %w", err)
 	}
-	if opts.Timeout < 0 {
-		return nil, fmt.Errorf("backup: the option Timeout is %s, and must not be negative", opts.Timeout)
-	}
-	client, err := kube.NewClient(host)
-	if err != nil {
+	if c.restores, err = operation.New(host, tokens, operation.Description[harvester.Restore]{
+		Resource: restores, Observe: c.observeRestore, Participant: participant, Timeout: opts.Timeout, Namespace: opts.Namespace, DryRun: opts.DryRun,
+	}); err != nil {
 		return nil, err
 	}
-	volumes, err := volume.NewReader(host)
-	if err != nil {
+	if c.client, err = kube.NewClient(host); err != nil {
 		return nil, err
 	}
-	return &Controller{client: client, tokens: tokens, volumes: volumes, writer: engine.NewWriter(client, opts.DryRun), opts: opts}, nil
+	if c.volumes, err = volume.NewReader(host); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // Step advances the VirtualMachineBackup of that name, which may be gone, and any
@@ -74,12 +76,12 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 // It is done when the token has its outcome. A backup that has finished gets no
 // token.
 func (c *Controller) Step(ctx context.Context, key types.NamespacedName) (belay.Progress, error) {
-	return c.step(ctx, harvester.Backups.Kind, key)
+	return c.backups.Step(ctx, key)
 }
 
 // StepRestore is Step for a VirtualMachineRestore.
 func (c *Controller) StepRestore(ctx context.Context, key types.NamespacedName) (belay.Progress, error) {
-	return c.step(ctx, harvester.Restores.Kind, key)
+	return c.restores.Step(ctx, key)
 }
 
 // Abort cancels the VirtualMachineBackup of that name, opening its token if need
@@ -88,71 +90,37 @@ func (c *Controller) StepRestore(ctx context.Context, key types.NamespacedName) 
 // For a backup that has finished the error is cancellation.ErrNothingToAbort. Aborting twice
 // is no error.
 func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
-	return c.abort(ctx, harvester.Backups.Kind, key, reason)
+	return c.backups.Abort(ctx, key, reason)
 }
 
 // AbortRestore is Abort for a VirtualMachineRestore. If that replaces a VM, or its
 // new VM has booted, the error is a *cancellation.CommittedError, which says so.
 func (c *Controller) AbortRestore(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
-	return c.abort(ctx, harvester.Restores.Kind, key, reason)
+	return c.restores.Abort(ctx, key, reason)
 }
 
-func (c *Controller) step(ctx context.Context, kind string, key types.NamespacedName) (belay.Progress, error) {
-	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
-		subjects, err := c.named(ctx, kind, key)
-		var tally engine.Tally
-		if tally.Check(err) {
-			for _, subject := range subjects {
-				p := pass{Controller: c, subject: subject}
-				tally.Add(p.run(ctx))
-			}
-		}
-		return tally.Result()
-	})
+// Run steps every backup and restore until ctx ends. The token manager must be
+// running too. It fails only at the start, if the tokens cannot be read. On a
+// cluster without Harvester's CRDs it waits for them.
+func (c *Controller) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error)
+	go func() { ended <- c.backups.Run(ctx) }()
+	go func() { ended <- c.restores.Run(ctx) }()
+	err := <-ended
+	stop()
+	return cmp.Or(err, <-ended)
 }
 
-func (c *Controller) abort(ctx context.Context, kind string, key types.NamespacedName, reason string) (belay.Progress, error) {
-	subjects, err := c.named(ctx, kind, key)
-	if err != nil {
-		return belay.Progress{RequeueAfter: latest}, err
-	}
-	if len(subjects) == 0 {
-		return owner.NothingToAbort("there is no %s", subjectOf(kind, key).Ref())
-	}
-	p := pass{Controller: c, subject: subjects[len(subjects)-1], abort: owner.Cancel(cancellation.CauseRequested, reason)}
-	progress, err := p.run(ctx)
-	if p.finished != "" || p.token.Outcome == cancellation.Completed {
-		_, over := owner.NothingToAbort("%s %s", p.subject.Ref(), cmp.Or(p.finished, "has finished"))
-		return progress, errors.Join(over, err)
-	}
-	return p.owner().Aborted(progress, err)
+// Subscribe is for a host with a queue of its own. It calls enqueue with the key for
+// Step of each backup whose token is unsettled, and again whenever a token changes.
+// The callback must not block.
+func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.backups.Subscribe(enqueue)
 }
 
-// named returns the operations that have had the name, the latest last.
-func (c *Controller) named(ctx context.Context, kind string, key types.NamespacedName) ([]cancellation.Subject, error) {
-	tokens, err := c.tokens.Find(ctx, subjectOf(kind, key).Ref())
-	if err != nil {
-		return nil, err
-	}
-	live, err := c.liveUID(ctx, kind, key)
-	return owner.Subjects(subjectOf(kind, key), tokens, live), err
-}
-
-func (c *Controller) liveUID(ctx context.Context, kind string, key types.NamespacedName) (types.UID, error) {
-	if kind == harvester.Backups.Kind {
-		backup, err := harvester.Backups.Get(ctx, c.client, key.Namespace, key.Name)
-		if backup == nil {
-			return "", err
-		}
-		return backup.UID, nil
-	}
-	restore, err := harvester.Restores.Get(ctx, c.client, key.Namespace, key.Name)
-	if restore == nil {
-		return "", err
-	}
-	return restore.UID, nil
-}
-
-func subjectOf(kind string, key types.NamespacedName) cancellation.Subject {
-	return cancellation.Subject{APIVersion: harvester.GroupVersion.String(), Kind: kind, Namespace: key.Namespace, Name: key.Name}
+// SubscribeRestores is Subscribe for StepRestore.
+func (c *Controller) SubscribeRestores(enqueue func(types.NamespacedName)) (unsubscribe func()) {
+	return c.restores.Subscribe(enqueue)
 }

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -41,9 +40,3 @@ func (n *names) add(more ...string) {
 func (n names) has(name string) bool { return slices.Contains(n, name) }
 
 func (n names) String() string { return strings.Join(n, ",") }
-
-// withoutBlanks keeps a pass that knows less from removing another's facts.
-func withoutBlanks(facts map[string]string) map[string]string {
-	maps.DeleteFunc(facts, func(_, value string) bool { return value == "" })
-	return facts
-}

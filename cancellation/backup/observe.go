@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -18,19 +19,19 @@ import (
 	volumelonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
-func (s *backupState) observe(ctx context.Context, c *Controller, facts map[string]string) error {
+func newBackupState(seen operation.Seen[harvester.Backup]) *backupState {
+	s, facts := &backupState{subject: seen.Subject, backup: seen.Object}, seen.Facts
 	s.snapshotUIDs, s.uploadNames, s.handles = parseNames(facts[factSnapshots]), parseNames(facts[factUploads]), parseNames(facts[factHandles])
 	s.handles = slices.DeleteFunc(s.handles, func(handle string) bool { return len(handle) > validation.LabelValueMaxLength })
 	// Without a time, no upload is too old to be looked at.
 	s.since, _ = time.Parse(time.RFC3339, facts[factSince])
-	backup, err := harvester.Backups.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
-	if backup != nil && backup.UID == s.subject.UID {
-		s.backup, s.since = backup, backup.CreationTimestamp.Time
-		for _, v := range backup.Status.Volumes {
+	if s.backup != nil {
+		s.since = s.backup.CreationTimestamp.Time
+		for _, v := range s.backup.Status.Volumes {
 			s.uploadNames.add(v.LonghornBackup)
 		}
 	}
-	return err
+	return s
 }
 
 // observeParts reads them in the order in which each makes and removes the next,
@@ -45,7 +46,7 @@ func (s *backupState) observeParts(ctx context.Context, c *Controller) error {
 }
 
 // reread leaves the backup itself to the deletion's precondition.
-func (s *backupState) reread(ctx context.Context, c *Controller) (operation, error) {
+func (s *backupState) reread(ctx context.Context, c *Controller) (state, error) {
 	now := *s
 	now.uploads, now.snapshotUIDs, now.uploadNames = nil, slices.Clone(s.snapshotUIDs), slices.Clone(s.uploadNames)
 	if err := now.observeDependents(ctx, c); err != nil {
@@ -160,17 +161,13 @@ func ownedBy(snapshots []*harvester.Snapshot, owner types.UID) []*harvester.Snap
 	})
 }
 
-func (s *restoreState) observe(ctx context.Context, c *Controller, facts map[string]string) error {
+func (s *restoreState) observeVM(ctx context.Context, c *Controller, facts map[string]string) error {
 	s.volumeNames, s.wasCommitted = parseNames(facts[factVolumes]), facts[factCommitted] != ""
-	restore, err := harvester.Restores.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
-	if err != nil {
-		return err
-	}
 	target := parseNames(facts[factTarget])
-	if restore != nil && restore.UID == s.subject.UID {
-		s.restore, target = restore, parseNames(restore.Spec.Target.Name)
+	if s.restore != nil {
+		target = parseNames(s.restore.Spec.Target.Name)
 	}
-	if len(target) != 1 || s.restore != nil && (restore.Status.Complete || !restore.Spec.NewVM) {
+	if len(target) != 1 || s.restore != nil && (s.restore.Status.Complete || !s.restore.Spec.NewVM) {
 		return nil
 	}
 	vm, err := kubevirt.VMs.Get(ctx, c.client, s.subject.Namespace, target[0])
@@ -203,13 +200,20 @@ func (s *restoreState) observeParts(ctx context.Context, c *Controller) error {
 }
 
 // reread keeps the claims: a VM that has run since they were read has changed too.
-func (s *restoreState) reread(ctx context.Context, c *Controller) (operation, error) {
+func (s *restoreState) reread(ctx context.Context, c *Controller) (state, error) {
 	now := &restoreState{subject: s.subject, mayDelete: s.mayDelete, claims: s.claims}
 	facts := s.facts()
 	if s.vm != nil {
 		facts[factTarget] = s.vm.Name
 	}
-	if err := now.observe(ctx, c, facts); err != nil {
+	restore, err := harvester.Restores.Get(ctx, c.client, s.subject.Namespace, s.subject.Name)
+	if err != nil {
+		return nil, err
+	}
+	if restore != nil && restore.UID == s.subject.UID {
+		now.restore = restore
+	}
+	if err := now.observeVM(ctx, c, facts); err != nil {
 		return nil, err
 	}
 	return now, now.observeDependents(ctx, c)

@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -34,15 +36,18 @@ type restoreState struct {
 	backups []*harvester.Backup
 }
 
-func (s *restoreState) standing() standing {
-	st := standing{committed: s.whyCommitted()}
-	if s.restore != nil {
-		st.object, st.failing = s.restore, s.restore.Failing()
-		if s.restore.Status.Complete {
-			st.finished = "has finished"
-		}
+func (s *restoreState) status() operation.Status {
+	status := operation.Status{
+		Committed: s.whyCommitted(),
+		TooLate:   belay.Blocker{Reason: ReasonCommitted, Remedy: "Let it finish. To undo it afterwards, restore another backup or stop the new VM."},
 	}
-	return st
+	if s.restore != nil && s.restore.Failing() {
+		status.Blockers = failing(s.subject.Ref())
+	}
+	if s.restore != nil && s.restore.Status.Complete {
+		status.Finished = "has finished"
+	}
+	return status
 }
 
 // madeVM reports whether the VM carries this restore's mark.
@@ -101,7 +106,7 @@ func (s *restoreState) facts() map[string]string {
 	if s.whyCommitted() != "" {
 		facts[factCommitted] = "true"
 	}
-	return withoutBlanks(facts)
+	return facts
 }
 
 // atRisk returns the VM snapshots that deleting the restore's VM would destroy.
@@ -111,10 +116,10 @@ func (s *restoreState) atRisk() []*harvester.Backup {
 	})
 }
 
-func (s *restoreState) undo() (u undoing) {
+func (s *restoreState) undo() (u operation.Undo) {
 	// This comes first, since what follows deletes the VM or advises doing so.
 	if atRisk := s.atRisk(); len(atRisk) > 0 {
-		u.block(ReasonSnapshotsAtRisk, harvester.Backups.RefTo(atRisk[0]),
+		u.Block(ReasonSnapshotsAtRisk, harvester.Backups.RefTo(atRisk[0]),
 			fmt.Sprintf("Deleting the restored VM would make Harvester delete the snapshots of every VM named %s, in any namespace: this one, of %d in all.", s.vm.Name, len(atRisk)),
 			"Let any restore finish, and keep its VM, stopped if need be. The abort goes on only if the snapshots go before the VM boots.")
 		return u
@@ -126,21 +131,21 @@ func (s *restoreState) undo() (u undoing) {
 	ref, vmStays := s.subject.Ref(), s.vmStays()
 	switch {
 	case deleting(s.restore) && !vmStays:
-		u.block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
+		u.Block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
 	case !s.mayDelete:
-		u.block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
+		u.Block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
 			"Run kubectl belay abort with --delete-vm, or set the option DeleteRestoredVM.")
 	case vmStays && s.mayHaveRun():
-		u.block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
+		u.Block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
 			"If it holds nothing of value, delete it yourself.")
 	default:
 		// Harvester's webhook keeps the restore while its VM exists, and its
 		// controller makes the VM again while the restore does.
 		if vmStays {
-			u.delete(kubevirt.VMs.RefTo(s.vm), s.vm, "its restore was cancelled before it booted")
+			u.Delete(vms, s.vm, "its restore was cancelled before it booted")
 		}
 		if !deleting(s.restore) {
-			u.delete(ref, s.restore, "it was cancelled before its VM booted")
+			u.Delete(restores, s.restore, "it was cancelled before its VM booted")
 		}
 	}
 	return u
@@ -148,25 +153,25 @@ func (s *restoreState) undo() (u undoing) {
 
 // listRemains deletes nothing that could hold data. With the restore gone, only
 // the token would say that it never finished, and a token's word is not enough.
-func (s *restoreState) listRemains(u *undoing) {
+func (s *restoreState) listRemains(u *operation.Undo) {
 	switch {
 	case !s.madeVM():
 	case s.mayDelete && !deleting(s.vm) && s.diskless():
 		// Harvester made it while the restore was being deleted.
-		u.delete(kubevirt.VMs.RefTo(s.vm), s.vm, "its restore was aborted, and its disks have gone")
+		u.Delete(vms, s.vm, "its restore was aborted, and its disks have gone")
 	default:
-		u.block(ReasonVMRemains, kubevirt.VMs.RefTo(s.vm), "The restore's VM "+lingers(s.vm)+".", "Delete the VM if that has not been done, and see what holds it.")
+		u.Block(ReasonVMRemains, kubevirt.VMs.RefTo(s.vm), "The restore's VM "+lingers(s.vm)+".", "Delete the VM if that has not been done, and see what holds it.")
 	}
 	for _, claim := range s.claims {
-		u.block(ReasonDiskRemains, kube.Claims.RefTo(claim), "The restore's claim "+lingers(claim)+".",
+		u.Block(ReasonDiskRemains, kube.Claims.RefTo(claim), "The restore's claim "+lingers(claim)+".",
 			"A deleted claim waits for its pods. One that the restore did not own is yours to delete.")
 	}
 	for _, pv := range s.volumes {
 		if len(s.claims) == 0 && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
-			u.block(ReasonDiskRemains, kube.Volumes.RefTo(pv), "The restore's volume "+lingers(pv)+".", "Check the CSI driver, which deletes it once it is detached.")
+			u.Block(ReasonDiskRemains, kube.Volumes.RefTo(pv), "The restore's volume "+lingers(pv)+".", "Check the CSI driver, which deletes it once it is detached.")
 		}
 	}
 	for _, snapshot := range s.snapshots {
-		u.block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The restore's snapshot "+lingers(snapshot)+".", "Check the snapshot controller.")
+		u.Block(ReasonSnapshotRemains, harvester.Snapshots.RefTo(snapshot), "The restore's snapshot "+lingers(snapshot)+".", "Check the snapshot controller.")
 	}
 }

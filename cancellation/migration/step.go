@@ -107,7 +107,7 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 			}
 		}
 	}
-	return owner.Subjects(named, tokens, existing...), err
+	return owner.Subjects(named, "", tokens, existing...), err
 }
 
 // nameOf finds the name of the VMI's migration. One that has left no trace of its

@@ -18,7 +18,7 @@ import (
 
 func main() {
 	controller := flag.String("controller", "bin/belay-controller", "the `path` of belay-controller")
-	only := flag.String("scene", "", "play only this scene: abort, orphan or failover")
+	only := flag.String("scene", "", "play only this scene: abort, orphan, failover or export")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, os.Stdout, *controller, *only)
@@ -37,7 +37,7 @@ func main() {
 func run(ctx context.Context, out io.Writer, controller, only string) error {
 	chosen := slices.DeleteFunc(slices.Clone(scenes), func(s scene) bool { return only != "" && s.name != only })
 	if len(chosen) == 0 {
-		return fmt.Errorf("no scene is called %q: choose abort, orphan or failover", only)
+		return fmt.Errorf("no scene is called %q: choose abort, orphan, failover or export", only)
 	}
 	if _, err := os.Stat(controller); err != nil {
 		return fmt.Errorf("%w; run make build", err)

@@ -29,6 +29,7 @@ var scenes = []scene{
 	{"orphan", "An orphaned Longhorn ticket, without belay", orphanWithoutBelay},
 	{"orphan", "The same, with belay", orphanWithBelay},
 	{"failover", "A node loses power", failover},
+	{"export", "An operation of your own, in two processes", export},
 }
 
 func abort(s *stage) {

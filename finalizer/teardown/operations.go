@@ -47,10 +47,11 @@ func (c *Controller) operations(ctx context.Context, s *snapshot) ([]operation, 
 			continue
 		}
 		named := token.Subject.Namespace == s.vm.Namespace && token.Facts[FactVM] == s.name
-		if !token.Settled() && (named || subjects[token.Subject.UID]) {
+		uid, operationName := token.Subject.Split()
+		if !token.Settled() && (named || subjects[uid]) {
 			operations = append(operations, operation{
 				token: token.Lease, subject: token.Subject.UID,
-				active: token.State == cancellation.Active, migration: token.Subject.Kind == kubevirt.Migrations.Kind,
+				active: token.State == cancellation.Active, migration: token.Subject.Kind == kubevirt.Migrations.Kind && operationName == "",
 			})
 		}
 	}

@@ -3,6 +3,8 @@ package owner
 import (
 	"context"
 	"fmt"
+	"path"
+	"regexp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -34,12 +36,17 @@ func Subscribe(tokens *cancellation.Manager, kind, namespace string, changed fun
 	})
 }
 
-// Subjects returns all that have had the name, the latest last: those with a token,
-// and then those that are known to exist.
-func Subjects(name cancellation.Subject, tokens []cancellation.Token, existing ...types.UID) (subjects []cancellation.Subject) {
+// attempt ends the name of an operation.
+var attempt = regexp.MustCompile(`-?[0-9]+$`)
+
+// Subjects returns all attempts at the operation on objects that have had the name, the
+// latest last: those with a token, and then those that are known to exist.
+func Subjects(name cancellation.Subject, operation string, tokens []cancellation.Token, existing ...types.UID) (subjects []cancellation.Subject) {
 	var uids []types.UID
 	for _, token := range tokens {
-		if !slices.Contains(existing, token.Subject.UID) {
+		_, its := token.Subject.Split()
+		// Another API group may have the same kind.
+		if attempt.ReplaceAllString(its, "") == operation && sameGroup(token.Subject.APIVersion, name.APIVersion) && !slices.Contains(existing, token.Subject.UID) {
 			uids = append(uids, token.Subject.UID)
 		}
 	}
@@ -50,6 +57,8 @@ func Subjects(name cancellation.Subject, tokens []cancellation.Token, existing .
 	}
 	return subjects
 }
+
+func sameGroup(a, b string) bool { return a == "" || path.Dir(a) == path.Dir(b) }
 
 // NothingToAbort is the result of an Abort that found no operation, or one that is over.
 func NothingToAbort(format string, args ...any) (belay.Progress, error) {

@@ -19,7 +19,7 @@ import (
 type aborter struct {
 	*session
 	progress             follower
-	reason               string
+	reason, operation    string
 	wait, hold, deleteVM bool
 
 	// rehearsal only ever makes dry runs.
@@ -28,22 +28,26 @@ type aborter struct {
 	aborted []cancellation.Token
 	// evacuated is set if they include evacuations.
 	evacuated evacuation.Report
-	// onlyWatch is set once the user's rights have fallen short.
+	// onlyWatch is set if the work is another process's, or the user's rights have fallen short.
 	onlyWatch bool
+	// refused is why some of several operations were not cancelled.
+	refused error
 }
 
 func abortCommand(s *session) *cobra.Command {
 	a := &aborter{session: s, progress: follower{printer: &s.printer}}
 	command := &cobra.Command{
 		Use:   "abort KIND/NAME",
-		Short: "Abort a migration, a drain, a backup or a restore",
+		Short: "Abort a migration, a drain, a backup, a restore or any other operation",
 		Long: `Abort a migration, a drain, a backup or a restore, and wait for the verified outcome.
 
 KIND is vmim, vmbackup or vmrestore; vm or vmi for that VM's migration; or drain or
 node for every evacuation of that node.
 
 While it waits it does the work itself, so no belay controller need run. One that
-does run is no hindrance, and does whatever your own rights do not allow.`,
+does run is no hindrance, and does whatever your own rights do not allow.
+
+For any other KIND it cancels the object's tokens, and their owners do the work.`,
 		Example: "  kubectl belay abort vm/db-0 --reason \"wrong target\"\n  kubectl belay abort drain/node-2 --hold",
 		Args:    cobra.MaximumNArgs(2),
 		RunE:    s.connected(a.run),
@@ -51,6 +55,7 @@ does run is no hindrance, and does whatever your own rights do not allow.`,
 	flags := command.Flags()
 	a.progress.bind(flags)
 	flags.StringVar(&a.reason, "reason", "", "Why, for the token (default: who asked)")
+	flags.StringVar(&a.operation, "operation", "", "Cancel only the token of the operation of this `name`")
 	flags.BoolVar(&a.wait, "wait", true, "Carry on to the outcome. With --wait=false, leave that to a controller")
 	flags.BoolVar(&a.hold, "hold", false, "Also clear the marks of evictions, so that KubeVirt starts no replacement (from KubeVirt 1.7, or Harvester 1.8)")
 	flags.BoolVar(&a.deleteVM, "delete-vm", false, "Agree that aborting a restore deletes the VM that it made")
@@ -58,7 +63,7 @@ does run is no hindrance, and does whatever your own rights do not allow.`,
 }
 
 func (a *aborter) run(ctx context.Context, args []string) error {
-	t, err := parseTarget(args, a.namespace, kindVM, kindVMI, kindMigration, kindDrain, kindNode, kindBackup, kindRestore)
+	t, err := parseAnyTarget(args, a.namespace)
 	if err != nil {
 		return err
 	}
@@ -73,14 +78,14 @@ func (a *aborter) run(ctx context.Context, args []string) error {
 			a.settleDrain(ctx)
 		}
 	}
-	return errors.Join(err, a.report())
+	return errors.Join(err, a.report(), a.refused)
 }
 
 func (a *aborter) prepare(ctx context.Context, t target) (err error) {
 	switch {
 	case a.deleteVM && t.kind != kindRestore:
 		return fail(exitUsage, "--delete-vm is only for a vmrestore")
-	case a.hold && (t.kind == kindBackup || t.kind == kindRestore):
+	case a.hold && (t.kind == kindBackup || t.kind == kindRestore || a.byToken(t)):
 		return fail(exitUsage, "--hold is only for a migration or a drain")
 	}
 	if err := a.progress.check(); err != nil {
@@ -100,7 +105,15 @@ func (a *aborter) prepare(ctx context.Context, t target) (err error) {
 	return err
 }
 
+// byToken reports whether the operation is none that the plugin can undo itself.
+func (a *aborter) byToken(t target) bool {
+	return a.operation != "" || t.kind.unknown() || t.kind == kindClaim
+}
+
 func (a *aborter) cancel(ctx context.Context, t target) error {
+	if a.byToken(t) {
+		return a.cancelTokens(ctx, t)
+	}
 	switch t.kind {
 	case kindDrain, kindNode:
 		return a.cancelDrain(ctx, t.Name)
@@ -160,6 +173,9 @@ func (a *aborter) step(ctx context.Context) (belay.Progress, error) {
 		total.Done = total.Done && token.Settled()
 		total.Actions = append(total.Actions, progress.Actions...)
 		total.Blockers = slices.Concat(total.Blockers, progress.Blockers, token.Blockers)
+		if a.onlyWatch {
+			total.Blockers = append(total.Blockers, waitsFor(token)...)
+		}
 		total.RequeueAfter = max(total.RequeueAfter, progress.RequeueAfter)
 	}
 	if total.Done {
@@ -200,7 +216,7 @@ func (a *aborter) report() error {
 	}
 	err := a.result(view, func() {
 		for _, token := range view.Tokens {
-			a.say("%s: %s", shortRef(token.Subject.Ref()), ending(token))
+			a.say("%s: %s", nameOf(token.Subject), ending(token))
 		}
 		a.sayBlockers(view.Blockers)
 	})

@@ -21,14 +21,15 @@ func explainCommand(s *session) *cobra.Command {
 		Long: `Show what is stuck, as a tree, with a remedy for each.
 
 KIND is vm, vmi, vmim, pvc, node, drain, vmbackup or vmrestore. A drain has its
-node's name. It writes nothing, and needs no belay controller.
+node's name. For any other kind, it shows the object's tokens. It writes nothing,
+and needs no belay controller.
 
 It is a snapshot: what is merely under way shows too, so ask twice before acting.
 The exit code is 5 if it shows a blocker.`,
 		Example: "  kubectl belay explain vm/db-0\n  kubectl belay explain drain/node-2 -o yaml",
 		Args:    cobra.MaximumNArgs(2),
 		RunE: s.connected(func(ctx context.Context, args []string) error {
-			t, err := parseTarget(args, s.namespace, allKinds...)
+			t, err := parseAnyTarget(args, s.namespace)
 			if err != nil {
 				return err
 			}
@@ -46,6 +47,9 @@ The exit code is 5 if it shows a blocker.`,
 
 // explain adds the target's tokens to what the cluster shows. They may outlive it.
 func (s *session) explain(ctx context.Context, t target) (*explain.Tree, error) {
+	if t.kind.unknown() {
+		return s.explainTokens(ctx, t)
+	}
 	tree, err := s.observe(ctx, t)
 	if err != nil && codeOf(err) != exitNotFound {
 		return nil, err

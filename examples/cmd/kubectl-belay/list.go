@@ -79,7 +79,7 @@ func (v tokenView) row(now time.Time) []string {
 		}
 	}
 	row := []string{
-		v.Subject.Namespace, shortRef(v.Subject.Ref()), string(v.State), string(v.Cause),
+		v.Subject.Namespace, nameOf(v.Subject), string(v.State), string(v.Cause),
 		duration.HumanDuration(max(0, now.Sub(v.Opened))), left, string(v.Outcome), strings.Join(reasons, ","),
 	}
 	for i := range row {

@@ -35,7 +35,7 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		SilenceUsage: true, SilenceErrors: true, DisableSuggestions: true,
 	}
 	s.bind(root.PersistentFlags())
-	root.AddCommand(listCommand(s), explainCommand(s), abortCommand(s), deadlineCommand(s), sweepCommand(s), fenceCommand(s))
+	root.AddCommand(listCommand(s), explainCommand(s), abortCommand(s), waitCommand(s), deadlineCommand(s), sweepCommand(s), fenceCommand(s))
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)

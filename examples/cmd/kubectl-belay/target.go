@@ -49,6 +49,9 @@ func (k kind) resource() schema.GroupVersionResource {
 // answersTo accepts what kubectl does: the kind, its plural or its short name, in
 // any case, with or without its version and group.
 func (k kind) answersTo(word string) bool {
+	if word == k.name {
+		return true
+	}
 	word, group, _ := strings.Cut(strings.ToLower(word), ".")
 	gv := k.groupVersion
 	if group != "" && group != gv.Group && group != gv.Version+"."+gv.Group {
@@ -96,6 +99,17 @@ func parseTarget(args []string, namespace string, allowed ...kind) (target, erro
 	}
 	return target{allowed[i], types.NamespacedName{Namespace: namespace, Name: name}}, nil
 }
+
+// parseAnyTarget also takes a kind that the plugin does not know, as it was typed.
+func parseAnyTarget(args []string, namespace string) (target, error) {
+	word, _, _ := strings.Cut(strings.Join(args, "/"), "/")
+	if word == "" || slices.ContainsFunc(allKinds, func(k kind) bool { return k.answersTo(word) }) || !strings.Contains(strings.Join(args, "/"), "/") {
+		return parseTarget(args, namespace, allKinds...)
+	}
+	return parseTarget(args, namespace, kind{name: word, short: word})
+}
+
+func (k kind) unknown() bool { return !slices.Contains(allKinds, k) }
 
 func targetOf(ref belay.Ref) target {
 	t := target{kind{name: ref.Kind, short: strings.ToLower(ref.Kind)}, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -36,6 +37,14 @@ type tokenView struct {
 	Note     string               `json:"note,omitempty"`
 	Blockers []belay.Blocker      `json:"blockers,omitempty"`
 	Facts    map[string]string    `json:"facts,omitempty"`
+
+	Participants []participantView `json:"participants,omitempty"`
+}
+
+type participantView struct {
+	Name    string `json:"name"`
+	Stage   int    `json:"stage"`
+	Stopped bool   `json:"stopped"`
 }
 
 func viewOf(token cancellation.Token) tokenView {
@@ -43,6 +52,9 @@ func viewOf(token cancellation.Token) tokenView {
 		Subject: token.Subject, Lease: token.Lease, Parent: token.Parent, State: token.State, Cause: token.Cause.Kind,
 		Reason: cmp.Or(token.Cause.Reason, token.Commit.Reason), By: cmp.Or(token.Cause.By, token.Commit.By),
 		Opened: token.Opened, Deadline: token.Deadline, Outcome: token.Outcome, Note: token.Note, Blockers: token.Blockers, Facts: token.Facts,
+	}
+	for _, p := range token.Participants {
+		view.Participants = append(view.Participants, participantView{p.Name, p.Stage, p.Stopped})
 	}
 	if token.State == cancellation.Active {
 		view.Expires = token.Expires()
@@ -72,6 +84,10 @@ func (v tokenView) status() string {
 // state if there is none.
 func (s *session) latestToken(ctx context.Context, subject belay.Ref) (cancellation.Token, error) {
 	tokens, err := s.tokens.Find(ctx, subject)
+	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool {
+		_, operation := token.Subject.Split()
+		return operation != ""
+	})
 	if len(tokens) == 0 {
 		return cancellation.Token{}, err
 	}

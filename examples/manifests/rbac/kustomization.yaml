@@ -8,6 +8,7 @@ resources:
   - controller.yaml
   - evacuation.yaml
   - evidence-reader.yaml
+  - example-export.yaml
   - example-informers.yaml
   - explain.yaml
   - failover-delete.yaml

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,18 +27,22 @@ func meta(name string, uid types.UID) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: "ns", Name: name, UID: uid, CreationTimestamp: metav1.NewTime(began)}
 }
 
-// summary is a plan's deletions, blockers and outcome.
-func summary(op operation, token cancellation.Token, abortAsked bool) string {
-	undo := op.undo()
-	p := decide(op.standing(), token, abortAsked, &undo)
-	var parts []string
-	for _, d := range p.deletions {
-		parts = append(parts, "delete "+d.Object.Name)
+// summary is what the description says of an operation that is cancelled.
+func summary(s state) string {
+	switch status := s.status(); {
+	case status.Finished != "":
+		return "finished"
+	case status.Committed != "":
+		return string(status.TooLate.Reason)
 	}
-	for _, b := range p.blockers {
+	var parts []string
+	for _, w := range s.undo().Writes {
+		parts = append(parts, w.Verb+" "+w.Object.Name)
+	}
+	for _, b := range s.undo().Blockers {
 		parts = append(parts, string(b.Reason))
 	}
-	return strings.Join(parts, ", ") + string(p.outcome)
+	return cmp.Or(strings.Join(parts, ", "), "nothing left")
 }
 
 func uploadFor(snapshot types.UID, state string) *longhorn.Backup {
@@ -75,11 +80,11 @@ func TestWhatACancelDoesToABackup(t *testing.T) {
 		"running":          {condition("Ready", "False"), "delete nightly"},
 		"not yet begun":    {func(s *backupState) { s.backup.Status = harvester.BackupStatus{} }, "delete nightly"},
 		"failing":          {func(s *backupState) { s.backup.Status.Error = &struct{}{} }, "delete nightly"},
-		"ready":            {func(s *backupState) { s.backup.Status.ReadyToUse = true }, "Completed"},
-		"imported":         {func(s *backupState) { s.backup.Status.SourceUID = "" }, "Completed"},
-		"once ready":       {func(s *backupState) { s.backup.Status.CreationTime = deleted }, "Completed"},
-		"metadata written": {condition("MetadataReady", "True"), "Completed"},
-		"revised":          {func(s *backupState) { s.backup.Annotations = map[string]string{"harvesterhci.io/snapRevise": "true"} }, "Completed"},
+		"ready":            {func(s *backupState) { s.backup.Status.ReadyToUse = true }, "finished"},
+		"imported":         {func(s *backupState) { s.backup.Status.SourceUID = "" }, "finished"},
+		"once ready":       {func(s *backupState) { s.backup.Status.CreationTime = deleted }, "finished"},
+		"metadata written": {condition("MetadataReady", "True"), "finished"},
+		"revised":          {func(s *backupState) { s.backup.Annotations = map[string]string{"harvesterhci.io/snapRevise": "true"} }, "finished"},
 		"being read":       {func(s *backupState) { s.readers = []*harvester.Restore{{}} }, "BackupInUse"},
 		"every disk ready": {func(s *backupState) { s.backup.Status.Volumes[0].ReadyToUse = true }, "BackupFinishing"},
 		"every disk uploaded": {func(s *backupState) {
@@ -94,23 +99,12 @@ func TestWhatACancelDoesToABackup(t *testing.T) {
 		"gone but its upload":      {func(s *backupState) { s.backup, s.uploads = nil, []*longhorn.Backup{{}} }, "LonghornBackupRemains"},
 		"gone but upload's ticket": {ticket("backup-controller-upload"), "BackupTicketRemains"},
 		"gone but snapshot ticket": {ticket("snapshot-controller-snapshot-s1"), "BackupTicketRemains"},
-		"gone, another's ticket":   {ticket("backup-controller-other"), "Aborted"},
+		"gone, another's ticket":   {ticket("backup-controller-other"), "nothing left"},
 	} {
 		s := runningBackup()
 		tc.edit(s)
-		if got := summary(s, cancellation.Token{State: cancellation.Cancelled}, false); got != tc.want {
+		if got := summary(s); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
-		}
-		if got := summary(s, cancellation.Token{State: cancellation.Active}, false); strings.Contains(got, "delete") || got == "Aborted" {
-			t.Errorf("%s: got %q with no cancel", name, got)
-		}
-	}
-}
-
-func TestNothingFollowsFromPartsThatCouldNotBeRead(t *testing.T) {
-	for _, st := range []standing{runningBackup().standing(), {}} {
-		if p := decide(st, cancellation.Token{State: cancellation.Cancelled}, true, nil); p.outcome != "" || len(p.deletions) > 0 {
-			t.Errorf("the plan is %+v", p)
 		}
 	}
 }
@@ -173,18 +167,18 @@ func TestWhatACancelDoesToARestore(t *testing.T) {
 		"seen to boot":         {func(s *restoreState) { s.wasCommitted = true }, "RestoreCommitted"},
 		"never started":        {stopped(1), "delete vm2, delete copy"},
 		"stopped again":        {stopped(3), "RestoredVMMayHaveBooted"},
-		"finished":             {func(s *restoreState) { s.restore.Status.Complete = true }, "Completed"},
-		"gone after its boot":  {func(s *restoreState) { s.restore, s.wasCommitted = nil, true }, "Lost"},
+		"finished":             {func(s *restoreState) { s.restore.Status.Complete = true }, "finished"},
+		"gone after its boot":  {func(s *restoreState) { s.restore, s.wasCommitted = nil, true }, "RestoreCommitted"},
 		"gone but VM and disk": {func(s *restoreState) { s.restore = nil }, "RestoredVMRemains, RestoredDiskRemains"},
 		"gone but its VM":      {func(s *restoreState) { s.restore, s.claims = nil, nil }, "delete vm2"},
 		"gone but a VM with another disk": {func(s *restoreState) {
 			s.restore, s.claims, s.vm.Spec.Template.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = nil, nil, "mine"
 		}, "RestoredVMRemains"},
-		"gone": {func(s *restoreState) { s.restore, s.vm, s.vmi, s.claims = nil, nil, nil, nil }, "Aborted"},
+		"gone": {func(s *restoreState) { s.restore, s.vm, s.vmi, s.claims = nil, nil, nil, nil }, "nothing left"},
 	} {
 		s := startingRestore()
 		tc.edit(s)
-		if got := summary(s, cancellation.Token{State: cancellation.Cancelled}, false); got != tc.want {
+		if got := summary(s); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
 		}
 	}
@@ -196,7 +190,6 @@ func TestAnAbortNeitherDeletesNorAdvisesDeletingAVMWhoseNameHasSnapshots(t *test
 		b.Spec.Type, b.Spec.Source.Name = kind, vm
 		return []*harvester.Backup{b}
 	}
-	cancelled := cancellation.Token{State: cancellation.Cancelled}
 	for name, tc := range map[string]struct {
 		edit   func(*restoreState)
 		atRisk bool
@@ -211,16 +204,16 @@ func TestAnAbortNeitherDeletesNorAdvisesDeletingAVMWhoseNameHasSnapshots(t *test
 	} {
 		s := startingRestore()
 		tc.edit(s)
-		want := summary(s, cancelled, false)
+		want := summary(s)
 		s.backups = slices.Concat(elsewhere("backup", "vm2", nil), elsewhere("snapshot", "vm3", nil), elsewhere("snapshot", "vm2", deleted))
-		if got := summary(s, cancelled, false); got != want {
+		if got := summary(s); got != want {
 			t.Errorf("%s, with nothing to lose: got %q, want %q", name, got, want)
 		}
 		if tc.atRisk {
 			want = "SnapshotsAtRisk"
 		}
 		s.backups = append(s.backups, elsewhere("snapshot", "vm2", nil)...)
-		if got := summary(s, cancelled, false); got != want {
+		if got := summary(s); got != want {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}

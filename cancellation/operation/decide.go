@@ -1,0 +1,73 @@
+package operation
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/owner"
+)
+
+// standing is an operation's status, with its object and what that asks for.
+type standing struct {
+	Status
+	// object is nil once it is gone.
+	object  metav1.Object
+	request cancellation.Request
+}
+
+func (s standing) abortable() bool { return s.Finished == "" && s.Committed == "" }
+
+// judge puts the point of no return before any request.
+func judge(s standing, asked owner.Verdict, expired bool) owner.Verdict {
+	switch {
+	case s.Committed != "":
+		return owner.Commit(s.Committed)
+	case asked.State != "":
+		return asked
+	case s.request.Abort:
+		return owner.Cancel(cancellation.CauseAnnotation, s.request.Reason)
+	case s.object == nil || s.object.GetDeletionTimestamp() != nil:
+		return owner.Cancel(cancellation.CauseSubjectDeleted, "it was deleted before it was seen to finish")
+	case s.Stalled != "" && expired:
+		return owner.Cancel(cancellation.CauseLapsed, s.Stalled)
+	}
+	return owner.Verdict{}
+}
+
+// plan is what follows from a token's verdict.
+type plan struct {
+	Undo
+	outcome cancellation.Outcome
+	note    string
+}
+
+// decide says what to do for a token that has been given any verdict that is due.
+// undo is nil if the operation's parts could not all be read.
+func decide(s standing, token cancellation.Token, stage int, undo *Undo) (p plan) {
+	cancelled := token.State == cancellation.Cancelled
+	switch {
+	case s.Finished != "":
+		p.outcome = cancellation.Completed
+		if cancelled {
+			p.note = "The abort came too late: it " + s.Finished + "."
+		}
+	case s.object == nil && (token.State == cancellation.Committed || s.Committed != ""):
+		p.outcome, p.note = cancellation.Lost, "It was deleted past its point of no return, before it finished."
+	case s.Committed != "" && (cancelled || s.request.Abort):
+		p.Block(cmp.Or[belay.Reason](s.TooLate.Reason, ReasonCommitted), token.Subject.Ref(), "It cannot be aborted: "+s.Committed+".", cmp.Or(s.TooLate.Remedy, "Let it finish."))
+	case !cancelled:
+		p.Blockers = s.Blockers
+	case undo == nil:
+	case len(token.Late(stage)) > 0:
+		p.Blockers = slices.Concat(token.Late(stage), undo.Blockers)
+	case len(undo.Writes)+len(undo.Blockers) > 0:
+		p.Undo = *undo
+	default:
+		p.outcome = cancellation.Aborted
+	}
+	return p
+}

@@ -1,0 +1,217 @@
+package cancellation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/belay-k8s/belay/internal/retry"
+)
+
+// The owner is a participant too, of the last stage.
+const (
+	ownerName  = "owner"
+	ownerStage = math.MaxInt32
+)
+
+// phase is how far a participant's work has come. Only a token that Own opened has them.
+type phase string
+
+const (
+	// expected: it has not begun. After a cancel it never will, so nobody waits for it.
+	expected phase = "expected"
+	working  phase = "working"
+	done     phase = "done"
+)
+
+func withPhase(phases map[string]phase, name string, now phase) map[string]phase {
+	changed := map[string]phase{}
+	maps.Copy(changed, phases)
+	changed[name] = now
+	return changed
+}
+
+func (t Token) owned() bool { return t.phases[ownerName] != "" }
+
+// in returns the participants that have not stopped, and are in one of the phases.
+func (t Token) in(phases ...phase) []Report {
+	return slices.DeleteFunc(slices.Clone(t.Participants), func(r Report) bool { return r.Stopped || !slices.Contains(phases, t.phases[r.Name]) })
+}
+
+// Own is the owner's whole part in an operation that processes carry out themselves. It
+// opens the token, keeps it alive, and cancels it if the subject is deleted or gets
+// AnnotationAbort. It calls work, while each of spec.Participants runs [Manager.Do].
+//
+// When all have finished, the outcome is Completed. After a cancel, or a failure of
+// anyone's work, each undoes its work in its stage, the owner last, and the outcome is
+// Aborted. Own then returns the settled token, and the error of its own work if that failed.
+//
+// After any other error, call it again, in any process: finished work is not repeated.
+// An owner that is away aborts nothing; set spec.Timeout to bound the operation. For a
+// settled token, Own calls neither function. To try again, use [Subject.Operation].
+//
+// It needs get and watch on the subject, unless that has no APIVersion.
+func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Context) error) (Token, error) {
+	uid, owner := spec.Subject.UID, Participant{Name: ownerName, Stage: ownerStage}
+	if slices.ContainsFunc(spec.Participants, func(p Participant) bool { return p.Name == ownerName || p.Stage >= ownerStage }) {
+		return Token{}, fmt.Errorf("own %s: the participant %q and the stages from %d are the owner's", spec.Subject.Ref(), ownerName, ownerStage)
+	}
+	spec.Participants, spec.HealthTested, spec.owned = append(slices.Clip(spec.Participants), owner), true, true
+	ctx, err := enter(ctx, uid)
+	if err == nil {
+		err = spec.complete()
+	}
+	if err != nil {
+		return Token{}, err
+	}
+	join, err := m.prepareJoin(ctx, uid, owner)
+	if err != nil {
+		return Token{}, err
+	}
+
+	var attending wait.Group
+	defer attending.Wait()
+	background, leave := context.WithCancel(ctx)
+	defer leave()
+	subject := m.watchSubject(background, spec)
+	wanted, err := subject.read(ctx)
+	if err != nil {
+		return Token{}, err
+	}
+	token, err := m.persist(ctx, uid, edit{open: &spec, subject: spec.Subject, apply: func(r *record) error {
+		if !r.token.owned() {
+			return fmt.Errorf("%s has another owner: give this operation a name, with Subject.Operation", r.token.Lease)
+		}
+		return errors.Join(wanted.apply(r), join(r))
+	}})
+	if err != nil || token.Settled() {
+		return token, err
+	}
+	p := part{Context: m.joined(ctx, token, owner), work: work, undo: undo}
+	defer p.Leave()
+	attending.Start(func() { p.keepAlive(background) })
+	attending.Start(func() { subject.follow(background) })
+
+	err = p.playOwned(ctx, func(ctx context.Context) error { return p.complete(ctx, subject) })
+	if token = p.Token(); token.State == Cancelled && token.phases[ownerName] == expected {
+		err = part{Context: p.Context}.undoInTurn(ctx)
+	}
+	if token = p.Token(); token.State == Cancelled && token.Stopped(ownerName) {
+		err = errors.Join(err, p.record(ctx, p.onThisToken(func(r *record) error {
+			r.settle(Aborted, "")
+			return nil
+		})))
+	}
+	if token = p.Token(); token.Settled() && !token.Deleted.IsZero() {
+		err = errors.Join(err, m.free(ctx, token))
+	}
+	if err == nil && !token.Settled() {
+		err = fmt.Errorf("%s vanished, or was edited, before its outcome was recorded", token.Lease)
+	}
+	return token, err
+}
+
+// playOwned does the work, has conclude wait for the verdict, and undoes the work on a cancel.
+func (p part) playOwned(ctx context.Context, conclude func(context.Context) error) error {
+	name := p.participant.Name
+	if p.Token().Stopped(name) {
+		return nil
+	}
+	var failed, err error
+	if p.Token().phases[name] != done && p.Err() == nil {
+		switch failed = p.call(p.Context, p.work); {
+		case p.Err() != nil:
+			failed = nil // It was told to stop, so neither success nor failure counts.
+		case failed != nil:
+			err = p.record(ctx, p.onThisToken(func(r *record) error {
+				r.cancelIfActive(Cause{Kind: CauseFailed, Reason: fmt.Sprintf("the work of participant %q failed", name)})
+				return nil
+			}))
+		default:
+			err = p.record(ctx, p.onThisToken(func(r *record) error {
+				r.finish(p.participant)
+				return nil
+			}))
+		}
+	}
+	switch token := p.Token(); {
+	case err != nil, token.State == Cancelled, token.Settled():
+	case token.phases[name] == done:
+		err = conclude(ctx)
+	case failed != nil:
+		return p.fail(ctx, "failed in its work, past the point of no return", failed)
+	default:
+		return p.fail(ctx, interrupted, context.Cause(p.Context))
+	}
+	if token := p.Token(); err == nil && token.State == Cancelled && token.phases[name] != expected {
+		err = p.undoInTurn(ctx)
+	}
+	return errors.Join(failed, err)
+}
+
+func neverJoined(t Token) []Report { return t.in(expected) }
+
+func (p part) awaitVerdict(ctx context.Context) error {
+	return p.awaitOthers(ctx, "finish", func(t Token) []Report {
+		if t.State != Active {
+			return nil
+		}
+		// It is the owner that commits.
+		return slices.DeleteFunc(t.in(expected, working, done), func(r Report) bool { return r.Name != ownerName && t.phases[r.Name] == done })
+	}, neverJoined)
+}
+
+// complete settles the token once all have finished, unless it is cancelled first.
+func (p part) complete(ctx context.Context, subject *subjectWatch) error {
+	unfinished := func(t Token) []Report {
+		if t.State == Cancelled {
+			return nil
+		}
+		return t.in(expected, working)
+	}
+	for {
+		if err := p.awaitOthers(ctx, "finish", unfinished, neverJoined); err != nil {
+			return err
+		}
+		if token := p.Token(); token.State == Cancelled || token.Settled() {
+			return nil
+		}
+		// The watch may lag, and nothing can be undone after this.
+		wanted, err := subject.read(ctx)
+		if err != nil {
+			return err
+		}
+		err = p.record(ctx, p.onThisToken(func(r *record) error {
+			if err := wanted.apply(r); err != nil || r.token.State == Cancelled || len(unfinished(r.token)) > 0 {
+				return err
+			}
+			for _, finished := range r.token.in(done) {
+				r.store(finished.Participant, true, done)
+			}
+			r.settle(Completed, "")
+			return nil
+		}))
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// keepAlive renews the token while it is active, which shows that its owner runs.
+func (p part) keepAlive(ctx context.Context) {
+	m, token := p.manager, p.Token()
+	for retry.Sleep(ctx, m.client.Clock, token.Window/2) && p.Token().State == Active {
+		err := m.urgent.persist(ctx, m.client, func() error {
+			_, err := m.write(ctx, token.Subject.UID, p.onThisToken(func(r *record) error { return r.apply(Change{Renew: true}) }))
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			m.client.Logger(ctx).Error(err, "Cannot renew a token")
+		}
+	}
+}
