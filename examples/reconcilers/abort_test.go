@@ -1,6 +1,7 @@
 package reconcilers_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -16,7 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/backup"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/examples/reconcilers/wrangler"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
@@ -38,7 +41,7 @@ func wrote(account *testbed.Client, verb, resource string) bool {
 func TestThreeHostsShareOneToken(t *testing.T) {
 	s := newSite(t)
 	logs, events := logtest.NewGlobal(), record.NewFakeRecorder(1000)
-	owner, compute, storage := s.startWrangler(events), s.startWorkqueue(migration.Compute), s.startControllerRuntime(migration.Storage)
+	owner, compute, storage := s.startOwner(events), s.startWorkqueue(migration.Compute), s.startControllerRuntime(migration.Storage)
 
 	m := s.Migrate("move", s.Nodes[1], kubevirt.Transfer)
 	// Longhorn waits, so that the outcome cannot overtake either report.
@@ -50,7 +53,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 
 	leases, err := s.Kube.CoordinationV1().Leases(s.TokenNamespace).List(s.Context(), metav1.ListOptions{LabelSelector: migration.LabelUID})
 	s.Must(err)
-	if len(leases.Items) != 1 || token.Cause.By != "harvester-migration-abort" {
+	if len(leases.Items) != 1 || token.Cause.By != "harvester-belay" {
 		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)
 	}
 	if !wrote(owner, "create", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) {
@@ -81,13 +84,42 @@ func TestHostsThatStartLateFinishTheJob(t *testing.T) {
 	if m.TargetPod() == nil {
 		t.Fatal("nothing is left to clean up")
 	}
-	s.startWrangler(nil)
-	s.startWorkqueue(migration.Storage)
+	s.startWorkqueue(migration.Owner, migration.Storage)
 	s.startControllerRuntime(migration.Compute)
 	if outcome := s.AwaitOutcome(m.UID).Outcome; outcome != cancellation.Aborted {
 		t.Errorf("the outcome is %s", outcome)
 	}
 	s.CheckSettledOn(s.Nodes[0])
+}
+
+func TestHarvesterAlone(t *testing.T) {
+	s := newSite(t)
+	ctx, vm := s.Context(), s.VM.Name
+	_, leader := s.startWrangler(wrangler.Config{Backups: &backup.Options{Namespace: s.Namespace}})
+	m := s.Migrate("move", s.Nodes[1], kubevirt.Transfer)
+	s.AwaitToken(m.UID, "is open", func(cancellation.Token) bool { return true })
+	replica, follower := s.startWrangler(wrangler.Config{})
+	webhook, err := wrangler.Connect(ctx, wrangler.Config{RestConfig: s.Config("tokens"), Tokens: cancellation.Options{Namespace: s.TokenNamespace}})
+	s.Must(err)
+
+	resume := s.Longhorn.HoldDeletions()
+	s.Must(replica.Abort(ctx, s.Namespace, m.Name, "the dashboard's button"))
+	s.Must(m.AwaitGone(ctx))
+	for _, asked := range []*wrangler.Belay{replica, webhook} {
+		if err := asked.MayMigrate(ctx, s.Namespace, vm); !errors.Is(err, migration.ErrUnverified) {
+			t.Errorf("while Longhorn rolls back, the answer is %v", err)
+		}
+	}
+	resume()
+	s.awaitAborted(m, cancellation.CauseRequested)
+	s.Eventually("the VM to be free again", func() error { return webhook.MayMigrate(ctx, s.Namespace, vm) })
+	s.Until("the VM to show the outcome", func() bool {
+		shown, err := s.Dynamic.Resource(kubevirt.VMs).Namespace(s.Namespace).Get(ctx, vm, metav1.GetOptions{})
+		return err == nil && strings.Contains(shown.GetAnnotations()[migration.AnnotationStatus], `"Aborted"`)
+	})
+	if !wrote(leader, "delete", kubevirt.VMIMs.Resource) || wrote(follower, "delete", kubevirt.VMIMs.Resource) {
+		t.Errorf("the leader should have done the work: %v", s.Writes())
+	}
 }
 
 func TestControllerRuntimeAlone(t *testing.T) {
@@ -100,7 +132,7 @@ func TestControllerRuntimeAlone(t *testing.T) {
 
 func TestLentCachesServeTheStepsThatOnlyWait(t *testing.T) {
 	s := newSite(t)
-	s.startWrangler(nil)
+	s.startOwner(nil)
 	compute := s.startWorkqueue(migration.Compute)
 	// Every step reads the nodes, which are not lent. A live one lists pods too.
 	var cachedReads atomic.Int64

@@ -5,14 +5,16 @@ import (
 	"testing"
 
 	"github.com/go-logr/logr"
+	"github.com/rancher/wrangler/v3/pkg/generated/controllers/core"
+	"github.com/rancher/wrangler/v3/pkg/generic"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic/dynamicinformer"
-	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/rig"
@@ -50,25 +52,38 @@ func (s *site) account(roles ...migration.Role) *testbed.Client {
 	return s.Client(files...)
 }
 
-func (s *site) startWrangler(recorder record.EventRecorder) *testbed.Client {
-	account := s.account(migration.Owner)
-	management, err := wrangler.NewManagement(account.Config(), recorder)
+// startWrangler starts a replica of Harvester, which is a cluster administrator.
+func (s *site) startWrangler(config wrangler.Config) (*wrangler.Belay, *testbed.Client) {
+	account := s.Client(testbed.Admin)
+	core, err := core.NewFactoryFromConfig(account.Config())
 	s.Must(err)
-	s.Must(wrangler.Register(s.t.Context(), management, wrangler.Options{Namespace: s.TokenNamespace, LonghornNamespace: s.LonghornNamespace}))
-	s.Must(management.Start(s.t.Context(), 2))
+	v1 := core.Core().V1()
+	config.RestConfig, config.Lend = account.Config(), []generic.ControllerMeta{v1.Node(), v1.PersistentVolumeClaim(), v1.PersistentVolume()}
+	config.Tokens.Namespace, config.LonghornNamespace, config.Migrations.Namespace = s.TokenNamespace, s.LonghornNamespace, s.Namespace
+	replica, err := wrangler.Register(s.t.Context(), config)
+	s.Must(err)
+	s.Must(core.Start(s.t.Context(), 1))
+	return replica, account
+}
+
+func (s *site) startOwner(recorder belay.EventRecorder) *testbed.Client {
+	_, account := s.startWrangler(wrangler.Config{Recorder: recorder, Migrations: migration.Options{Roles: []migration.Role{migration.Owner}}})
 	return account
 }
 
-func (s *site) startWorkqueue(role migration.Role) *testbed.Client {
-	account, stopCh := s.account(role), s.t.Context().Done()
+func (s *site) startWorkqueue(roles ...migration.Role) *testbed.Client {
+	account, stopCh := s.account(roles...), s.t.Context().Done()
 	host := account.Host()
 	informers := dynamicinformer.NewDynamicSharedInformerFactory(host.Client, 0)
+	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: s.TokenNamespace})
+	s.Must(err)
+	s.running.Go(func() { _ = tokens.Run(s.t.Context()) })
 	controller, err := workqueue.New(workqueue.Config{
-		Name: "workqueue-" + string(role), Role: role, Client: host.Client, Log: host.Log,
-		Migrations:     informers.ForResource(kubevirt.VMIMs).Informer(),
-		VMIs:           informers.ForResource(kubevirt.VMIs).Informer(),
-		Pods:           informers.ForResource(corev1.SchemeGroupVersion.WithResource("pods")).Informer(),
-		TokenNamespace: s.TokenNamespace, LonghornNamespace: s.LonghornNamespace,
+		Name: "workqueue", Roles: roles, Tokens: tokens, Client: host.Client, Log: host.Log,
+		Migrations:        informers.ForResource(kubevirt.VMIMs).Informer(),
+		VMIs:              informers.ForResource(kubevirt.VMIs).Informer(),
+		Pods:              informers.ForResource(corev1.SchemeGroupVersion.WithResource("pods")).Informer(),
+		LonghornNamespace: s.LonghornNamespace,
 	})
 	s.Must(err)
 	informers.Start(stopCh)

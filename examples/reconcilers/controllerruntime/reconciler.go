@@ -5,11 +5,14 @@ package controllerruntime
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -21,8 +24,7 @@ import (
 
 // Reconciler steps VirtualMachineInstanceMigrations. Its zero value plays all
 // three roles. With no reconciler of your own to add to, hand the manager
-// migration.Controller.Run instead, which also finds the pods of migrations that
-// were deleted while no owner ran.
+// migration.Controller.Run instead, whose waiting costs no request.
 type Reconciler struct {
 	Tokens     cancellation.Options
 	Migrations migration.Options
@@ -32,11 +34,11 @@ type Reconciler struct {
 
 // SetupWithManager adds the reconciler, and the token manager that it needs.
 func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
-	client, err := dynamic.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	dynamicClient, err := dynamic.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
-	host := belay.Host{Client: client, Name: "migration-abort", Log: mgr.GetLogger()}
+	host := belay.Host{Client: dynamicClient, Name: "migration-abort", Log: mgr.GetLogger()}
 	tokens, err := cancellation.NewManager(host, r.Tokens)
 	if err != nil {
 		return err
@@ -44,11 +46,28 @@ func (r *Reconciler) SetupWithManager(mgr manager.Manager) error {
 	if r.roles, err = migration.New(host, tokens, r.Migrations); err != nil {
 		return err
 	}
-	if err := mgr.Add(manager.RunnableFunc(tokens.Run)); err != nil {
+	if err := mgr.Add(everyReplica{tokens}); err != nil {
 		return err
 	}
 	vmim := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "kubevirt.io/v1", Kind: "VirtualMachineInstanceMigration"}}
-	return builder.ControllerManagedBy(mgr).Named(host.Name).For(vmim).WatchesRawSource(source.Func(r.watchTokens)).Complete(r)
+	return builder.ControllerManagedBy(mgr).Named(host.Name).For(vmim).
+		WatchesMetadata(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(migrationOfPod)).
+		WatchesRawSource(source.Func(r.watchTokens)).Complete(r)
+}
+
+// everyReplica runs the token manager whether or not this process leads. A plain
+// Runnable would wait for the election.
+type everyReplica struct{ *cancellation.Manager }
+
+func (m everyReplica) Start(ctx context.Context) error { return m.Run(ctx) }
+func (everyReplica) NeedLeaderElection() bool          { return false }
+
+// migrationOfPod finds a migration that was deleted while no owner ran, by the target pod that it left.
+func migrationOfPod(_ context.Context, pod client.Object) []reconcile.Request {
+	if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; name != "" {
+		return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}}}
+	}
+	return nil
 }
 
 func (r *Reconciler) watchTokens(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
@@ -60,7 +79,7 @@ func (r *Reconciler) watchTokens(ctx context.Context, queue workqueue.TypedRateL
 // that has gone.
 func (r *Reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	progress, err := r.roles.Step(ctx, request.NamespacedName)
-	if err != nil || progress.Done {
+	if err != nil {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: progress.RequeueAfter}, nil

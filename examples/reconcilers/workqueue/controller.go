@@ -1,4 +1,4 @@
-// Package workqueue embeds one role as KubeVirt and Longhorn would: shared
+// Package workqueue embeds a migration's roles as KubeVirt and Longhorn would: shared
 // informers, a workqueue of string keys, and a stop channel. It lends belay the
 // informers' caches, so that a step which only waits reads from memory.
 package workqueue
@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -26,19 +27,20 @@ import (
 type Config struct {
 	// Name is the host's, such as "virt-controller".
 	Name string
-	// Role is migration.Compute in KubeVirt, and migration.Storage in Longhorn.
-	Role   migration.Role
+	// Roles default to all three. Leave one out only if another process plays it.
+	Roles []migration.Role
+	// Tokens is run by the host in every replica, before any election.
+	Tokens *cancellation.Manager
 	Client dynamic.Interface
 	Log    logr.Logger
 	// The informers may be typed or dynamic, but must hold whole objects.
 	Migrations, VMIs, Pods cache.SharedIndexInformer
 
-	TokenNamespace, LonghornNamespace string
+	LonghornNamespace string
 }
 
-// Controller plays its role in every migration's abort.
+// Controller plays its roles in every migration's abort.
 type Controller struct {
-	tokens *cancellation.Manager
 	role   *migration.Controller
 	queue  workqueue.TypedRateLimitingInterface[string]
 	synced []cache.InformerSynced
@@ -52,18 +54,17 @@ func New(config Config) (*Controller, error) {
 		{Group: "kubevirt.io", Resource: "virtualmachineinstances"}:          config.VMIs.GetStore(),
 		{Resource: "pods"}: config.Pods.GetStore(),
 	}
-	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: config.TokenNamespace})
-	if err != nil {
-		return nil, err
-	}
-	role, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{config.Role}})
+	role, err := migration.New(host, config.Tokens, migration.Options{Roles: config.Roles})
 	if err != nil {
 		return nil, err
 	}
 	c := &Controller{
-		tokens: tokens, role: role,
+		role:   role,
 		queue:  workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]()),
 		synced: []cache.InformerSynced{config.Migrations.HasSynced, config.VMIs.HasSynced, config.Pods.HasSynced},
+	}
+	if _, err := config.Pods.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: c.enqueueMigrationOf}); err != nil {
+		return nil, err
 	}
 	_, err = config.Migrations.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: c.enqueue, UpdateFunc: func(_, obj any) { c.enqueue(obj) }, DeleteFunc: c.enqueue,
@@ -77,6 +78,15 @@ func (c *Controller) enqueue(obj any) {
 	}
 }
 
+// enqueueMigrationOf finds a migration that was deleted while no owner ran, by the target pod that it left.
+func (c *Controller) enqueueMigrationOf(obj any) {
+	if pod, ok := obj.(metav1.Object); ok {
+		if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; name != "" {
+			c.queue.Add(pod.GetNamespace() + "/" + name)
+		}
+	}
+}
+
 // Run works until stopCh closes, and returns when its goroutines have ended.
 func (c *Controller) Run(workers int, stopCh <-chan struct{}) {
 	var running sync.WaitGroup
@@ -84,7 +94,6 @@ func (c *Controller) Run(workers int, stopCh <-chan struct{}) {
 	defer c.queue.ShutDown()
 
 	ctx := wait.ContextForChannel(stopCh)
-	running.Go(func() { utilruntime.HandleError(c.tokens.Run(ctx)) })
 	defer c.role.Subscribe(func(key types.NamespacedName) { c.queue.Add(key.String()) })()
 	// To belay, an unsynced cache would look like a cluster with no pods.
 	if !cache.WaitForCacheSync(stopCh, c.synced...) {
@@ -121,7 +130,7 @@ func (c *Controller) sync(ctx context.Context, key string) error {
 		return err
 	}
 	progress, err := c.role.Step(ctx, name.AsNamespacedName())
-	if !progress.Done {
+	if progress.RequeueAfter > 0 {
 		c.queue.AddAfter(key, progress.RequeueAfter)
 	}
 	return err

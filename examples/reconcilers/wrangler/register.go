@@ -1,77 +1,163 @@
-// Package wrangler embeds a migration's owner as Harvester would: a Register
-// function, handlers without a context, and logrus.
+// Package wrangler embeds belay in Harvester. Copy it as it is: see docs/harvester.md.
 package wrangler
 
 import (
+	"cmp"
 	"context"
-	"time"
+	"fmt"
 
-	"github.com/rancher/wrangler/v3/pkg/kv"
-	"github.com/rancher/wrangler/v3/pkg/relatedresource"
+	"github.com/rancher/wrangler/v3/pkg/generic"
 	"github.com/sirupsen/logrus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/backup"
+	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/finalizer/teardown"
 )
 
-const controllerName = "harvester-migration-abort"
+const name = "harvester-belay"
 
-// Register runs after the election is won, and before the caches start.
-func Register(ctx context.Context, management *Management, options Options) error {
-	client, err := dynamic.NewForConfig(management.RestConfig)
+// Config needs only RestConfig.
+type Config struct {
+	RestConfig *rest.Config
+	Recorder   belay.EventRecorder
+	// Lend are controllers whose caches belay reads instead of filling its own. Those of
+	// nodes, claims and volumes serve best. Their factories start after Register.
+	Lend []generic.ControllerMeta
+
+	// Tokens and LonghornNamespace default to Harvester's namespaces.
+	Tokens            cancellation.Options
+	LonghornNamespace string
+
+	// Migrations plays all three roles by default.
+	Migrations migration.Options
+	// Each of these runs only if it is set.
+	Backups  *backup.Options
+	Drains   *evacuation.Options
+	Teardown *teardown.Options
+	Failover *failover.Options
+	// Evidence is where Failover keeps its proof that a node is off.
+	Evidence fencing.StoreOptions
+}
+
+// Belay is for the API's actions and the webhook. It works in any replica.
+type Belay struct {
+	host       belay.Host
+	tokens     *cancellation.Manager
+	migrations *migration.Controller
+}
+
+// Register runs belay until ctx ends. Call it in every replica, before the caches start.
+// It elects a leader of its own for the workflows.
+func Register(ctx context.Context, config Config) (*Belay, error) {
+	b, err := newBelay(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	host := belay.Host{
-		Client: client, Name: controllerName, LonghornNamespace: options.LonghornNamespace,
-		Log: newLogger(logrus.StandardLogger()), Events: management.Recorder,
+	var synced []cache.InformerSynced
+	for _, lender := range config.Lend {
+		resource, _ := meta.UnsafeGuessKindToResource(lender.GroupVersionKind())
+		b.host.Caches[resource.GroupResource()] = lender.Informer().GetStore()
+		synced = append(synced, lender.Informer().HasSynced)
 	}
-	tokens, err := cancellation.NewManager(host, cancellation.Options{Namespace: options.Namespace})
+	elected, everywhere, err := b.workflows(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	owner, err := migration.New(host, tokens, migration.Options{Roles: []migration.Role{migration.Owner}})
+	election, err := newElection(config, elected)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	migrations, vmis := management.Migrations, management.VMIs
-	migrations.OnChange(ctx, controllerName, handler[*Migration](ctx, owner.Step, migrations.EnqueueAfter))
-	vmis.OnChange(ctx, controllerName, handler[*VMI](ctx, owner.StepVMI, vmis.EnqueueAfter))
-	relatedresource.Watch(ctx, controllerName, migrationOfPod, migrations, management.Pods)
-	context.AfterFunc(ctx, owner.Subscribe(func(key types.NamespacedName) { migrations.Enqueue(key.Namespace, key.Name) }))
+	go runAll(ctx, b.tokens)
 	go func() {
-		if err := tokens.Run(ctx); err != nil {
-			logrus.WithError(err).Error("Cannot follow the cancellation tokens")
+		// To belay, a cache that has not synced would look like an empty cluster.
+		if cache.WaitForCacheSync(ctx.Done(), synced...) {
+			runAll(ctx, append(everywhere, election)...)
 		}
 	}()
-	return nil
+	return b, nil
 }
 
-// migrationOfPod finds a migration that was deleted while no owner ran, by the
-// target pod that it left behind.
-func migrationOfPod(namespace, _ string, obj runtime.Object) ([]relatedresource.Key, error) {
-	if pod, ok := obj.(metav1.Object); ok {
-		return []relatedresource.Key{{Namespace: namespace, Name: pod.GetAnnotations()["kubevirt.io/migrationJobName"]}}, nil
+// Connect is Register for a process that only asks, such as the webhook.
+func Connect(ctx context.Context, config Config) (*Belay, error) {
+	b, err := newBelay(config)
+	if err == nil {
+		go runAll(ctx, b.tokens)
 	}
-	return nil, nil
+	return b, err
 }
 
-type step = func(context.Context, types.NamespacedName) (belay.Progress, error)
+// Abort calls a migration off. It returns once that is recorded, and fails if it is too late.
+func (b *Belay) Abort(ctx context.Context, namespace, migration, reason string) error {
+	_, err := b.migrations.Abort(ctx, types.NamespacedName{Namespace: namespace, Name: migration}, reason)
+	return err
+}
 
-// handler takes a step by key, since the object is nil once it has been deleted,
-// and most of an abort comes after that.
-func handler[T any](ctx context.Context, step step, enqueueAfter func(string, string, time.Duration)) func(string, T) (T, error) {
-	return func(key string, obj T) (T, error) {
-		namespace, name := kv.RSplit(key, "/")
-		progress, err := step(ctx, types.NamespacedName{Namespace: namespace, Name: name})
-		if !progress.Done {
-			enqueueAfter(namespace, name, progress.RequeueAfter)
+// MayMigrate returns an error, for the user, while the VM's last migration is not verified.
+func (b *Belay) MayMigrate(ctx context.Context, namespace, vm string) error {
+	return b.migrations.MayMigrate(ctx, types.NamespacedName{Namespace: namespace, Name: vm})
+}
+
+func newBelay(config Config) (*Belay, error) {
+	client, err := dynamic.NewForConfig(config.RestConfig)
+	if err != nil {
+		return nil, err
+	}
+	b := &Belay{host: belay.Host{
+		Client: client, Name: name, LonghornNamespace: config.LonghornNamespace,
+		Log: newLogger(logrus.StandardLogger()), Events: config.Recorder,
+	}}
+	if b.tokens, err = cancellation.NewManager(b.host, config.Tokens); err != nil {
+		return nil, err
+	}
+	// As the owner it records a cancel, and leaves the rest to the leader.
+	owner := config.Migrations
+	owner.Roles, owner.AnnotateVMs = []migration.Role{migration.Owner}, true
+	b.migrations, err = migration.New(b.host, b.tokens, owner)
+	b.host.Caches = map[schema.GroupResource]belay.Cache{}
+	return b, err
+}
+
+func (b *Belay) workflows(config Config) (elected, everywhere []runner, err error) {
+	add := func(to *[]runner) func(runner, error) {
+		return func(workflow runner, failure error) {
+			if *to = append(*to, workflow); failure != nil {
+				err = fmt.Errorf("set belay up: %w", failure)
+			}
 		}
-		return obj, err
 	}
+	var evidence fencing.Reader
+	if config.Failover != nil {
+		store, err := fencing.NewStore(b.host, config.Evidence)
+		if err != nil {
+			return nil, nil, err
+		}
+		// The leader may be on the node that died, so every replica fails nodes over.
+		add(&everywhere)(failover.New(b.host, b.tokens, store, *config.Failover))
+		evidence, config.Migrations.Evidence = store, store
+	}
+	config.Migrations.AnnotateVMs = true
+	add(&elected)(migration.New(b.host, b.tokens, config.Migrations))
+	if config.Backups != nil {
+		add(&elected)(backup.New(b.host, b.tokens, *config.Backups))
+	}
+	if config.Drains != nil {
+		add(&elected)(evacuation.New(b.host, b.tokens, b.migrations, *config.Drains))
+	}
+	if config.Teardown != nil {
+		opts := *config.Teardown
+		opts.Evidence = cmp.Or(opts.Evidence, evidence)
+		add(&elected)(teardown.New(b.host, b.tokens, opts))
+	}
+	return elected, everywhere, err
 }
