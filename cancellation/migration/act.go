@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -47,6 +48,10 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 		if host, err := kube.Nodes.Get(ctx, p.client, "", p.host()); !kube.NodeReady(host) {
 			return cmp.Or(err, kube.ErrChanged)
 		}
+	}
+	// The VMI is read after the probe: ports could have come just before the policy did.
+	if w.pod != nil && w.barred && !policy.Bars(ctx, p.client, p.vmi, p.subject.UID) {
+		return kube.ErrChanged
 	}
 	if err := p.sameVMI(ctx); err != nil {
 		return err
@@ -91,6 +96,13 @@ func (p *pass) perform(w write) engine.Write {
 	case w.migration != nil:
 		planned.Target = kubevirt.Migrations.Reference(w.migration)
 		planned.Do = func(ctx context.Context) error { return kubevirt.Migrations.Delete(ctx, p.client, w.migration) }
+	case w.vmi != nil:
+		planned.Target, planned.Confirm = kubevirt.VMIs.Reference(w.vmi), engine.ByPreconditions
+		planned.Do = func(ctx context.Context) error { return p.setBar(ctx, w.barred) }
+	case w.barred:
+		// It has nothing to save, and the sooner it stops, the less rests on the policy.
+		planned.Target = kube.Pods.Reference(w.pod)
+		planned.Do = func(ctx context.Context) error { return kube.Pods.Kill(ctx, p.client, w.pod) }
 	case w.attachment != nil:
 		planned.Target = kube.Attachments.Reference(w.attachment)
 		planned.Do = func(ctx context.Context) error { return kube.Attachments.Delete(ctx, p.client, w.attachment) }

@@ -35,7 +35,8 @@ func decideCompute(p *plan, s *snapshot, at guest.Place) {
 			st.stopPod(s, at, pod)
 		}
 	}
-	p.leftovers = len(losing) > 0 || !at.Known()
+	st.bar(s)
+	p.leftovers = len(losing) > 0 || s.barIsSpent() || !at.Known()
 	st.done = len(st.blockers) == 0
 }
 
@@ -153,7 +154,7 @@ func (st *stage) awaitPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
 			"The VMI has ended, but this pod runs on, and may hold the guest.")
 		return
 	}
-	if state := s.state(); at == guest.OnSource && state != nil && !state.Failed && s.guest().TargetRuns() && !s.nodes[name].fenced {
+	if state := s.state(); at == guest.OnSource && state != nil && !state.Failed && s.guest().TargetRuns() && !s.nodes[name].fenced && !s.stoppingBehindBar(pod) {
 		st.block(ReasonAwaitingTarget, kube.Nodes.Ref("", name),
 			"If this lasts, bring back virt-handler on that node; without it, the target gives up in about five minutes. Do not delete the target pod.",
 			"The target could publish its ports at any moment, so it is left to KubeVirt, which aborts once the transfer has begun.")

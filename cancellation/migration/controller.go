@@ -62,6 +62,10 @@ type Options struct {
 	// Evidence lets the losing side be cleared from a node that is fenced.
 	Evidence fencing.Reader
 
+	// AnnotateVMs has the owner keep [AnnotationStatus] on each VirtualMachine that
+	// migrates. It takes the right to patch those, which no role of belay's gives it.
+	AnnotateVMs bool
+
 	// Namespace limits Run and Subscribe to one namespace's migrations.
 	Namespace string
 	// KubeVirtNamespace holds the KubeVirt CR. By default all are searched.

@@ -116,6 +116,12 @@ func (p *pass) settle(ctx context.Context, verified plan) error {
 	for _, warning := range p.returning() {
 		verified.note = strings.TrimPrefix(verified.note+". "+warning.Message+" "+warning.Remedy, ". ")
 	}
+	// Nothing need bring a process back to a settled token, so the outcome is shown first.
+	shown := p.token
+	shown.Outcome = verified.outcome
+	if err := p.publish(ctx, shown); kube.IsStale(err) {
+		return err
+	}
 	if err := p.owner().Settle(ctx, verified.outcome, verified.note); err != nil {
 		return err
 	}

@@ -43,6 +43,11 @@ type pass struct {
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 	err := p.advance(ctx)
 	p.reportFailure(ctx, err)
+	if err == nil {
+		if err = p.publish(ctx, p.token); err != nil {
+			p.progress.Done = false
+		}
+	}
 	p.progress.Blockers = engine.Distinct(p.progress.Blockers, p.noticed)
 	if !p.progress.Done {
 		p.progress.RequeueAfter = p.pause()
@@ -91,6 +96,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 	if err := p.observeAncestors(ctx); err != nil {
 		return plan{}, err
 	}
+	p.observeBar(ctx)
 	first := decide(&p.snapshot)
 	// Compute needs the disks only to time the removal of a fenced source's pods.
 	needed := p.plays(Owner) || p.plays(Storage) || len(p.guest().LosingPods()) > 0

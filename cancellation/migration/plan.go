@@ -48,6 +48,9 @@ type write struct {
 	attachment *storagev1.VolumeAttachment
 	ticket     *ticket
 	lock       *volume.Attachment
+	vmi        *kubevirt.VMI
+	// barred means that the write sets the VMI's bar, or that the pod's deletion rests on it.
+	barred bool
 	// fenced is the node whose evidence the write rests on, if any.
 	fenced string
 }

@@ -18,6 +18,9 @@ const (
 	// ReasonAwaitingTarget: the target has been handed the migration, and has yet to
 	// publish its ports or give up.
 	ReasonAwaitingTarget belay.Reason = "AwaitingTarget"
+	// ReasonBarred: the VMI still has the label that keeps the target from publishing
+	// its ports.
+	ReasonBarred belay.Reason = "MigrationBarred"
 	// ReasonSourceSilent: as ReasonAwaitingSource, but the report is overdue.
 	ReasonSourceSilent belay.Reason = "SourceSilent"
 	// ReasonTooLate: the guest has moved, or is moving, to the target.

@@ -22,7 +22,7 @@ var (
 var simCoverage = []string{
 	"Aborted", "Migrated", "Lost", "FencingRequired", "SourceSilent", "a failure after the switch",
 	"deleted a migration", "deleted a pod", "force-deleted a pod", "removed attachment", "removed ticket",
-	"released a lock", "a late removal",
+	"released a lock", "a late removal", "set a bar", "lifted a bar", "stopped a barred target", "the policy went from under a bar",
 }
 
 func TestSimulation(t *testing.T) {

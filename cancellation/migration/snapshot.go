@@ -36,6 +36,8 @@ type snapshot struct {
 	nodes  map[string]node
 	// ancestors are the tokens above this one. They are read only during an upgrade.
 	ancestors []cancellation.Token
+	// barWorks means that the bar is wanted, and that a probe has shown its policy in force.
+	barWorks bool
 
 	// disks are read only when a plan asks for them.
 	disks     []disk

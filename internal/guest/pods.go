@@ -54,6 +54,21 @@ func (m Migration) MayStopTarget() bool {
 	return m.Locate() == OnSource && m.HostHasLauncher() && (m.Object == nil || m.Object.Final()) && (state == nil || state.Failed || !m.TargetRuns())
 }
 
+// AwaitsPorts reports whether the migration has been handed to a target that has neither
+// published its ports nor been failed.
+func (m Migration) AwaitsPorts() bool {
+	state := m.state()
+	return m.Locate() == OnSource && state != nil && !state.Failed
+}
+
+// MayStopBarredTarget is MayStopTarget for a launcher whose ports the API server refuses.
+// With a state claim on each side, stopping it would set off KubeVirt's recovery Job.
+func (m Migration) MayStopBarredTarget() bool {
+	separate := func(s *kubevirt.MigrationState) bool { return s != nil && s.SourceStateClaim != s.TargetStateClaim }
+	return m.AwaitsPorts() && !m.CrossCluster && m.HostHasLauncher() && m.TargetRuns() && !m.MayBeOn(m.TargetLauncher().Spec.NodeName) &&
+		!separate(m.state()) && (m.Object == nil || !separate(m.Object.Status.MigrationState))
+}
+
 // LosingPods returns the pods of the losing side that have yet to stop, hotplug pods
 // first: they belong to their launcher.
 func (m Migration) LosingPods() []*corev1.Pod {

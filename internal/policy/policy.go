@@ -21,12 +21,12 @@ import (
 const (
 	// LabelBarred is on a VMI, and holds the UID of the migration that may publish no ports.
 	LabelBarred = "cancellation.harvesterhci.io/barred-migration"
-	// LabelStamp is on a host's object, and holds the UID of its token's Lease.
-	LabelStamp = "cancellation.harvesterhci.io/stamp"
 	// AnnotationProbe makes a dry run a probe.
 	AnnotationProbe = "cancellation.harvesterhci.io/probe"
 	// Answer is how every policy refuses its probe.
 	Answer = "The policy is in force."
+
+	labelStamp = "cancellation.harvesterhci.io/stamp"
 )
 
 // Policy is a ValidatingAdmissionPolicy, with the binding of the same name.
@@ -47,7 +47,7 @@ type Policy struct {
 var (
 	Bar           = Policy{Name: "belay-migration-bar", Purpose: "the ports of an aborted migration", selects: map[string]string{LabelBarred: ""}}
 	Gate          = Policy{Name: "belay-migration-gate", Purpose: "a migration before the last is verified", takesTokens: true}
-	Stamps        = Policy{Name: "belay-stamped-objects", Purpose: "an object stamped with a cancelled token", takesTokens: true, selects: map[string]string{LabelStamp: ""}}
+	Stamps        = Policy{Name: "belay-stamped-objects", Purpose: "an object stamped with a cancelled token", takesTokens: true, selects: map[string]string{labelStamp: ""}}
 	RoleTokens    = Policy{Name: "belay-role-tokens", Purpose: "other Leases to the role tokens"}
 	RoleAttest    = Policy{Name: "belay-role-attest", Purpose: "anything but attestations to the role attest"}
 	TaintGuard    = Policy{Name: "belay-taint-guard", Purpose: "the out-of-service taint without evidence", OnRequest: true}

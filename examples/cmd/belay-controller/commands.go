@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
@@ -73,7 +74,7 @@ func newUninstallCommand() *cobra.Command {
 	var c connection
 	cmd := &cobra.Command{
 		Use:   "uninstall",
-		Short: "Take belay's finalizers off VMs, claims and tokens, once every controller has stopped",
+		Short: "Take belay's finalizers and marks off VMs, claims and tokens, once every controller has stopped",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return uninstall(cmd.Context(), c, cmd.OutOrStdout()) },
 	}
@@ -94,10 +95,14 @@ func uninstall(ctx context.Context, c connection, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(releaseHolds(ctx, host, c.namespace, out), tokens.DropFinalizers(ctx)); err != nil {
+	migrations, err := migration.New(host, tokens, migration.Options{Namespace: c.namespace})
+	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(out, "No finalizer of belay's is left.")
+	if err := errors.Join(releaseHolds(ctx, host, c.namespace, out), tokens.DropFinalizers(ctx), migrations.RemoveMarks(ctx)); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(out, "No finalizer or mark of belay's is left.")
 	return err
 }
 

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/belay-k8s/belay/examples/internal/rig"
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 )
 
@@ -45,7 +46,7 @@ func render(cell *testbed.Cell, dir string) (objects []manifest) {
 	}
 }
 
-// everything returns an overlay with every component.
+// everything returns an overlay with every component that the cluster can take.
 func everything(t *testing.T, cell *testbed.Cell) string {
 	root := t.TempDir()
 	cell.Must(os.CopyFS(root, os.DirFS(manifests)))
@@ -53,6 +54,9 @@ func everything(t *testing.T, cell *testbed.Cell) string {
 	cell.Must(err)
 	text := "resources: [../base]\nconfigMapGenerator: [{name: belay-fencing, namespace: belay-system, files: [fencing.yaml]}]\ncomponents:\n"
 	for _, component := range components {
+		if name := component.Name(); (name == "policies" || name == "taint-guard") && !cell.ServesPolicies() {
+			continue
+		}
 		text += "- ../components/" + component.Name() + "\n"
 	}
 	cell.Must(os.WriteFile(root+"/example/kustomization.yaml", []byte(text), 0o600))
@@ -124,5 +128,16 @@ func TestTheAPIServerAcceptsTheManifests(t *testing.T) {
 	cell.Must(err)
 	if !strings.Contains(output, "deployment.apps/belay-controller") || !strings.Contains(output, "daemonset.apps/belay-heartbeat") {
 		t.Errorf("kubectl applied only:\n%s", output)
+	}
+	for _, p := range policy.All {
+		if applied := strings.Contains(output, "validatingadmissionpolicybinding.admissionregistration.k8s.io/"+p.Name+" "); applied != cell.ServesPolicies() {
+			t.Errorf("%s was applied: %t", p.Name, applied)
+		}
+	}
+	// An overlay of an earlier release has only the base, and must apply where there are no policies.
+	for _, object := range render(cell, manifests+"/base") {
+		if strings.HasPrefix(object.Kind, "ValidatingAdmissionPolicy") {
+			t.Errorf("the base has %s", object.Name)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 # For a person who runs "kubectl belay fence --attest" or "--revoke", beside the
 # role evidence-reader. Whoever has it can have the disks of any node
-# whose Lease is late released.
+# whose Lease is late released. The verb only-attestations has the policy
+# belay-role-attest keep them from writing anything else.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -9,7 +10,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, patch, delete]
+    verbs: [create, patch, delete, only-attestations]
 ---
 # For --node-deleted: a Lease that a later machine of that name takes over, which
 # voids the attestation.
@@ -21,4 +22,4 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [create, only-attestations]

@@ -13,6 +13,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # The taint guard and the launcher guard ask for this verb.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [fence]
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch]
@@ -78,7 +82,7 @@ rules:
     resources: [leases]
     verbs: [get, create, update, delete]
 ---
-# The tokens.
+# The tokens, as in tokens.yaml.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -87,7 +91,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, delete, only-tokens]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

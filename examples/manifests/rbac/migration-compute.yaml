@@ -13,6 +13,14 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # For the bar, a label. Without this an early abort is slower.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [patch]
+  # The launcher guard asks for this verb.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [fence]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]

@@ -115,6 +115,9 @@ func (e endpoint) Delete(_ context.Context, name string, opts metav1.DeleteOptio
 		switch e.resource.String() {
 		case pods:
 			p, force := w.findPod(func(p *pod) bool { return &p.object == o }), opts.GracePeriodSeconds != nil && *opts.GracePeriodSeconds == 0
+			if !force {
+				e.p.checkBar(p)
+			}
 			w.checkPodDeletion(e.p.subject.name, p, force)
 			p.doomed = true
 			if w.deletePod(p, "belay"); force && !p.gone {
@@ -142,10 +145,12 @@ func (w *world) nodeAttachedAs(name string) *node {
 	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return attachmentName(n) == name })]
 }
 
-// Patch takes only a lock's finalizers, and the tickets' annotations and removal.
-func (e endpoint) Patch(_ context.Context, name string, _ types.PatchType, body []byte, _ metav1.PatchOptions, _ ...string) (patched *unstructured.Unstructured, err error) {
+// Patch takes only the VMI's bar, a lock's finalizers, and the tickets' annotations and removal.
+func (e endpoint) Patch(_ context.Context, name string, _ types.PatchType, body []byte, opts metav1.PatchOptions, _ ...string) (patched *unstructured.Unstructured, err error) {
 	var patch lh.Attachment
 	switch err := json.Unmarshal(body, &patch); {
+	case err == nil && e.resource.String() == vmis:
+		return e.patchBar(name, patch.ObjectMeta, len(opts.DryRun) > 0)
 	case err == nil && e.resource.String() == attachments:
 		return e.patchLock(name, patch.ObjectMeta)
 	case err != nil || e.resource.String() != tickets:

@@ -120,7 +120,7 @@ func (w *world) tendTarget() bool {
 		return !arrived && w.stop(m.target, "the migration failed")
 	case final(v.phase):
 	case state.TargetPorts == nil:
-		return w.editState("ports", func(s *kubevirt.MigrationState) { s.TargetPorts = map[string]int{"40001": 0} })
+		return !w.bars(m) && w.editState("ports", func(s *kubevirt.MigrationState) { s.TargetPorts = map[string]int{"40001": 0} })
 	case t == nil || t.migration != m || t.stage != switched || state.Start == nil:
 	case !arrived && (w.Release != KubeVirt11 || state.Completed):
 		v.node = m.target.node
@@ -166,7 +166,9 @@ func (w *world) transfer() bool {
 
 func (w *world) switchOver(t *transfer, to stage) bool {
 	t.stage, t.moved, t.left, w.vmi.guest = to, true, w.now, t.target
-	if t.target.doomed {
+	if t.target.exposed {
+		w.saw(guestExposed)
+	} else if t.target.doomed {
 		w.violate("the guest arrived in %s, which belay had deleted", t.target.name)
 	}
 	return w.did("%s: the guest runs on %s (post-copy: %t)", t.name, t.target.node, to == postCopy)

@@ -55,8 +55,10 @@ type process struct {
 	began   time.Time
 	// beganAt is the cluster's version then.
 	beganAt, requests, writes int
-	ctx                       context.Context
-	end                       context.CancelFunc
+	// probed means that its last probe found the bar's policy in force, and misled that it has gone since.
+	probed, misled bool
+	ctx            context.Context
+	end            context.CancelFunc
 }
 
 var cached = []string{
@@ -88,6 +90,7 @@ func (w *world) look(index int, m *migration, event Event) {
 		return
 	}
 	p.subject, p.event, p.began, p.beganAt, p.requests, p.writes = m, event, w.now, w.serial, 0, 0
+	p.probed = false
 	p.ctx, p.end = context.WithCancel(context.Background())
 	defer p.end()
 	w.did("%s looks at %s (%s)", p.name, m.name, m.uid)

@@ -37,6 +37,7 @@ func run(s Schedule, program Program, tracing bool) Result {
 	w.did("the faults stop")
 	w.heal()
 	w.checkEnd()
+	w.checkBarLifted()
 	return w.result
 }
 
@@ -54,6 +55,10 @@ func (w *world) play(events int) {
 			}
 		case e.Kind == Wait:
 			w.wait(time.Duration([]int{1, 3, 12, 40, 120, 400}[e.A%6]) * time.Second)
+		case e.Kind == TogglePolicy:
+			w.togglePolicy()
+		case e.Kind == HandOff:
+			w.handOff()
 		case e.Kind == Migrate:
 			w.migrate(e.A%2 == 0)
 		case e.Kind >= PowerOff && e.Kind <= Recover:

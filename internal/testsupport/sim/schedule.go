@@ -27,6 +27,7 @@ type Setup struct {
 	// Ending is what becomes of the nodes that are down when the faults stop.
 	Ending Ending
 	Mishap Mishap
+	Policy Policy
 }
 
 // Release is the KubeVirt that is played.
@@ -113,14 +114,20 @@ const (
 	StripToken
 	SwapFacts
 	kinds
+
+	// TogglePolicy takes the bar's policy away, or puts it back. See withPolicy.
+	TogglePolicy = kinds
+	// HandOff lets the cluster move until a target is about to publish its ports.
+	HandOff = kinds + 1
 )
 
-var kindNames = [kinds]string{
+var kindNames = [...]string{
 	"Move", "Wait", "Step", "StepStalling", "StepSlowly", "StepWritingLate", "StepLosingReply", "StepDying",
 	"Migrate", "Abort", "Annotate", "DeleteMigration", "BackdateToken", "DeleteToken",
 	"PostCopy", "BreakCopy", "CrashGuest", "DeleteVMI", "DeleteTarget", "EvictHotplugPod",
 	"PowerOff", "CutOff", "Fence", "FailOver", "Return", "SkewNode",
 	"Toggle", "ToggleHandler", "ToggleKubelet", "Recover", "StripMigration", "StripAttachment", "StripToken", "SwapFacts",
+	"TogglePolicy", "HandOff",
 }
 
 func (e Event) String() string { return fmt.Sprintf("%s(%d,%d,%d)", kindNames[e.Kind], e.A, e.B, e.C) }
@@ -159,7 +166,7 @@ func Generate(seed uint64) Schedule {
 		s.Events = append(s.Events, event(deck[r.IntN(len(deck))]))
 	}
 	s.Setup.Mishap = Mishap(r.IntN(int(mishaps)))
-	return s
+	return s.withPolicy(Policy(r.IntN(int(policies))), r.IntN, event)
 }
 
 // Shrink returns a schedule that still breaks the same rule, and from which no event can be dropped.

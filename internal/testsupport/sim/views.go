@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume/longhorn"
@@ -169,6 +170,9 @@ func (p *pod) render() metav1.Object {
 
 func (v *vmi) render() metav1.Object {
 	view := &kubevirt.VMI{ObjectMeta: v.meta(Namespace, nil)}
+	if v.barred != "" {
+		view.Labels = map[string]string{policy.LabelBarred: v.barred}
+	}
 	view.Spec.Volumes = []kubevirt.Volume{{PersistentVolumeClaim: kubevirt.Claim{ClaimName: claimName}}}
 	view.Status = kubevirt.VMIStatus{Phase: v.phase, NodeName: v.node.String(), MigrationState: v.state}
 	return view

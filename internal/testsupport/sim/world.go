@@ -97,6 +97,8 @@ type pod struct {
 	// The truth. A doomed one was deleted by the code under test.
 	running, doomed bool
 	started         time.Time
+	// exposed means that it was deleted behind a bar whose policy was then taken away.
+	exposed bool
 }
 
 const (
@@ -116,6 +118,8 @@ type vmi struct {
 	phase string
 	node  *node
 	state *kubevirt.MigrationState
+	// barred is the UID in its label, or "".
+	barred string
 
 	// The truth: the launcher in which the guest runs, or nil.
 	guest    *pod
@@ -172,6 +176,8 @@ type world struct {
 	now              time.Time
 	serial, handoffs int
 	stopped          [components]bool
+	// enforcing means that the bar's policy is in force.
+	enforcing bool
 
 	nodes      []*node
 	pods       []*pod
@@ -197,7 +203,7 @@ type world struct {
 
 // newWorld has the guest running on the first of three nodes.
 func newWorld(setup Setup) *world {
-	w := &world{Setup: setup, now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
+	w := &world{Setup: setup, enforcing: setup.Policy != NoPolicy, now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
 	w.tokens.w = w
 	for _, name := range []string{"a", "b", "c"} {
 		w.nodes = append(w.nodes, &node{object: w.create(name), heartbeat: w.now, longhorn: w.create(name), manager: w.create("manager-" + name)})

@@ -2,11 +2,13 @@
 package policies_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 )
@@ -68,6 +70,8 @@ func TestAProbeFindsOnlyAPolicyThatDenies(t *testing.T) {
 	if !cell.ServesPolicies() {
 		return
 	}
+	// Another cell keeps the API server's watch of Leases going: see the next test.
+	testbed.NewCell(t, testbed.CellOptions{}).Enforce(policy.Gate)
 	cell.Enforce(policy.All...)
 	expectStates(t, probe(), policy.InForce)
 	for i, p := range policy.All {
@@ -99,8 +103,16 @@ func TestAfterAReinstallTheGateWorksOrIsSaidNotTo(t *testing.T) {
 	cell.Install(policy.Gate)
 	var state policy.State
 	cell.Until("the gate to answer", func() bool {
-		state = policy.Probe(t.Context(), cell.Host("tokens"), cell.TokenNamespace)[1].State
+		state = policy.Probe(t.Context(), belay.Host{Client: cell.Dynamic}, cell.TokenNamespace)[slices.IndexFunc(policy.All, isGate)].State
 		return state != policy.Off
 	})
 	t.Logf("the gate is %s", state)
+	if state == policy.InForce {
+		open(cell, newManager(cell), migrationKind, cell.Namespace, "vm")
+		awaitRefusal(cell, "earlier", func() error { return migrate(cell, "vm") })
+	} else if state != policy.Stale {
+		t.Errorf("the gate is %s", state)
+	}
 }
+
+func isGate(p policy.Policy) bool { return p.Name == policy.Gate.Name }

@@ -2,6 +2,7 @@ package nodedown
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,10 +25,12 @@ func (c *controller) deleteLaunchers(ctx context.Context, node *corev1.Node, rea
 	if err != nil {
 		return 0, err
 	}
-	volumes := map[string]bool{}
+	// A launcher that cannot be deleted keeps its attachments, and holds up no other.
+	volumes, refused := map[string]bool{}, error(nil)
 	for _, pod := range launchers.Items {
 		if err := c.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0)); err != nil {
-			return 0, err
+			refused = errors.Join(refused, err)
+			continue
 		}
 		for _, volume := range pod.Spec.Volumes {
 			if volume.PersistentVolumeClaim == nil {
@@ -41,7 +44,7 @@ func (c *controller) deleteLaunchers(ctx context.Context, node *corev1.Node, rea
 			}
 		}
 	}
-	if err := c.deleteAttachments(ctx, node.Name, volumes); err != nil {
+	if err := errors.Join(refused, c.deleteAttachments(ctx, node.Name, volumes)); err != nil {
 		return 0, err
 	}
 	return 0, c.backdateHeartbeat(ctx, node)

@@ -1,0 +1,61 @@
+package migration
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+)
+
+// ErrUnverified means that a VM's last migration has no outcome yet.
+var ErrUnverified = errors.New("the VM's last migration has not been verified")
+
+// factGate is a person's word that the VM may migrate although this token has no outcome.
+const factGate = "gate"
+
+// MayMigrate returns nil unless a migration of the VM has a token with no outcome: until
+// then, a new target can lose its disks to the old one's cleanup. The error wraps
+// [ErrUnverified], and names what is awaited and the way out. Any other error means that
+// the tokens could not be read.
+//
+// The admission policy belay-migration-gate applies the same rule, and this needs neither
+// it nor any role. While the token manager runs, it makes no request.
+func (c *Controller) MayMigrate(ctx context.Context, vm types.NamespacedName) error {
+	tokens, err := c.tokens.List(engine.Peek(ctx, c.client))
+	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+		return err
+	}
+	for _, token := range tokens {
+		if s := token.Subject; s.Kind != kubevirt.Migrations.Kind || s.Namespace != vm.Namespace || token.Facts[factVMI] != vm.Name ||
+			token.Settled() || token.Facts[factGate] == "open" {
+			continue
+		}
+		var awaited []string
+		for _, reason := range reasonsOf(token) {
+			awaited = append(awaited, string(reason))
+		}
+		return fmt.Errorf(`%w: %s awaits %s. See "kubectl belay explain -n %s vm/%s". To migrate all the same: "kubectl -n %s annotate lease %s fact.cancellation.harvesterhci.io/%s=open"`,
+			ErrUnverified, token.Subject.Name, cmp.Or(strings.Join(awaited, ", "), "its end and that of its cleanup"),
+			vm.Namespace, vm.Name, token.Lease.Namespace, token.Lease.Name, factGate)
+	}
+	return nil
+}
+
+// reasonsOf returns the reasons of the token's blockers, each once.
+func reasonsOf(token cancellation.Token) (reasons []belay.Reason) {
+	for _, blocker := range token.Blockers {
+		if !slices.Contains(reasons, blocker.Reason) {
+			reasons = append(reasons, blocker.Reason)
+		}
+	}
+	return reasons
+}

@@ -1,0 +1,73 @@
+package failover_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/internal/policy"
+	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
+)
+
+// Harvester's timers are cut to nothing. The cell fails the test if a disk gets two writers,
+// as it does without the guards.
+func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		generation nodedown.Generation
+		release    kubevirt.Release
+		guard      policy.Policy
+	}{
+		"1.7": {nodedown.Tainting, kubevirt.V1_7, policy.TaintGuard},
+		"1.3": {nodedown.Deleting, kubevirt.V1_1, policy.LauncherGuard},
+	} {
+		cutOffUnder := func(t *testing.T, policies ...policy.Policy) *rig {
+			r := newRig(t)
+			if !r.ServesPolicies() {
+				t.Skip("admission policies need Kubernetes 1.30")
+			}
+			r.Enforce(policies...)
+			r.withVM(tc.release)
+			r.Must(nodedown.Start(r.World, nodedown.Options{Generation: tc.generation, Period: 1, MigrationTimeout: 1}))
+			r.cutOff(r.victim)
+			return r
+		}
+		t.Run(name, func(t *testing.T) {
+			if tc.generation == nodedown.Deleting {
+				testbed.Long(t)
+			}
+			r := cutOffUnder(t, policy.All...)
+			launcher := r.vm.Launcher().Name
+			// Kubernetes does this after five minutes.
+			r.Must(r.Kube.CoreV1().Pods(r.Namespace).Delete(r.ctx, launcher, metav1.DeleteOptions{}))
+			r.Until("Harvester to be refused again and again", func() bool { return strings.Count(r.Journal.String(), "'"+tc.guard.Name+"'") >= 3 })
+			must(r.Kube.CoreV1().Pods(r.Namespace).Get(r.ctx, launcher, metav1.GetOptions{}))(r)
+			if guests := r.Truth.Guests(); r.outOfService() || len(guests) != 1 || guests[0].Node != r.victim {
+				t.Errorf("out of service: %t; the guests are %v", r.outOfService(), guests)
+			}
+
+			r.run(powerOff)
+			r.awaitMoved()
+			r.awaitVerified()
+			r.Must(r.revive())
+			r.awaitBackInService()
+		})
+		t.Run(name+" without them", func(t *testing.T) {
+			testbed.Long(t)
+			r := cutOffUnder(t)
+			r.Within(2*testbed.Patience, "a second writer", func() error {
+				if found := r.Truth.TakeViolations(); !slices.ContainsFunc(found, func(v string) bool { return strings.Contains(v, "two nodes write") }) {
+					return errors.New("there is none")
+				}
+				return nil
+			})
+			r.Close()
+			r.Truth.TakeViolations()
+		})
+	}
+}
