@@ -72,6 +72,26 @@ func ExampleController_Abort() {
 	// delete VirtualMachineInstanceMigration default/move-db: to have KubeVirt abort it
 }
 
+func ExampleController_MayMigrate() {
+	ctx := context.Background()
+	var t tokencontract.ExampleT
+	defer t.End()
+	migrations, err := migration.New(belay.Host{Client: clusterWithAQueuedMigration()}, cancellationtest.New(&t).Manager, migration.Options{})
+	if err != nil {
+		log.Panic(err)
+	}
+	if _, err := migrations.Step(ctx, types.NamespacedName{Namespace: "default", Name: "move-db"}); err != nil {
+		log.Panic(err)
+	}
+
+	vmKey := types.NamespacedName{Namespace: "default", Name: "db"}
+	if err := migrations.MayMigrate(ctx, vmKey); errors.Is(err, migration.ErrUnverified) {
+		fmt.Println("not yet:", err) // what is awaited, and the way out
+	}
+	// Output:
+	// not yet: the VM's last migration has not been verified: move-db awaits its end and that of its cleanup. See "kubectl belay explain -n default vm/db". To migrate all the same: "kubectl -n harvester-system annotate lease harvester-cancellation-move-db-uid fact.cancellation.harvesterhci.io/gate=open"
+}
+
 func clusterWithAQueuedMigration() dynamic.Interface {
 	object := func(kind, name, field string, content map[string]any) runtime.Object {
 		return &unstructured.Unstructured{Object: map[string]any{

@@ -4,6 +4,24 @@ const migrationE2E = "internal/testbed/e2e/migration"
 
 var migrationGuards = []mutant{
 	{
+		guard: "migration: a barred target is stopped only while the policy is in force",
+		file:  "cancellation/migration/bar.go",
+		old:   "} else if s.barWorks && s.ending() {", new: "} else if s.wantsBar() && s.ending() {",
+		pkg: "cancellation/migration", run: "TestWhatTheBarAllows",
+	},
+	{
+		guard: "migration: the policy is probed again just before the deletion",
+		file:  "cancellation/migration/act.go",
+		old:   "if w.pod != nil && w.barred && !policy.Bars(", new: "if false && !policy.Bars(",
+		pkg: "cancellation/migration", run: "TestThePolicyIsProbedLast",
+	},
+	{
+		guard: "migration: no bar where it would start the recovery Job",
+		file:  "internal/guest/pods.go",
+		old:   "!separate(m.state()) && ", new: "",
+		pkg: "cancellation/migration", run: "TestWhatTheBarAllows",
+	},
+	{
 		guard: "migration: a token that time cancelled aborts nothing during an upgrade",
 		file:  "cancellation/migration/plan.go",
 		old:   "if s.spared(at) {", new: "if false {",
