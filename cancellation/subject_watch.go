@@ -57,7 +57,8 @@ func (m *Manager) watchSubject(ctx context.Context, spec Spec) *subjectWatch {
 func (w *subjectWatch) start(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, subjectWatchTimeout)
 	w.events, w.end = nil, cancel
-	byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", w.subject.Name).String()}
+	// Any version will do, since an event only says when to read.
+	byName := metav1.ListOptions{ResourceVersion: "0", FieldSelector: fields.OneTermEqualSelector("metadata.name", w.subject.Name).String()}
 	if watcher, err := w.manager.client.Client.Resource(w.resource.GVR).Namespace(w.subject.Namespace).Watch(ctx, byName); err == nil {
 		context.AfterFunc(ctx, watcher.Stop)
 		w.events = watcher.ResultChan()
@@ -131,30 +132,32 @@ func (w *subjectWatch) follow(ctx context.Context) {
 			if event.Type == watch.Deleted {
 				object = nil
 			}
-			w.grant(ctx, w.wish(object))
+			if w.wish(object) != w.granted {
+				w.grant(ctx)
+			}
 		}
 		w.end()
 		if left := subjectPoll - m.client.Clock.Since(began); ctx.Err() != nil || left > 0 && !retry.Sleep(ctx, m.client.Clock, left) {
 			return
 		}
 		w.start(ctx)
-		if wanted, err := w.read(ctx); err == nil {
-			w.grant(ctx, wanted)
-		} else if ctx.Err() == nil {
-			m.client.Logger(ctx).Error(err, "Cannot see whether the subject asks for an abort")
-		}
+		w.grant(ctx)
 	}
 }
 
-func (w *subjectWatch) grant(ctx context.Context, wanted wish) {
+func (w *subjectWatch) grant(ctx context.Context) {
 	m := w.manager
-	if wanted == w.granted {
+	wanted, err := w.read(ctx)
+	if err != nil && ctx.Err() == nil {
+		m.client.Logger(ctx).Error(err, "Cannot see whether the subject asks for an abort")
+	}
+	if err != nil || wanted == w.granted {
 		return
 	}
 	if wanted.malformed != "" {
 		m.announce(ctx, Token{Subject: w.subject}, corev1.EventTypeWarning, "TokenInvalid", wanted.malformed)
 	}
-	err := m.urgent.persist(ctx, m.client, func() error {
+	err = m.urgent.persist(ctx, m.client, func() error {
 		_, err := m.write(ctx, w.subject.UID, edit{apply: wanted.apply})
 		return err
 	})
