@@ -140,7 +140,7 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 	}
 	ctx, before, wasMalformed := c.run.ctx, e.token, e.malformed
 	e.version, e.packed, e.malformed = lease.ResourceVersion, pack(lease), malformed
-	e.held = slices.Contains(lease.Finalizers, Finalizer)
+	e.held = slices.Contains(lease.Finalizers, finalizerUnsettled)
 	e.deleted, e.chore = deletedAt(lease), choreState{}
 	defer c.run.timers.Enqueue(uid)
 	if malformed != nil {

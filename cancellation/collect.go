@@ -141,7 +141,7 @@ func (m *Manager) discard(ctx context.Context, seen Token, now time.Time) error 
 
 // withoutFinalizer returns the Lease to store, or nil if there is no need.
 func withoutFinalizer(lease *coordinationv1.Lease, wanted bool) *coordinationv1.Lease {
-	if !wanted || !slices.Contains(lease.Finalizers, Finalizer) {
+	if !wanted || !slices.Contains(lease.Finalizers, finalizerUnsettled) {
 		return nil
 	}
 	(&record{lease: lease}).dropFinalizer()

@@ -33,7 +33,7 @@ var (
 // on. It reports whether the Lease was understood.
 func checkDecode(lease *coordinationv1.Lease) (understood bool, _ error) {
 	untouched := lease.DeepCopy()
-	token, err := decode(lease, DefaultNamePrefix)
+	token, err := decode(lease, defaultNamePrefix)
 	var invalid *InvalidError
 	switch {
 	case !reflect.DeepEqual(lease, untouched):
@@ -46,7 +46,7 @@ func checkDecode(lease *coordinationv1.Lease) (understood bool, _ error) {
 	case err != nil:
 		return false, err
 	case !slices.Contains([]State{Active, Cancelled, Committed}, token.State), token.State == Active && token.Settled(),
-		token.Window <= 0, DefaultNamePrefix+string(token.Subject.UID) != lease.Name,
+		token.Window <= 0, defaultNamePrefix+string(token.Subject.UID) != lease.Name,
 		(token.State == Cancelled) != token.Cause.Kind.recordable(), token.Cause.Local:
 		return true, fmt.Errorf("an impossible token: %+v", token)
 	}
@@ -62,7 +62,7 @@ func checkDecode(lease *coordinationv1.Lease) (understood bool, _ error) {
 		if err := edit(r); err != nil {
 			return true, fmt.Errorf("%s: %w", name, err)
 		}
-		after, err := decode(r.lease, DefaultNamePrefix)
+		after, err := decode(r.lease, defaultNamePrefix)
 		switch {
 		case err != nil:
 			return true, fmt.Errorf("%s left it unreadable: %w", name, err)

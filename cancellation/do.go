@@ -14,7 +14,7 @@ import (
 )
 
 // Do is a participant's whole part in an operation. It waits for the token, for at most
-// DefaultWindow, and calls work with the [Context]. If the token is cancelled, Do waits
+// five minutes, and calls work with the [Context]. If the token is cancelled, Do waits
 // until the earlier stages have stopped and calls undo, which must cope with work that is
 // half done or never began. Either may be nil. A panic in either is an error.
 //
@@ -67,7 +67,7 @@ func (m *Manager) joinWhenOpen(ctx context.Context, uid types.UID, participant P
 			}
 		}
 	})()
-	limit := m.client.Clock.NewTimer(DefaultWindow)
+	limit := m.client.Clock.NewTimer(defaultWindow)
 	defer limit.Stop()
 	for {
 		if m.Check(uid) != Absent {
@@ -86,7 +86,7 @@ func (m *Manager) joinWhenOpen(ctx context.Context, uid types.UID, participant P
 		select {
 		case <-changed:
 		case <-limit.C():
-			return nil, fmt.Errorf("waited %s for an owner to open %w", DefaultWindow, m.notFound(uid))
+			return nil, fmt.Errorf("waited %s for an owner to open %w", defaultWindow, m.notFound(uid))
 		case <-ctx.Done():
 			return nil, fmt.Errorf("wait for an owner to open %s: %w", m.leaseRef(uid), context.Cause(ctx))
 		}

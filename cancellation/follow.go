@@ -24,7 +24,7 @@ func (c *cache) see(uid types.UID, lease *coordinationv1.Lease) {
 	}
 }
 
-// Listed implements lease.Observer.
+// Listed implements leases.Observer.
 func (c *cache) Listed(leases []coordinationv1.Lease, version string) {
 	c.mu.Lock()
 	defer c.unlock()
@@ -50,7 +50,7 @@ func (c *cache) Listed(leases []coordinationv1.Lease, version string) {
 	c.setSynced(true, nil)
 }
 
-// Changed implements lease.Observer.
+// Changed implements leases.Observer.
 func (c *cache) Changed(lease *coordinationv1.Lease) {
 	uid, ours := c.manager.subjectUID(lease.Name)
 	if !ours {
@@ -62,7 +62,7 @@ func (c *cache) Changed(lease *coordinationv1.Lease) {
 	c.see(uid, lease)
 }
 
-// Deleted implements lease.Observer.
+// Deleted implements leases.Observer.
 func (c *cache) Deleted(lease *coordinationv1.Lease) {
 	uid, _ := c.manager.subjectUID(lease.Name)
 	c.mu.Lock()
@@ -77,7 +77,7 @@ func (c *cache) Deleted(lease *coordinationv1.Lease) {
 	}
 }
 
-// Failed implements lease.Observer.
+// Failed implements leases.Observer.
 func (c *cache) Failed(err error) {
 	c.mu.Lock()
 	defer c.unlock()

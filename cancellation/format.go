@@ -14,12 +14,12 @@ import (
 const (
 	// DefaultNamespace holds the tokens unless Options says otherwise.
 	DefaultNamespace = "harvester-system"
-	// DefaultNamePrefix comes before the subject's UID in a Lease's name.
-	DefaultNamePrefix = "harvester-cancellation-"
-	// LabelToken is on every token, with the value "true".
-	LabelToken = prefix + "token"
-	// Finalizer is on a token until it is settled.
-	Finalizer = prefix + "unsettled"
+	// defaultNamePrefix comes before the subject's UID in a Lease's name.
+	defaultNamePrefix = "harvester-cancellation-"
+	// labelToken is on every token, with the value "true".
+	labelToken = prefix + "token"
+	// finalizerUnsettled is on a token until it is settled.
+	finalizerUnsettled = prefix + "unsettled"
 )
 
 const (
@@ -53,16 +53,16 @@ const (
 
 // Limits, which keep a Lease well inside the 256 KiB that annotations may take.
 const (
-	// MaxReasonBytes is where a reason, a note, or a blocker's message or remedy
+	// maxReasonBytes is where a reason, a note, or a blocker's message or remedy
 	// is cut. Long text never makes a cancel fail.
-	MaxReasonBytes = 1024
-	// MaxParticipants is how many participants a token takes.
-	MaxParticipants = 16
-	// MaxFactBytes is the most that a token's facts take, names and values. There
+	maxReasonBytes = 1024
+	// maxParticipants is how many participants a token takes.
+	maxParticipants = 16
+	// maxFactBytes is the most that a token's facts take, names and values. There
 	// may be 64 of them.
-	MaxFactBytes = 32 << 10
-	// MaxAncestors is how many tokens may stand above a child.
-	MaxAncestors = 8
+	maxFactBytes = 32 << 10
+	// maxAncestors is how many tokens may stand above a child.
+	maxAncestors = 8
 
 	// maxBlockerBytes is the room for one participant's blockers, as JSON.
 	maxBlockerBytes = 8 << 10

@@ -54,7 +54,7 @@ func unreadable(lease *coordinationv1.Lease, namePrefix string, fault error) *In
 	const afresh = "delete the Lease, remove its finalizer if it stays, and repeat any abort."
 	version, versioned := lease.Annotations[keyVersion]
 	switch number, _ := strconv.Atoi(version); {
-	case !versioned && lease.Labels[LabelToken] == "":
+	case !versioned && lease.Labels[labelToken] == "":
 		invalid.Err = errors.New("it has the name of a token, but is none")
 		invalid.Remedy = "Find out who made it, and remove it with " + kubectl("delete", lease) + "."
 	case number > 0 && version != formatVersion:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/telemetry"
 	"github.com/belay-k8s/belay/lease"
 )
@@ -25,7 +26,7 @@ import (
 type Options struct {
 	// Namespace holds the Leases. The default is DefaultNamespace.
 	Namespace string
-	// NamePrefix defaults to DefaultNamePrefix.
+	// NamePrefix defaults to "harvester-cancellation-".
 	NamePrefix string
 	// Leases, if set, is used instead of the host's client. It must be for
 	// Namespace.
@@ -51,7 +52,7 @@ type Options struct {
 }
 
 func (o *Options) complete() error {
-	o.Namespace, o.NamePrefix = cmp.Or(o.Namespace, DefaultNamespace), cmp.Or(o.NamePrefix, DefaultNamePrefix)
+	o.Namespace, o.NamePrefix = cmp.Or(o.Namespace, DefaultNamespace), cmp.Or(o.NamePrefix, defaultNamePrefix)
 	o.Retention, o.AbandonAfter = cmp.Or(o.Retention, time.Hour), cmp.Or(o.AbandonAfter, 7*24*time.Hour)
 	o.DeletionGrace, o.Patience = cmp.Or(o.DeletionGrace, 5*time.Minute), cmp.Or(o.Patience, time.Second)
 	if min(o.Retention, o.AbandonAfter, o.DeletionGrace, o.WatchTimeout, o.Patience) < 0 {
@@ -69,7 +70,7 @@ func (o *Options) complete() error {
 type Manager struct {
 	client    *kube.Client
 	opts      Options
-	store     *lease.Store
+	store     *leases.Store
 	telemetry *telemetry.Instruments
 	cache     *cache
 	// warned holds the recent warnings of tokens that cannot be used.
@@ -83,7 +84,7 @@ func NewManager(host belay.Host, opts Options) (*Manager, error) {
 	if err := opts.complete(); err != nil {
 		return nil, err
 	}
-	store, err := lease.NewStore(host, opts.Namespace, lease.StoreOptions{Leases: opts.Leases})
+	store, err := leases.NewStore(host, opts.Namespace, leases.StoreOptions{Leases: opts.Leases})
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +168,7 @@ func oldestFirst(tokens []Token) []Token {
 	return tokens
 }
 
-const tokenSelector = LabelToken + "=true"
+const tokenSelector = labelToken + "=true"
 
 func (m *Manager) leaseName(uid types.UID) (string, error) {
 	if uid == "" {

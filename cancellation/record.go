@@ -25,7 +25,7 @@ type record struct {
 	now   time.Time
 	by    string
 	dirty bool
-	// relabelled means that the Lease had lost LabelToken.
+	// relabelled means that the Lease had lost labelToken.
 	relabelled bool
 }
 
@@ -35,7 +35,7 @@ func newLease(spec Spec, now time.Time) *coordinationv1.Lease {
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Labels:     map[string]string{},
-			Finalizers: []string{Finalizer},
+			Finalizers: []string{finalizerUnsettled},
 			Annotations: map[string]string{
 				keyVersion: formatVersion,
 				keySubject: toJSON(spec.Subject),
@@ -53,7 +53,7 @@ func newLease(spec Spec, now time.Time) *coordinationv1.Lease {
 	for key, value := range spec.Labels {
 		lease.Labels[key] = value
 	}
-	lease.Labels[LabelToken] = "true"
+	lease.Labels[labelToken] = "true"
 	if spec.HealthTested {
 		lease.Annotations[keyHealthTested] = "true"
 	}
@@ -73,7 +73,7 @@ func (r *record) set(key, value string) {
 }
 
 func (r *record) cancel(cause Cause) {
-	cause.Reason, cause.At = clip(cause.Reason, MaxReasonBytes), r.now
+	cause.Reason, cause.At = clip(cause.Reason, maxReasonBytes), r.now
 	r.token.State, r.token.Cause = Cancelled, cause
 	r.set(keyState, string(Cancelled))
 	r.set(keyCause, string(cause.Kind))
@@ -94,7 +94,7 @@ func (r *record) cancelIfActive(cause Cause) {
 }
 
 func (r *record) commit(reason, by string) {
-	r.token.State, r.token.Commit = Committed, Commit{Reason: clip(reason, MaxReasonBytes), By: by, At: r.now}
+	r.token.State, r.token.Commit = Committed, Commit{Reason: clip(reason, maxReasonBytes), By: by, At: r.now}
 	r.set(keyState, string(Committed))
 	r.set(keyCommitReason, r.token.Commit.Reason)
 	r.set(keyCommittedBy, by)
@@ -103,8 +103,8 @@ func (r *record) commit(reason, by string) {
 
 // relabel puts back the label without which no watch or list sees the token.
 func (r *record) relabel() {
-	if r.lease.Labels[LabelToken] != "true" {
-		metav1.SetMetaDataLabel(&r.lease.ObjectMeta, LabelToken, "true")
+	if r.lease.Labels[labelToken] != "true" {
+		metav1.SetMetaDataLabel(&r.lease.ObjectMeta, labelToken, "true")
 		r.dirty, r.relabelled = true, true
 	}
 }
@@ -135,7 +135,7 @@ func (r *record) settle(outcome Outcome, note string) {
 		}
 		r.token.Outcome = outcome
 		r.set(keyOutcome, string(outcome))
-		r.set(keyNote, clip(note, MaxReasonBytes))
+		r.set(keyNote, clip(note, maxReasonBytes))
 		r.set(keySettledAt, formatTime(r.now))
 		r.set(keyBlockers, "")
 	}
@@ -147,7 +147,7 @@ func (r *record) settle(outcome Outcome, note string) {
 }
 
 func (r *record) dropFinalizer() {
-	if i := slices.Index(r.lease.Finalizers, Finalizer); i >= 0 {
+	if i := slices.Index(r.lease.Finalizers, finalizerUnsettled); i >= 0 {
 		r.lease.Finalizers, r.dirty = slices.Delete(r.lease.Finalizers, i, i+1), true
 	}
 }
@@ -208,8 +208,8 @@ func (r *record) setFacts(facts map[string]string) error {
 	for name, value := range facts {
 		r.set(factPrefix+name, value)
 	}
-	if count, size := r.measure(factPrefix); count > maxFacts || size > MaxFactBytes {
-		return r.full("the facts that nobody needs", "%d facts of %d bytes are over the limit of %d facts and %d bytes", count, size, maxFacts, MaxFactBytes)
+	if count, size := r.measure(factPrefix); count > maxFacts || size > maxFactBytes {
+		return r.full("the facts that nobody needs", "%d facts of %d bytes are over the limit of %d facts and %d bytes", count, size, maxFacts, maxFactBytes)
 	}
 	return nil
 }
@@ -236,8 +236,8 @@ func (r *record) enrol(p Participant, stopped bool) error {
 			return nil
 		}
 		p.Stage = r.token.Participants[i].Stage
-	} else if count, _ := r.measure(participantPrefix); count >= MaxParticipants {
-		return r.full("a participant that has stopped or does not exist", "it has no room for participant %q: the limit is %d", p.Name, MaxParticipants)
+	} else if count, _ := r.measure(participantPrefix); count >= maxParticipants {
+		return r.full("a participant that has stopped or does not exist", "it has no room for participant %q: the limit is %d", p.Name, maxParticipants)
 	}
 	r.store(p, stopped, now)
 	return nil
@@ -288,7 +288,7 @@ func fitBlockers(participant string, blockers []belay.Blocker) []storedBlocker {
 		stored := storedBlocker{Blocker: blocker, Participant: participant}
 		stored.Reason = belay.Reason(clip(string(blocker.Reason), 63))
 		stored.Object = belay.Ref{Kind: clip(blocker.Object.Kind, 317), Namespace: clip(blocker.Object.Namespace, 63), Name: clip(blocker.Object.Name, 253)}
-		for limit := MaxReasonBytes; ; limit /= 2 { // Escaping can make text six times as long.
+		for limit := maxReasonBytes; ; limit /= 2 { // Escaping can make text six times as long.
 			stored.Message, stored.Remedy = clip(blocker.Message, limit), clip(blocker.Remedy, limit)
 			if len(toJSON(stored)) <= maxBlockerBytes {
 				break

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/retry"
-	"github.com/belay-k8s/belay/lease"
 )
 
 const choreWorkers = 8
@@ -47,7 +47,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	tasks.Start(func() { r.chores.Run(ctx, choreWorkers, m.chore) })
 	if m.awaitClock(ctx) {
 		tasks.Start(func() { m.store.KeepTime(ctx) })
-		m.store.Watch(ctx, lease.WatchOptions{LabelSelector: tokenSelector, Timeout: m.opts.WatchTimeout}, m.cache)
+		m.store.Watch(ctx, leases.WatchOptions{LabelSelector: tokenSelector, Timeout: m.opts.WatchTimeout}, m.cache)
 	}
 	return nil
 }

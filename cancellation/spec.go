@@ -14,15 +14,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// DefaultWindow is the window of a Spec that gives none.
-const DefaultWindow = 300 * time.Second
+// defaultWindow is the window of a Spec that gives none.
+const defaultWindow = 300 * time.Second
 
 // Spec describes a token to open. Only the subject's kind, name and UID are
 // required.
 type Spec struct {
 	Subject Subject
 	// Window is how long the token lives without renewal, rounded up to whole
-	// seconds.
+	// seconds. The default is five minutes.
 	Window time.Duration
 	// Timeout, if positive, sets a hard deadline that long after opening.
 	Timeout time.Duration
@@ -73,7 +73,7 @@ func (s Spec) change() Change {
 
 // complete fills in the default, and checks the rest.
 func (s *Spec) complete() error {
-	s.Window = cmp.Or(s.Window, DefaultWindow)
+	s.Window = cmp.Or(s.Window, defaultWindow)
 	if err := s.validate(); err != nil {
 		return fmt.Errorf("open a token for %s: %w", s.Subject.Ref(), err)
 	}
@@ -86,8 +86,8 @@ func (s Spec) validate() error {
 		problems = append(problems, errors.New("the subject needs a kind and a name"))
 	}
 	for _, field := range []string{s.Subject.APIVersion, s.Subject.Kind, s.Subject.Namespace, s.Subject.Name} {
-		if len(field) > MaxReasonBytes || !utf8.ValidString(field) {
-			problems = append(problems, fmt.Errorf("the subject's %q is not UTF-8 of at most %d bytes", clip(field, 64), MaxReasonBytes))
+		if len(field) > maxReasonBytes || !utf8.ValidString(field) {
+			problems = append(problems, fmt.Errorf("the subject's %q is not UTF-8 of at most %d bytes", clip(field, 64), maxReasonBytes))
 		}
 	}
 	for key, value := range s.Labels {

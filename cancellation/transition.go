@@ -64,7 +64,7 @@ func (t *transition) finish(ctx context.Context, after Token, err error) {
 		m.announce(ctx, after, corev1.EventTypeNormal, "TokenOpened", fmt.Sprintf("Opened %s with a window of %s.", after.Lease, after.Window))
 	}
 	if t.proposed.relabelled {
-		m.announce(ctx, after, corev1.EventTypeWarning, "TokenInvalid", fmt.Sprintf("%s had lost the label %s, which is back.", after.Lease, LabelToken))
+		m.announce(ctx, after, corev1.EventTypeWarning, "TokenInvalid", fmt.Sprintf("%s had lost the label %s, which is back.", after.Lease, labelToken))
 	}
 	if before.decided().IsZero() && after.State != Active {
 		m.telemetry.Decided(ctx, string(after.State), string(after.Cause.Kind))
@@ -116,7 +116,7 @@ func (m *Manager) announce(ctx context.Context, token Token, eventType, reason, 
 	if m.client.Events != nil {
 		uid, _ := s.Split()
 		subject := &corev1.ObjectReference{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name, UID: uid}
-		m.client.Events.Event(subject, eventType, reason, clip(message, MaxReasonBytes))
+		m.client.Events.Event(subject, eventType, reason, clip(message, maxReasonBytes))
 	}
 }
 

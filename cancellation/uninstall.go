@@ -21,7 +21,7 @@ func (m *Manager) DropFinalizers(ctx context.Context) error {
 	leases, err := m.store.List(ctx, "") // One that lost its label is seen by nothing else.
 	failures := []error{err}
 	for i := range leases {
-		if _, ours := m.subjectUID(leases[i].Name); ours && slices.Contains(leases[i].Finalizers, Finalizer) {
+		if _, ours := m.subjectUID(leases[i].Name); ours && slices.Contains(leases[i].Finalizers, finalizerUnsettled) {
 			_, err := m.store.Edit(ctx, leases[i].Name, &leases[i], func(_ context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
 				return withoutFinalizer(lease, lease != nil), nil
 			})

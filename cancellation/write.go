@@ -179,7 +179,7 @@ func (m *Manager) revise(ctx context.Context, r *record, e edit, isNew bool) err
 // inherit cancels the record if its parent is cancelled. A parent that is missing
 // or malformed holds up no child, and a cycle made by hand ends at the limit.
 func (m *Manager) inherit(ctx context.Context, r *record, depth int) error {
-	if _, err := m.leaseName(r.token.Parent); err != nil || depth >= MaxAncestors {
+	if _, err := m.leaseName(r.token.Parent); err != nil || depth >= maxAncestors {
 		return nil
 	}
 	parent, err := m.write(ctx, r.token.Parent, edit{depth: depth + 1})
@@ -199,8 +199,8 @@ func (m *Manager) checkAncestry(ctx context.Context, child Token, parent types.U
 		if parent == child.Subject.UID {
 			return fmt.Errorf("%s would be its own ancestor", child.Lease)
 		}
-		if ancestors > MaxAncestors {
-			return fmt.Errorf("%s would have more than %d ancestors", child.Lease, MaxAncestors)
+		if ancestors > maxAncestors {
+			return fmt.Errorf("%s would have more than %d ancestors", child.Lease, maxAncestors)
 		}
 		token, err := m.Get(ctx, parent)
 		if err != nil && !unusable(err) {

@@ -51,7 +51,7 @@ func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evi
 	case kube.NodeReady(now.node):
 		return nil, fmt.Errorf("%w: node %s is Ready", ErrAlive, node)
 	}
-	r := record{Node: node, State: Off, Strength: Attested, Method: MethodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason}
+	r := record{Node: node, State: Off, Strength: Attested, Method: methodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason}
 	if word.NodeDeleted {
 		if now.lease, err = s.holdName(ctx, node); err != nil {
 			return nil, err

@@ -24,7 +24,7 @@ type Evidence struct {
 	BootID  string
 	// Time is when the API server stored the evidence.
 	Time time.Time
-	// Method is the name of the Fencer, or [MethodAttestation].
+	// Method is the name of the Fencer, or "attestation".
 	Method   string
 	Strength Strength
 	// State is [Off], [Gone] or [Rebooted].
@@ -41,8 +41,8 @@ type Evidence struct {
 // counts: no machine can join, take a disk and leave within it.
 func (e *Evidence) Covers(created time.Time) bool { return e != nil && !created.After(e.Time) }
 
-// MethodAttestation is the method of evidence that an operator gave.
-const MethodAttestation = "attestation"
+// methodAttestation is the method of evidence that an operator gave.
+const methodAttestation = "attestation"
 
 func (e Evidence) String() string {
 	return fmt.Sprintf("node %s is %s (%s, by %s)", e.Node, e.State, e.Strength, e.Method)

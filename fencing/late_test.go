@@ -71,7 +71,7 @@ func TestEarlierRecordsOpenWhole(t *testing.T) {
 		{Node: "node-1", NodeUID: "uid-1", BootID: "boot-1", Time: at, Method: "redfish", Strength: Observed, State: Off, By: "belay", Detail: "PowerState is Off"}: {
 			storedAfter(time.Minute, goldenV1), nodeLease(40), silentNode(),
 		},
-		{Node: "node-1", Time: at, Method: MethodAttestation, Strength: Attested, State: Off, By: "ann", Detail: "scrapped"}: {
+		{Node: "node-1", Time: at, Method: methodAttestation, Strength: Attested, State: Off, By: "ann", Detail: "scrapped"}: {
 			storedAfter(time.Minute, attested),
 		},
 	} {

@@ -16,8 +16,8 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// EventReasonOverride is the reason of the Event that Override writes.
-const EventReasonOverride = "OverridingFinalizer"
+// eventReasonOverride is the reason of the Event that Override writes.
+const eventReasonOverride = "OverridingFinalizer"
 
 // The API server's limits on an Event, in bytes.
 const (
@@ -40,7 +40,7 @@ func (e *Editor) draftRecord(ctx context.Context, live *unstructured.Unstructure
 			Namespace: live.GetNamespace(), Name: live.GetName(), UID: live.GetUID(),
 		},
 		Type:                corev1.EventTypeWarning,
-		Reason:              EventReasonOverride,
+		Reason:              eventReasonOverride,
 		Action:              "RemoveFinalizer",
 		Message:             truncate(fmt.Sprintf("%s is removing finalizer %s, as %s.", e.client.Name, name, why), maxMessage),
 		Source:              corev1.EventSource{Component: e.client.Name},

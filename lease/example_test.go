@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
@@ -52,29 +49,4 @@ func ExampleLock_TryAcquire() {
 	// Output:
 	// first <nil>
 	// second Lease exports/compactor is held by "first" until 2030-01-01T00:00:16Z
-}
-
-func ExampleStore_Edit() {
-	var t tokencontract.ExampleT
-	defer t.End()
-	store, err := lease.NewStore(belay.Host{}, "exports", lease.StoreOptions{Leases: cancellationtest.New(&t).Leases})
-	if err != nil {
-		panic(err)
-	}
-
-	for _, node := range []string{"node-1", "node-2"} {
-		stored, err := store.Edit(context.Background(), "export", nil, func(_ context.Context, current *coordinationv1.Lease) (*coordinationv1.Lease, error) {
-			if current != nil {
-				return nil, nil // The first choice stands.
-			}
-			return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"node": node}}}, nil
-		})
-		if err != nil {
-			panic(err)
-		}
-		fmt.Println(stored.Labels["node"])
-	}
-	// Output:
-	// node-1
-	// node-1
 }

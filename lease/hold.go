@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
@@ -42,7 +43,7 @@ func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Gra
 
 	changes := lockChanges{signal: make(chan struct{}, 1), holder: l.opts.Holder}
 	spawn(func() {
-		l.store.Watch(background, WatchOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name).String()}, changes)
+		l.store.Watch(background, leases.WatchOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name).String()}, changes)
 	})
 	grant, asked, err := l.acquire(ctx, changes.signal)
 	if err != nil {
@@ -73,11 +74,11 @@ func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Gra
 // acquire also returns when, on the local clock, the winning request began.
 func (l *Lock) acquire(ctx context.Context, changed <-chan struct{}) (Grant, time.Time, error) {
 	for {
-		asked := l.store.host.Clock.Now()
+		asked := l.clock.Now()
 		grant, err := l.TryAcquire(ctx)
 		var held *HeldError
 		switch {
-		case err == nil && l.store.host.Clock.Since(asked) < l.opts.Duration/3:
+		case err == nil && l.clock.Since(asked) < l.opts.Duration/3:
 			return grant, asked, nil
 		case err == nil:
 			continue // The reply was slow, so little of the tenure is sure. Renew it.
@@ -92,7 +93,7 @@ func (l *Lock) acquire(ctx context.Context, changed <-chan struct{}) (Grant, tim
 
 // keep renews the tenure until ctx ends, or returns why it was lost.
 func (l *Lock) keep(ctx context.Context, grant Grant, renewed time.Time, changed <-chan struct{}) error {
-	clk := l.store.host.Clock
+	clk := l.clock
 	var failure error
 	for {
 		left := l.opts.Duration*2/3 - clk.Since(renewed)
@@ -114,7 +115,7 @@ func (l *Lock) keep(ctx context.Context, grant Grant, renewed time.Time, changed
 func (l *Lock) renew(ctx context.Context, grant Grant, within time.Duration) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer l.store.host.Clock.AfterFunc(within, func() { cancel(context.DeadlineExceeded) }).Stop()
+	defer l.clock.AfterFunc(within, func() { cancel(context.DeadlineExceeded) }).Stop()
 	_, err := l.store.Edit(ctx, l.name, nil, func(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
 		if err := l.check(lease, grant); err != nil {
 			return nil, err
@@ -147,7 +148,7 @@ func (lostError) Unwrap() []error { return []error{ErrLost, context.Canceled} }
 
 // pause waits for a change or for the time, and reports false if ctx ended first.
 func (l *Lock) pause(ctx context.Context, changed <-chan struct{}, longest time.Duration) bool {
-	timer := l.store.host.Clock.NewTimer(longest)
+	timer := l.clock.NewTimer(longest)
 	defer timer.Stop()
 	select {
 	case <-ctx.Done():

@@ -13,10 +13,12 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 const (
@@ -36,9 +38,11 @@ const (
 // leaseDurationSeconds and released by deletion. Those are also the rules of
 // medik8s' node Leases, so the two exclude each other.
 type Lock struct {
-	store *Store
-	name  string
-	opts  LockOptions
+	store     *leases.Store
+	clock     clock.WithTickerAndDelayedExecution
+	namespace string
+	name      string
+	opts      LockOptions
 	// running is full during a Run. The Lease cannot tell two calls apart.
 	running chan struct{}
 }
@@ -85,7 +89,7 @@ var ErrLost = errors.New("the lock was lost")
 
 // NewLock returns a lock on the named Lease, which need not exist. It does no I/O.
 func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, error) {
-	store, err := NewStore(host, namespace, StoreOptions{Leases: opts.Leases})
+	store, err := leases.NewStore(host, namespace, leases.StoreOptions{Leases: opts.Leases})
 	if err != nil {
 		return nil, err
 	}
@@ -103,9 +107,9 @@ func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, 
 		if _, err := rand.Read(unique[:]); err != nil {
 			return nil, fmt.Errorf("lock %s: make a holder's name: %w", name, err)
 		}
-		opts.Holder = fmt.Sprintf("%s_%x", store.host.Name, unique)
+		opts.Holder = fmt.Sprintf("%s_%x", kube.WithDefaults(host).Name, unique)
 	}
-	return &Lock{store: store, name: name, opts: opts, running: make(chan struct{}, 1)}, nil
+	return &Lock{store: store, clock: kube.WithDefaults(host).Clock, namespace: namespace, name: name, opts: opts, running: make(chan struct{}, 1)}, nil
 }
 
 // TryAcquire takes the lock, or renews it if this holder has it. It does not
@@ -185,7 +189,7 @@ func (l *Lock) release(ctx context.Context, ours func(*coordinationv1.Lease) boo
 	}
 }
 
-func (l *Lock) ref() belay.Ref { return kube.Leases.Ref(l.store.namespace, l.name) }
+func (l *Lock) ref() belay.Ref { return kube.Leases.Ref(l.namespace, l.name) }
 
 func (l *Lock) heldError(lease *coordinationv1.Lease) error {
 	return &HeldError{Lease: l.ref(), Holder: holderOf(lease), Until: freeAt(lease)}

@@ -16,9 +16,9 @@ import (
 	"github.com/belay-k8s/belay/volume"
 )
 
-// Stage is the one at which a Controller takes part in a token. After a cancel
+// stage is the one at which a Controller takes part in a token. After a cancel
 // it deletes nothing until every participant of an earlier stage has stopped.
-const Stage = 10
+const stage = 10
 
 // Options configure a Controller. The zero value sets no deadline, and never
 // deletes a VM.
@@ -48,7 +48,7 @@ type Controller struct {
 
 // New returns a Controller. It does no I/O.
 func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controller, error) {
-	c, participant := &Controller{mayDeleteVM: opts.DeleteRestoredVM}, cancellation.Participant{Name: "backup", Stage: Stage}
+	c, participant := &Controller{mayDeleteVM: opts.DeleteRestoredVM}, cancellation.Participant{Name: "backup", Stage: stage}
 	var err error
 	if c.backups, err = operation.New(host, tokens, operation.Description[harvester.Backup]{
 		Resource: backups, Observe: c.observeBackup, Participant: participant, Timeout: opts.Timeout, Namespace: opts.Namespace, DryRun: opts.DryRun,

@@ -34,17 +34,17 @@ type Source string
 
 // The sources, each before those that it overrides.
 const (
-	SourceCaller Source = "Caller"
+	sourceCaller Source = "Caller"
 
 	SourceVMI             Source = "VirtualMachineInstance"
-	SourceMigrationPolicy Source = "MigrationPolicy"
-	SourceKubeVirt        Source = "KubeVirt"
-	SourceKubeVirtDefault Source = "KubeVirtDefault"
+	sourceMigrationPolicy Source = "MigrationPolicy"
+	sourceKubeVirt        Source = "KubeVirt"
+	sourceKubeVirtDefault Source = "KubeVirtDefault"
 
-	SourceLonghorn  Source = "LonghornSetting"
-	SourceHarvester Source = "HarvesterSetting"
+	sourceLonghorn  Source = "LonghornSetting"
+	sourceHarvester Source = "HarvesterSetting"
 
-	SourceFallback Source = "Fallback"
+	sourceFallback Source = "Fallback"
 )
 
 // Inputs are the settings that a window depends on. A zero or nil field is
@@ -112,7 +112,7 @@ func Calculate(in Inputs) Result {
 
 func (in Inputs) migration() Operand {
 	if in.MigrationTimeout > 0 {
-		return Operand{in.MigrationTimeout, SourceCaller, "the caller's value"}
+		return Operand{in.MigrationTimeout, sourceCaller, "the caller's value"}
 	}
 	for _, candidate := range []struct {
 		rate   *int64
@@ -120,9 +120,9 @@ func (in Inputs) migration() Operand {
 		from   string
 	}{
 		{in.VMIRate, SourceVMI, "frozen in the VMI"},
-		{in.PolicyRate, SourceMigrationPolicy, "MigrationPolicy " + in.PolicyName},
-		{in.KubeVirtRate, SourceKubeVirt, "the KubeVirt CR"},
-		{defaultRate(in.KubeVirtVersion), SourceKubeVirtDefault, "the default of KubeVirt " + in.KubeVirtVersion},
+		{in.PolicyRate, sourceMigrationPolicy, "MigrationPolicy " + in.PolicyName},
+		{in.KubeVirtRate, sourceKubeVirt, "the KubeVirt CR"},
+		{defaultRate(in.KubeVirtVersion), sourceKubeVirtDefault, "the default of KubeVirt " + in.KubeVirtVersion},
 	} {
 		if candidate.rate == nil || *candidate.rate < 0 {
 			continue
@@ -131,7 +131,7 @@ func (in Inputs) migration() Operand {
 			return Operand{Unbounded, candidate.source, candidate.from + ": completionTimeoutPerGiB is 0"}
 		}
 		if in.GuestBytes <= 0 {
-			return Operand{fallbackMigration, SourceFallback, "fallback: the guest's size is unknown"}
+			return Operand{fallbackMigration, sourceFallback, "fallback: the guest's size is unknown"}
 		}
 		// Despite the setting's name, KubeVirt counts decimal gigabytes, rounded up.
 		size := (in.GuestBytes-1)/1e9 + 1
@@ -141,7 +141,7 @@ func (in Inputs) migration() Operand {
 		}
 		return Operand{timeout, candidate.source, fmt.Sprintf("%s: %d s × %d GB", candidate.from, *candidate.rate, size)}
 	}
-	return Operand{fallbackMigration, SourceFallback, "fallback"}
+	return Operand{fallbackMigration, sourceFallback, "fallback"}
 }
 
 // defaultRate is nil for an image tag that is no version, such as a digest.
@@ -160,11 +160,11 @@ func defaultRate(tag string) *int64 {
 func (in Inputs) nodeDown() Operand {
 	switch {
 	case in.NodeDownTimeout > 0:
-		return Operand{in.NodeDownTimeout, SourceCaller, "the caller's value"}
+		return Operand{in.NodeDownTimeout, sourceCaller, "the caller's value"}
 	case in.LonghornTimeout > 0:
-		return Operand{in.LonghornTimeout, SourceLonghorn, "Longhorn's " + longhornSetting}
+		return Operand{in.LonghornTimeout, sourceLonghorn, "Longhorn's " + longhornSetting}
 	case in.HarvesterTimeout > 0:
-		return Operand{in.HarvesterTimeout, SourceHarvester, "Harvester's vm-force-reset-policy"}
+		return Operand{in.HarvesterTimeout, sourceHarvester, "Harvester's vm-force-reset-policy"}
 	}
-	return Operand{fallbackNodeDown, SourceFallback, "fallback"}
+	return Operand{fallbackNodeDown, sourceFallback, "fallback"}
 }

@@ -25,20 +25,20 @@ func TestMigrationTimeout(t *testing.T) {
 		timeout time.Duration
 		source  Source
 	}{
-		"nothing to read":         {Inputs{}, 800 * time.Second, SourceFallback},
-		"8 GiB on 1.1":            {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.1.1"}, 7200 * time.Second, SourceKubeVirtDefault},
-		"8 GiB on a vendor's 1.3": {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "1.3.1-150600.5.9.1"}, 7200 * time.Second, SourceKubeVirtDefault},
-		"8 GiB since 1.4":         {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.4.0"}, 1350 * time.Second, SourceKubeVirtDefault},
-		"1.10 is after 1.4":       {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.10.0"}, 1350 * time.Second, SourceKubeVirtDefault},
-		"a tag, not a version":    {Inputs{GuestBytes: gib, KubeVirtVersion: "devel"}, 800 * time.Second, SourceFallback},
-		"exactly one GB":          {Inputs{GuestBytes: 1e9, KubeVirtRate: rate(10)}, 10 * time.Second, SourceKubeVirt},
-		"one byte more":           {Inputs{GuestBytes: 1e9 + 1, KubeVirtRate: rate(10)}, 20 * time.Second, SourceKubeVirt},
-		"policy over CR":          {Inputs{GuestBytes: 1, PolicyRate: rate(2), KubeVirtRate: rate(3)}, 2 * time.Second, SourceMigrationPolicy},
+		"nothing to read":         {Inputs{}, 800 * time.Second, sourceFallback},
+		"8 GiB on 1.1":            {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.1.1"}, 7200 * time.Second, sourceKubeVirtDefault},
+		"8 GiB on a vendor's 1.3": {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "1.3.1-150600.5.9.1"}, 7200 * time.Second, sourceKubeVirtDefault},
+		"8 GiB since 1.4":         {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.4.0"}, 1350 * time.Second, sourceKubeVirtDefault},
+		"1.10 is after 1.4":       {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.10.0"}, 1350 * time.Second, sourceKubeVirtDefault},
+		"a tag, not a version":    {Inputs{GuestBytes: gib, KubeVirtVersion: "devel"}, 800 * time.Second, sourceFallback},
+		"exactly one GB":          {Inputs{GuestBytes: 1e9, KubeVirtRate: rate(10)}, 10 * time.Second, sourceKubeVirt},
+		"one byte more":           {Inputs{GuestBytes: 1e9 + 1, KubeVirtRate: rate(10)}, 20 * time.Second, sourceKubeVirt},
+		"policy over CR":          {Inputs{GuestBytes: 1, PolicyRate: rate(2), KubeVirtRate: rate(3)}, 2 * time.Second, sourceMigrationPolicy},
 		"VMI over policy":         {Inputs{GuestBytes: 1, VMIRate: rate(1), PolicyRate: rate(2)}, time.Second, SourceVMI},
-		"caller over all":         {Inputs{MigrationTimeout: time.Minute, GuestBytes: 1, VMIRate: rate(1)}, time.Minute, SourceCaller},
-		"zero disables":           {Inputs{GuestBytes: gib, PolicyRate: rate(0), KubeVirtRate: rate(3)}, Unbounded, SourceMigrationPolicy},
-		"negative falls through":  {Inputs{GuestBytes: 1, PolicyRate: rate(-1), KubeVirtRate: rate(3)}, 3 * time.Second, SourceKubeVirt},
-		"unknown size is not 0":   {Inputs{KubeVirtRate: rate(3)}, 800 * time.Second, SourceFallback},
+		"caller over all":         {Inputs{MigrationTimeout: time.Minute, GuestBytes: 1, VMIRate: rate(1)}, time.Minute, sourceCaller},
+		"zero disables":           {Inputs{GuestBytes: gib, PolicyRate: rate(0), KubeVirtRate: rate(3)}, Unbounded, sourceMigrationPolicy},
+		"negative falls through":  {Inputs{GuestBytes: 1, PolicyRate: rate(-1), KubeVirtRate: rate(3)}, 3 * time.Second, sourceKubeVirt},
+		"unknown size is not 0":   {Inputs{KubeVirtRate: rate(3)}, 800 * time.Second, sourceFallback},
 		"overflow saturates":      {Inputs{GuestBytes: math.MaxInt64, VMIRate: rate(math.MaxInt64)}, longest, SourceVMI},
 	} {
 		if got := Calculate(tc.in).Migration; got.Timeout != tc.timeout || got.Source != tc.source {
@@ -53,14 +53,14 @@ func TestWindow(t *testing.T) {
 		window   time.Duration
 		nodeDown Source
 	}{
-		"nothing to read":         {Inputs{}, 300 * time.Second, SourceFallback},
-		"Longhorn over Harvester": {Inputs{LonghornTimeout: 600 * time.Second, HarvesterTimeout: time.Second}, 600 * time.Second, SourceLonghorn},
-		"caller over Longhorn":    {Inputs{NodeDownTimeout: time.Minute, LonghornTimeout: time.Second}, time.Minute, SourceCaller},
-		"one disabled":            {Inputs{HarvesterTimeout: Unbounded}, 800 * time.Second, SourceHarvester},
-		"both disabled":           {Inputs{MigrationTimeout: Unbounded, HarvesterTimeout: Unbounded}, 300 * time.Second, SourceHarvester},
-		"whole seconds":           {Inputs{NodeDownTimeout: 2900 * time.Millisecond}, 2 * time.Second, SourceCaller},
-		"never zero":              {Inputs{NodeDownTimeout: time.Millisecond}, time.Second, SourceCaller},
-		"fits a Lease":            {Inputs{MigrationTimeout: Unbounded - 1, NodeDownTimeout: Unbounded}, longest, SourceCaller},
+		"nothing to read":         {Inputs{}, 300 * time.Second, sourceFallback},
+		"Longhorn over Harvester": {Inputs{LonghornTimeout: 600 * time.Second, HarvesterTimeout: time.Second}, 600 * time.Second, sourceLonghorn},
+		"caller over Longhorn":    {Inputs{NodeDownTimeout: time.Minute, LonghornTimeout: time.Second}, time.Minute, sourceCaller},
+		"one disabled":            {Inputs{HarvesterTimeout: Unbounded}, 800 * time.Second, sourceHarvester},
+		"both disabled":           {Inputs{MigrationTimeout: Unbounded, HarvesterTimeout: Unbounded}, 300 * time.Second, sourceHarvester},
+		"whole seconds":           {Inputs{NodeDownTimeout: 2900 * time.Millisecond}, 2 * time.Second, sourceCaller},
+		"never zero":              {Inputs{NodeDownTimeout: time.Millisecond}, time.Second, sourceCaller},
+		"fits a Lease":            {Inputs{MigrationTimeout: Unbounded - 1, NodeDownTimeout: Unbounded}, longest, sourceCaller},
 	} {
 		if got := Calculate(tc.in); got.Window != tc.window || got.NodeDown.Source != tc.nodeDown {
 			t.Errorf("%s: got %v, want %v with node-down from %s", name, got, tc.window, tc.nodeDown)

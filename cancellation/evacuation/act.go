@@ -56,7 +56,7 @@ func (a *actor) owner() owner.Owner {
 
 // open gives the drain its token, with these facts.
 func (a *actor) open(ctx context.Context, facts map[string]string) error {
-	switch err := a.owner().Open(ctx, cancellation.Spec{Facts: facts, Labels: map[string]string{LabelNodeUID: string(a.nodeUID)}}); {
+	switch err := a.owner().Open(ctx, cancellation.Spec{Facts: facts, Labels: map[string]string{labelNodeUID: string(a.nodeUID)}}); {
 	case err != nil:
 		return err
 	case a.drain.Settled():

@@ -17,8 +17,8 @@ import (
 const (
 	// Kind is the kind of a drain token's subject, whose name is the node's.
 	Kind = "Drain"
-	// LabelNodeUID is on a drain's token, and holds the Node's UID.
-	LabelNodeUID = "cancellation.harvesterhci.io/drain"
+	// labelNodeUID is on a drain's token, and holds the Node's UID.
+	labelNodeUID = "cancellation.harvesterhci.io/drain"
 )
 
 // On the migrations that this package makes.

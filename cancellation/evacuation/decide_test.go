@@ -207,7 +207,7 @@ func TestTheAdviceAfterACancelWorksOnHarvester(t *testing.T) {
 	} {
 		cancelledAtNoon(c.node, nil)
 		blockers := decide(c.node).blockers
-		if len(blockers) != 1 || len(blockers[0].Remedy) > cancellation.MaxReasonBytes {
+		if len(blockers) != 1 || len(blockers[0].Remedy) > 1024 {
 			t.Fatalf("%s: got %v, want one blocker that fits a token", name, blockers)
 		}
 		has := func(text string) bool { return strings.Contains(blockers[0].Remedy, text) }

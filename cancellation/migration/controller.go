@@ -35,12 +35,12 @@ const (
 // The stages of the roles. After a cancel, each waits until any other
 // participant of an earlier stage has reported that it has stopped.
 const (
-	StageCompute = 0
-	StageStorage = 10
-	StageOwner   = 20
+	stageCompute = 0
+	stageStorage = 10
+	stageOwner   = 20
 )
 
-var stages = map[Role]int{Compute: StageCompute, Storage: StageStorage, Owner: StageOwner}
+var stages = map[Role]int{Compute: stageCompute, Storage: stageStorage, Owner: stageOwner}
 
 // Options configure a Controller. The zero value runs every role, sets no hard
 // deadline, and never forces anything.

@@ -79,9 +79,9 @@ func decide(s *snapshot) plan {
 	}
 	decideCompute(&p, s, at)
 	decideStorage(&p, s, at)
-	p.compute.await(s.late(StageCompute))
-	p.storage.await(s.late(StageStorage))
-	p.late = s.late(StageOwner)
+	p.compute.await(s.late(stageCompute))
+	p.storage.await(s.late(stageStorage))
+	p.late = s.late(stageOwner)
 	if !p.compute.done || !p.storage.done || len(p.late) > 0 {
 		return p
 	}

@@ -48,10 +48,13 @@ func (s *snapshot) sparedBlocker(why string) belay.Blocker {
 	}
 }
 
+// maxAncestors is the limit of the Lease format. It ends a cycle that was made by hand.
+const maxAncestors = 8
+
 // observeAncestors reads the tokens above a cancelled one, if it matters who asked.
 func (p *pass) observeAncestors(ctx context.Context) error {
 	p.ancestors = nil
-	for token := p.token; p.spared(p.locate()) && token.Parent != "" && len(p.ancestors) < cancellation.MaxAncestors; {
+	for token := p.token; p.spared(p.locate()) && token.Parent != "" && len(p.ancestors) < maxAncestors; {
 		var err error
 		token, err = p.tokens.Get(ctx, token.Parent)
 		if err != nil && !errors.Is(err, cancellation.ErrNotFound) && !errors.As(err, new(*cancellation.InvalidError)) {

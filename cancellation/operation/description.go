@@ -41,7 +41,7 @@ type Description[T any] struct {
 	// else it needs live, since it is called again to confirm each write.
 	Observe func(context.Context, Seen[T]) (Status, error)
 
-	// Window is how long the operation may be Stalled. The default is cancellation.DefaultWindow.
+	// Window is how long the operation may be Stalled. The default is five minutes.
 	Window time.Duration
 	// Timeout, if set, is a hard deadline, from the opening of the token.
 	Timeout time.Duration

@@ -73,7 +73,7 @@ func facts(e testbed.Entry, object metav1.Object) (subject string, facts []strin
 			return "evidence on " + o.Name, []string{"stored, as its BMC reports it off"}
 		}
 	case *coordinationv1.Lease:
-		if o.Labels[cancellation.LabelToken] != "" {
+		if o.Labels["cancellation.harvesterhci.io/token"] != "" {
 			return "token of " + ptr.Deref(o.Spec.HolderIdentity, ""), tokenFacts(o)
 		}
 	case *unstructured.Unstructured:

@@ -48,7 +48,7 @@ type Device struct {
 	Outlet bool
 }
 
-// Options configure a [Fencer].
+// Options configure the fencer.
 type Options struct {
 	// Name tells apart two of these fencers in one escalation, such as "ipmi" and
 	// "pdu". The default is "agent".
@@ -60,19 +60,19 @@ type Options struct {
 	AllowDummyForTests bool
 }
 
-// Fencer is a [fencing.Fencer] that runs fence agents.
-type Fencer struct {
+// fencer is a [fencing.Fencer] that runs fence agents.
+type fencer struct {
 	client  *kube.Client
 	name    string
 	devices map[string][]Device
 	timeout time.Duration
 }
 
-var _ fencing.Fencer = (*Fencer)(nil)
+var _ fencing.Fencer = (*fencer)(nil)
 
 // New returns a fencer for the devices, which are keyed by node name. List every
 // feed of a node with redundant power: it is off only when all of them are.
-func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, error) {
+func New(host belay.Host, devices map[string][]Device, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 	if opts.Timeout < 0 {
 		return nil, fmt.Errorf("agent: the timeout %s is negative", opts.Timeout)
 	}
-	f := &Fencer{client: client, name: cmp.Or(opts.Name, "agent"), devices: map[string][]Device{}, timeout: cmp.Or(opts.Timeout, time.Minute)}
+	f := &fencer{client: client, name: cmp.Or(opts.Name, "agent"), devices: map[string][]Device{}, timeout: cmp.Or(opts.Timeout, time.Minute)}
 	owners := map[string]string{}
 	for node, feeds := range devices {
 		if len(feeds) == 0 {
@@ -104,13 +104,13 @@ func New(host belay.Host, devices map[string][]Device, opts Options) (*Fencer, e
 }
 
 // Name returns [Options.Name].
-func (f *Fencer) Name() string { return f.name }
+func (f *fencer) Name() string { return f.name }
 
 // Strength returns [fencing.Observed].
-func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
+func (*fencer) Strength() fencing.Strength { return fencing.Observed }
 
 // Status runs the action "status" on each of the node's devices.
-func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	on, err := f.eachDevice(ctx, target, (*command).status)
 	if err != nil {
 		return fencing.Reading{}, err
@@ -124,16 +124,16 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 }
 
 // PowerOff runs the action "off" on each device that is on.
-func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 	return f.switchTo(ctx, target, false)
 }
 
 // PowerOn runs the action "on" on each device that is off.
-func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 	return f.switchTo(ctx, target, true)
 }
 
-func (f *Fencer) switchTo(ctx context.Context, target fencing.Target, want bool) error {
+func (f *fencer) switchTo(ctx context.Context, target fencing.Target, want bool) error {
 	_, err := f.eachDevice(ctx, target, func(c *command, ctx context.Context) (bool, error) {
 		// Reading first also keeps a parameter that the agent would ignore from
 		// aiming the action at a default outlet.
@@ -147,7 +147,7 @@ func (f *Fencer) switchTo(ctx context.Context, target fencing.Target, want bool)
 
 // eachDevice calls use on all of a node's devices at once, so that a slow one
 // holds up no other, and returns which are on.
-func (f *Fencer) eachDevice(ctx context.Context, target fencing.Target, use func(*command, context.Context) (bool, error)) ([]bool, error) {
+func (f *fencer) eachDevice(ctx context.Context, target fencing.Target, use func(*command, context.Context) (bool, error)) ([]bool, error) {
 	devices := f.devices[target.Node.Name]
 	if len(devices) == 0 {
 		return nil, fmt.Errorf("%w: node %s has no fence device", fencing.ErrNotManaged, target.Node.Name)

@@ -21,7 +21,7 @@ var node = fixture.Target("node-1")
 
 // scripted returns a fencer with one feed for each shell script, and the folder
 // that they run in.
-func scripted(t *testing.T, secret map[string]string, scripts ...string) (*agent.Fencer, string) {
+func scripted(t *testing.T, secret map[string]string, scripts ...string) (fencing.Fencer, string) {
 	t.Helper()
 	dir := t.TempDir()
 	var feeds []agent.Device

@@ -55,27 +55,27 @@ func (e *NotFoundError) Error() string {
 	return fmt.Sprintf("the instance %s does not exist", e.ProviderID)
 }
 
-// Fencer is a [fencing.Fencer] that works through a [Provider].
-type Fencer struct{ provider Provider }
+// fencer is a [fencing.Fencer] that works through a [Provider].
+type fencer struct{ provider Provider }
 
-var _ fencing.Fencer = (*Fencer)(nil)
+var _ fencing.Fencer = (*fencer)(nil)
 
 // New returns a fencer for the provider's instances.
-func New(provider Provider) (*Fencer, error) {
+func New(provider Provider) (fencing.Fencer, error) {
 	if provider == nil {
 		return nil, errors.New("instance: the provider is nil")
 	}
-	return &Fencer{provider: provider}, nil
+	return &fencer{provider: provider}, nil
 }
 
 // Name returns the provider's name.
-func (f *Fencer) Name() string { return f.provider.Name() }
+func (f *fencer) Name() string { return f.provider.Name() }
 
 // Strength returns [fencing.Observed].
-func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
+func (*fencer) Strength() fencing.Strength { return fencing.Observed }
 
 // Status returns the state of the node's instance.
-func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	id := target.Node.Spec.ProviderID
 	if id == "" {
 		return fencing.Reading{}, fmt.Errorf("%w: node %s has no spec.providerID", fencing.ErrNotManaged, target.Node.Name)
@@ -103,16 +103,16 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 }
 
 // PowerOff stops the node's instance, unless it is gone.
-func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 	return f.ifExists(ctx, target, f.provider.Stop)
 }
 
 // PowerOn starts the node's instance again, unless it is gone.
-func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 	return f.ifExists(ctx, target, f.provider.Start)
 }
 
-func (f *Fencer) ifExists(ctx context.Context, target fencing.Target, act func(context.Context, *corev1.Node) error) error {
+func (f *fencer) ifExists(ctx context.Context, target fencing.Target, act func(context.Context, *corev1.Node) error) error {
 	if reading, err := f.Status(ctx, target); err != nil || reading.State == fencing.Gone {
 		return err
 	}

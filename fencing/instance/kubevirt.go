@@ -44,26 +44,25 @@ type KubeVirtOptions struct {
 	VMs labels.Set
 }
 
-// KubeVirt is the [Provider] for nodes whose provider ID is
-// "harvester://<VM's UID>" or "kubevirt://<VM's name>".
-//
-// A VMI that has ended or vanished shows only that an object changed: a host that
-// is cut off runs its guests on. So the VM is off, or gone, only if no launcher
-// of it may still run and each host that it may have run on is Ready or fenced.
-// A vanished VMI may have run on any.
-type KubeVirt struct {
+type kubeVirt struct {
 	guest, infra *kube.Client
 	namespace    string
 	evidence     fencing.Reader
 	hosts, vms   labels.Set
 }
 
-var _ Provider = (*KubeVirt)(nil)
+var _ Provider = (*kubeVirt)(nil)
 
 // NewKubeVirt returns the provider for a guest cluster whose VMs are in one
-// namespace of the infrastructure cluster.
-func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions) (*KubeVirt, error) {
-	p := &KubeVirt{namespace: namespace, evidence: opts.HostEvidence, hosts: maps.Clone(opts.Hosts), vms: maps.Clone(opts.VMs)}
+// namespace of the infrastructure cluster. Their nodes have the provider ID
+// "harvester://<VM's UID>" or "kubevirt://<VM's name>".
+//
+// A VMI that has ended or vanished shows only that an object changed: a host that
+// is cut off runs its guests on. So the VM is off, or gone, only if no launcher
+// of it may still run and each host that it may have run on is Ready or fenced.
+// A vanished VMI may have run on any.
+func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions) (Provider, error) {
+	p := &kubeVirt{namespace: namespace, evidence: opts.HostEvidence, hosts: maps.Clone(opts.Hosts), vms: maps.Clone(opts.VMs)}
 	var err error
 	if p.guest, err = kube.NewClient(guest); err != nil {
 		return nil, fmt.Errorf("instance: the guest cluster: %w", err)
@@ -78,12 +77,12 @@ func NewKubeVirt(guest, infra belay.Host, namespace string, opts KubeVirtOptions
 }
 
 // Name returns "kubevirt".
-func (*KubeVirt) Name() string { return "kubevirt" }
+func (*kubeVirt) Name() string { return "kubevirt" }
 
 // Lookup returns the node's VM. One that is missing is not found only if the VM
 // of another of the guest's nodes is there, which shows that the cluster and the
 // namespace are the right ones.
-func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, error) {
+func (p *kubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, error) {
 	seen, err := p.observe(ctx, node)
 	if err != nil {
 		return Instance{}, err
@@ -120,7 +119,7 @@ func (p *KubeVirt) Lookup(ctx context.Context, node *corev1.Node) (Instance, err
 }
 
 // fenced accepts no assumed evidence, as the reading will count as observed.
-func (p *KubeVirt) fenced(ctx context.Context, host string, started time.Time) (bool, error) {
+func (p *kubeVirt) fenced(ctx context.Context, host string, started time.Time) (bool, error) {
 	if p.evidence == nil {
 		return false, nil
 	}
@@ -130,11 +129,11 @@ func (p *KubeVirt) fenced(ctx context.Context, host string, started time.Time) (
 
 // Stop halts the VM, and has its launchers killed: a guest that hangs would
 // otherwise run out its grace period.
-func (p *KubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
+func (p *kubeVirt) Stop(ctx context.Context, node *corev1.Node) error {
 	return again.IfStale(ctx, func(ctx context.Context) error { return p.stop(ctx, node) })
 }
 
-func (p *KubeVirt) stop(ctx context.Context, node *corev1.Node) error {
+func (p *kubeVirt) stop(ctx context.Context, node *corev1.Node) error {
 	seen, err := p.observe(ctx, node)
 	if err != nil {
 		return err
@@ -179,11 +178,11 @@ func explainRefusal(err error, vm *vm) error {
 
 // Start gives a VM that Stop halted its run strategy back. A VM that someone else
 // has stopped stays so, as does one whose strategy is Manual.
-func (p *KubeVirt) Start(ctx context.Context, node *corev1.Node) error {
+func (p *kubeVirt) Start(ctx context.Context, node *corev1.Node) error {
 	return again.IfStale(ctx, func(ctx context.Context) error { return p.start(ctx, node) })
 }
 
-func (p *KubeVirt) start(ctx context.Context, node *corev1.Node) error {
+func (p *kubeVirt) start(ctx context.Context, node *corev1.Node) error {
 	seen, err := p.observe(ctx, node)
 	if err != nil || seen.vm == nil || seen.vm.Annotations[annotationResume] == "" {
 		return err
@@ -196,7 +195,7 @@ func (p *KubeVirt) start(ctx context.Context, node *corev1.Node) error {
 }
 
 // setStrategy writes the strategy and the annotations.
-func (p *KubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, annotations kube.Fields) error {
+func (p *kubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, annotations kube.Fields) error {
 	spec := kube.Fields{"runStrategy": strategy}
 	if vm.Spec.Running != nil {
 		// A VM has one field or the other, and keeps the one that its owner wrote.
@@ -211,7 +210,7 @@ func (p *KubeVirt) setStrategy(ctx context.Context, vm *vm, strategy string, ann
 
 // observe reads owners before what they own, so that nothing that starts
 // meanwhile is missed.
-func (p *KubeVirt) observe(ctx context.Context, node *corev1.Node) (*snapshot, error) {
+func (p *kubeVirt) observe(ctx context.Context, node *corev1.Node) (*snapshot, error) {
 	if _, ok := parseID(node); !ok {
 		return nil, fmt.Errorf("%w: its provider ID is neither harvester:// nor kubevirt://", fencing.ErrNotManaged)
 	}

@@ -44,7 +44,7 @@ const (
 	SelfNode Kind = "SelfNodeRemediation"
 )
 
-// Options configure a [Fencer].
+// Options configure the fencer.
 type Options struct {
 	// Template names the remediation template that requests are made from, as
 	// NodeHealthCheck makes them. Without one, the fencer asks for nothing and
@@ -52,19 +52,19 @@ type Options struct {
 	Template string
 }
 
-// Fencer is a [fencing.Fencer] that works through one kind of remediation.
-type Fencer struct {
+// fencer is a [fencing.Fencer] that works through one kind of remediation.
+type fencer struct {
 	client    *kube.Client
 	operator  operator
 	namespace string
 	template  string
 }
 
-var _ fencing.Fencer = (*Fencer)(nil)
+var _ fencing.Fencer = (*fencer)(nil)
 
 // New returns a fencer for the remediations in a namespace: that of their
 // templates, which is usually the operator's.
-func New(host belay.Host, kind Kind, namespace string, opts Options) (*Fencer, error) {
+func New(host belay.Host, kind Kind, namespace string, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -76,21 +76,21 @@ func New(host belay.Host, kind Kind, namespace string, opts Options) (*Fencer, e
 	if namespace == "" {
 		return nil, errors.New("medik8s: the namespace of the remediations is empty")
 	}
-	return &Fencer{client: client, operator: operator, namespace: namespace, template: opts.Template}, nil
+	return &fencer{client: client, operator: operator, namespace: namespace, template: opts.Template}, nil
 }
 
 // Name returns "fence-agents-remediation" or "self-node-remediation".
-func (f *Fencer) Name() string { return f.operator.name }
+func (f *fencer) Name() string { return f.operator.name }
 
 // Strength returns [fencing.Observed] for [FenceAgents], and [fencing.Assumed]
 // for [SelfNode].
-func (f *Fencer) Strength() fencing.Strength { return f.operator.strength }
+func (f *fencer) Strength() fencing.Strength { return f.operator.strength }
 
 // Status is [fencing.Rebooted] once a remediation of the present silence has
 // ended the node's boot, and never Running: medik8s does not read the power.
 // With nothing to adopt and no way to ask, the node is not managed, so that
 // failover leaves the node's lock to NodeHealthCheck.
-func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	seen, err := f.observe(ctx, target)
 	if err != nil {
 		return fencing.Reading{}, err
@@ -105,11 +105,11 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 
 // PowerOff creates a remediation that is named after the node, unless the node
 // has one. It replaces belay's own from an earlier silence, and nobody else's.
-func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 	return again.IfStale(ctx, func(ctx context.Context) error { return f.remediate(ctx, target) })
 }
 
-func (f *Fencer) remediate(ctx context.Context, target fencing.Target) error {
+func (f *fencer) remediate(ctx context.Context, target fencing.Target) error {
 	seen, err := f.observe(ctx, target)
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func (f *Fencer) remediate(ctx context.Context, target fencing.Target) error {
 // PowerOn deletes the remediations that belay asked for, which lifts the
 // operator's taints, and fails until they have gone. It cannot start a machine
 // that a template with the action "off" has left off.
-func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 	var left []*remediation
 	withdraw := func(ctx context.Context) error {
 		found, err := f.list(ctx, target.Node.Name)
@@ -160,7 +160,7 @@ func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 		"Wait. If it lasts, check that the operator runs. SelfNodeRemediation before 0.11 first completes the remediation, and deletes the node's pods: upgrade it.")
 }
 
-func (f *Fencer) mayRequest(target fencing.Target) error {
+func (f *fencer) mayRequest(target fencing.Target) error {
 	if f.template == "" {
 		return fmt.Errorf("%w: with no template it only adopts", fencing.ErrNotManaged)
 	}
@@ -170,7 +170,7 @@ func (f *Fencer) mayRequest(target fencing.Target) error {
 	return nil
 }
 
-func (f *Fencer) request(ctx context.Context, target fencing.Target) error {
+func (f *fencer) request(ctx context.Context, target fencing.Target) error {
 	template, err := f.operator.templates.Get(ctx, f.client, f.namespace, f.template)
 	if err != nil {
 		return err
@@ -198,7 +198,7 @@ func (f *Fencer) request(ctx context.Context, target fencing.Target) error {
 }
 
 // withdraw deletes remediations of belay's.
-func (f *Fencer) withdraw(ctx context.Context, remediations []*remediation) error {
+func (f *fencer) withdraw(ctx context.Context, remediations []*remediation) error {
 	for _, r := range remediations {
 		// A SelfNodeRemediation that is only deleted no longer reboots the node,
 		// yet still deletes its pods when the time is up. From 0.11, this stops it for good.

@@ -13,7 +13,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-func (f *Fencer) observe(ctx context.Context, target fencing.Target) (*snapshot, error) {
+func (f *fencer) observe(ctx context.Context, target fencing.Target) (*snapshot, error) {
 	found, err := f.list(ctx, target.Node.Name)
 	if err != nil {
 		return nil, err
@@ -30,13 +30,13 @@ func (f *Fencer) observe(ctx context.Context, target fencing.Target) (*snapshot,
 }
 
 // list returns the node's remediations. NodeHealthCheck may generate their names.
-func (f *Fencer) list(ctx context.Context, node string) ([]*remediation, error) {
+func (f *fencer) list(ctx context.Context, node string) ([]*remediation, error) {
 	all, err := f.operator.remediations.List(ctx, f.client, f.namespace, kube.All)
 	return slices.DeleteFunc(all, func(r *remediation) bool { return r.node() != node }), err
 }
 
 // readNode returns the target's Node and its Lease, which may be nil.
-func (f *Fencer) readNode(ctx context.Context, target fencing.Target) (*corev1.Node, *coordinationv1.Lease, error) {
+func (f *fencer) readNode(ctx context.Context, target fencing.Target) (*corev1.Node, *coordinationv1.Lease, error) {
 	node, err := kube.Nodes.Get(ctx, f.client, "", target.Node.Name)
 	if err != nil {
 		return nil, nil, err
@@ -50,7 +50,7 @@ func (f *Fencer) readNode(ctx context.Context, target fencing.Target) (*corev1.N
 
 // checkSilent refuses a target that is out of date. Acting on it would reboot a
 // node that is back, or withdraw the request for a later silence.
-func (f *Fencer) checkSilent(ctx context.Context, target fencing.Target) error {
+func (f *fencer) checkSilent(ctx context.Context, target fencing.Target) error {
 	node, lease, err := f.readNode(ctx, target)
 	if err != nil {
 		return err

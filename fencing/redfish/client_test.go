@@ -143,7 +143,7 @@ func TestRefusedAccountRestsUntilItChanges(t *testing.T) {
 	}
 }
 
-func newFencer(t *testing.T, secret map[string]string, bmc redfish.BMC) *redfish.Fencer {
+func newFencer(t *testing.T, secret map[string]string, bmc redfish.BMC) fencing.Fencer {
 	t.Helper()
 	bmc.Secret = fixture.Secret
 	fencer, err := redfish.New(fixture.Host(secret), map[string]redfish.BMC{"node-1": bmc}, redfish.Options{})

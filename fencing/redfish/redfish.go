@@ -56,14 +56,14 @@ type BMC struct {
 	InsecureSkipVerify bool
 }
 
-// Options configure a [Fencer].
+// Options configure the fencer.
 type Options struct {
 	// Timeout bounds each call. The default is 30 s.
 	Timeout time.Duration
 }
 
-// Fencer is a [fencing.Fencer] for machines with a Redfish BMC.
-type Fencer struct {
+// fencer is a [fencing.Fencer] for machines with a Redfish BMC.
+type fencer struct {
 	client *kube.Client
 	bmcs   map[string]BMC
 	// logins is by node. Nodes that share a BMC and a Secret share one.
@@ -71,10 +71,10 @@ type Fencer struct {
 	timeout time.Duration
 }
 
-var _ fencing.Fencer = (*Fencer)(nil)
+var _ fencing.Fencer = (*fencer)(nil)
 
 // New returns a fencer for the BMCs, which are keyed by node name.
-func New(host belay.Host, bmcs map[string]BMC, opts Options) (*Fencer, error) {
+func New(host belay.Host, bmcs map[string]BMC, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func New(host belay.Host, bmcs map[string]BMC, opts Options) (*Fencer, error) {
 	if opts.Timeout < 0 {
 		return nil, fmt.Errorf("redfish: the timeout %s is negative", opts.Timeout)
 	}
-	f := &Fencer{client: client, bmcs: map[string]BMC{}, logins: map[string]*loginGuard{}, timeout: cmp.Or(opts.Timeout, 30*time.Second)}
+	f := &fencer{client: client, bmcs: map[string]BMC{}, logins: map[string]*loginGuard{}, timeout: cmp.Or(opts.Timeout, 30*time.Second)}
 	owners, guards := map[string]string{}, map[string]*loginGuard{}
 	for node, bmc := range bmcs {
 		bmc.Endpoint = strings.TrimSuffix(bmc.Endpoint, "/")
@@ -119,13 +119,13 @@ func (b BMC) check() error {
 }
 
 // Name returns "redfish".
-func (*Fencer) Name() string { return "redfish" }
+func (*fencer) Name() string { return "redfish" }
 
 // Strength returns [fencing.Observed].
-func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
+func (*fencer) Strength() fencing.Strength { return fencing.Observed }
 
 // Status reads the system's PowerState.
-func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	var reading fencing.Reading
 	err := f.withSystem(ctx, target, func(_ context.Context, s *system) error {
 		bmc := f.bmcs[target.Node.Name]
@@ -140,18 +140,18 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 }
 
 // PowerOff sends ForceOff, unless the system is off. A BMC may act on it later,
-// or never: poll [Fencer.Status] until it says Off.
-func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+// or never: poll Status until it says Off.
+func (f *fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 	return f.withSystem(ctx, target, func(ctx context.Context, s *system) error { return s.forceOff(ctx) })
 }
 
 // PowerOn starts a system that is off.
-func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 	return f.withSystem(ctx, target, func(ctx context.Context, s *system) error { return s.start(ctx) })
 }
 
 // withSystem calls use on the system that is the target's.
-func (f *Fencer) withSystem(ctx context.Context, target fencing.Target, use func(context.Context, *system) error) error {
+func (f *fencer) withSystem(ctx context.Context, target fencing.Target, use func(context.Context, *system) error) error {
 	bmc, ok := f.bmcs[target.Node.Name]
 	if !ok {
 		return fmt.Errorf("%w: node %s has no BMC", fencing.ErrNotManaged, target.Node.Name)
@@ -175,7 +175,7 @@ func (f *Fencer) withSystem(ctx context.Context, target fencing.Target, use func
 	return nil
 }
 
-func (f *Fencer) newClient(ctx context.Context, bmc BMC) (*client, error) {
+func (f *fencer) newClient(ctx context.Context, bmc BMC) (*client, error) {
 	account, err := secret.Read(ctx, f.client, bmc.Secret)
 	if err != nil {
 		return nil, err

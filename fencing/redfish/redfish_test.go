@@ -18,7 +18,7 @@ var account = map[string]string{"username": "admin", "password": "hunter2"}
 
 // serve returns a fencer for node-1, whose BMC has no sessions and answers for
 // its system with the handler.
-func serve(system http.HandlerFunc) (*redfish.Fencer, func()) {
+func serve(system http.HandlerFunc) (fencing.Fencer, func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/redfish/v1/{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{}`) })
 	mux.Handle("/", system)

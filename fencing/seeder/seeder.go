@@ -30,7 +30,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// Options configure a [Fencer].
+// Options configure the fencer.
 type Options struct {
 	// Namespace holds the Inventories, each named after its node. The default is
 	// "harvester-system".
@@ -40,17 +40,17 @@ type Options struct {
 	Settle time.Duration
 }
 
-// Fencer is a [fencing.Fencer] for nodes with out-of-band access in Harvester.
-type Fencer struct {
+// fencer is a [fencing.Fencer] for nodes with out-of-band access in Harvester.
+type fencer struct {
 	client    *kube.Client
 	namespace string
 	settle    time.Duration
 }
 
-var _ fencing.Fencer = (*Fencer)(nil)
+var _ fencing.Fencer = (*fencer)(nil)
 
 // New returns a fencer for the nodes that have an Inventory.
-func New(host belay.Host, opts Options) (*Fencer, error) {
+func New(host belay.Host, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
@@ -58,18 +58,18 @@ func New(host belay.Host, opts Options) (*Fencer, error) {
 	if opts.Settle < 0 {
 		return nil, fmt.Errorf("seeder: the settling time %s is negative", opts.Settle)
 	}
-	return &Fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system"), settle: cmp.Or(opts.Settle, time.Minute)}, nil
+	return &fencer{client: client, namespace: cmp.Or(opts.Namespace, "harvester-system"), settle: cmp.Or(opts.Settle, time.Minute)}, nil
 }
 
 // Name returns "seeder".
-func (*Fencer) Name() string { return "seeder" }
+func (*fencer) Name() string { return "seeder" }
 
 // Strength returns [fencing.Observed].
-func (*Fencer) Strength() fencing.Strength { return fencing.Observed }
+func (*fencer) Strength() fencing.Strength { return fencing.Observed }
 
 // Status is [fencing.Off] once the shutdown for the present silence is complete and
 // has settled, and never Running: seeder's undated "on" is [fencing.Powered].
-func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	inv, err := f.read(ctx, target)
 	if err != nil {
 		return fencing.Reading{}, err
@@ -92,18 +92,18 @@ func (f *Fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 
 // PowerOff asks seeder for a hard shutdown, and again if that has failed. It
 // does not interrupt another power action.
-func (f *Fencer) PowerOff(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOff(ctx context.Context, target fencing.Target) error {
 	return again.IfStale(ctx, func(ctx context.Context) error { return f.step(ctx, target, (*inventory).planOff) })
 }
 
 // PowerOn withdraws a shutdown of belay's that seeder has yet to start, and
 // otherwise follows it with a power-on. While the shutdown runs, it is an error.
 // A node that someone else has shut down stays off.
-func (f *Fencer) PowerOn(ctx context.Context, target fencing.Target) error {
+func (f *fencer) PowerOn(ctx context.Context, target fencing.Target) error {
 	return again.IfStale(ctx, func(ctx context.Context) error { return f.step(ctx, target, (*inventory).planOn) })
 }
 
-func (f *Fencer) step(ctx context.Context, target fencing.Target, decide func(*inventory, string) (plan, error)) error {
+func (f *fencer) step(ctx context.Context, target fencing.Target, decide func(*inventory, string) (plan, error)) error {
 	inv, err := f.read(ctx, target)
 	if err != nil {
 		return err
@@ -133,14 +133,14 @@ func (f *Fencer) step(ctx context.Context, target fencing.Target, decide func(*i
 }
 
 // setRequest writes the action and its stamp together. Nil removes them.
-func (f *Fencer) setRequest(ctx context.Context, inv *inventory, action, stamp any) (*inventory, error) {
+func (f *fencer) setRequest(ctx context.Context, inv *inventory, action, stamp any) (*inventory, error) {
 	return inventories.Patch(ctx, f.client, inv, kube.Fields{
 		"metadata": kube.Fields{"annotations": kube.Fields{annotationRequest: stamp}},
 		"spec":     kube.Fields{"powerActionRequested": action},
 	})
 }
 
-func (f *Fencer) read(ctx context.Context, target fencing.Target) (*inventory, error) {
+func (f *fencer) read(ctx context.Context, target fencing.Target) (*inventory, error) {
 	name := target.Node.Name
 	inv, err := inventories.Get(ctx, f.client, f.namespace, name)
 	switch ref := inventories.Ref(f.namespace, name); {

@@ -157,7 +157,7 @@ func (d *decision) stopOperations(s *snapshot) {
 		}
 	}
 	for _, m := range s.migrations {
-		if !m.Final() && !deleting(m) || slices.Contains(m.Finalizers, FinalizerMigration) {
+		if !m.Final() && !deleting(m) || slices.Contains(m.Finalizers, finalizerMigration) {
 			d.blockers = append(d.blockers, belay.Blocker{
 				Reason: ReasonMigrationRemains, Object: kubevirt.Migrations.RefTo(m),
 				Message: fmt.Sprintf("KubeVirt has not finished with the migration, whose phase is %q.", m.Status.Phase),

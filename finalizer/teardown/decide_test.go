@@ -52,11 +52,11 @@ type world struct {
 
 func randomWorld(seed int64) *world {
 	d := dice{rand.New(rand.NewSource(seed))}
-	w := &world{allow: d.some(FinalizerVMI, FinalizerClaim), ours: map[types.UID]bool{}}
+	w := &world{allow: d.some(finalizerVMI, FinalizerClaim), ours: map[types.UID]bool{}}
 	w.name, w.attached, w.silent = "vm", map[string][]belay.Blocker{}, map[string]bool{"node-1": d.oneIn(4)}
-	w.vm = &kubevirt.VM{ObjectMeta: d.meta("vm", hold, FinalizerVMController)}
+	w.vm = &kubevirt.VM{ObjectMeta: d.meta("vm", hold, finalizerVMController)}
 	if d.oneIn(3) {
-		w.vmi = &kubevirt.VMI{ObjectMeta: d.meta("vmi", FinalizerVMI, FinalizerVMController, "example.com/other")}
+		w.vmi = &kubevirt.VMI{ObjectMeta: d.meta("vmi", finalizerVMI, finalizerVMController, "example.com/other")}
 		if w.guestStays = d.oneIn(8); !w.guestStays {
 			w.vmi.OwnerReferences = controlledBy("VirtualMachine", "vm", "vm")
 		}
@@ -77,7 +77,7 @@ func randomWorld(seed int64) *world {
 		w.addPod(d, fmt.Sprint("pod-", i))
 	}
 	if d.oneIn(3) {
-		m := &kubevirt.Migration{ObjectMeta: d.meta("migration", FinalizerMigration, FinalizerSynchronization, "example.com/other")}
+		m := &kubevirt.Migration{ObjectMeta: d.meta("migration", finalizerMigration, finalizerSynchronization, "example.com/other")}
 		m.Status.Phase = []kubevirt.Phase{"", kubevirt.PhaseRunning, kubevirt.PhaseFailed, kubevirt.PhaseSucceeded}[d.Intn(4)]
 		w.migrations = append(w.migrations, m)
 	}
@@ -119,7 +119,7 @@ func (w *world) guestMayRun() bool {
 // unfinished names anything from the first three stages that is left.
 func (w *world) unfinished() string {
 	switch {
-	case slices.ContainsFunc(w.migrations, func(m *kubevirt.Migration) bool { return slices.Contains(m.Finalizers, FinalizerMigration) }):
+	case slices.ContainsFunc(w.migrations, func(m *kubevirt.Migration) bool { return slices.Contains(m.Finalizers, finalizerMigration) }):
 		return "a migration"
 	case slices.ContainsFunc(w.operations, func(op operation) bool { return op.active || op.migration }):
 		return "a token"

@@ -7,7 +7,7 @@
 // detaches no volume and forces no pod.
 //
 // While a VM lives, a [Controller] holds it and its claims (see [finalizer.Hold]).
-// Once it is deleted, the Controller cancels its migrations (see [FactVM]), lets
+// Once it is deleted, the Controller cancels its migrations (see factVM), lets
 // its backups finish, and checks, in order:
 //
 //  1. its migrations have ended;

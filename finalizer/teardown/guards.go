@@ -22,28 +22,28 @@ import (
 
 // The finalizers that have a guard.
 const (
-	// FinalizerMigration is KubeVirt's, on a migration. KubeVirt never removes
+	// finalizerMigration is KubeVirt's, on a migration. KubeVirt never removes
 	// it once the VMI has gone.
-	FinalizerMigration = kubevirt.FinalizerMigration
-	// FinalizerSynchronization is KubeVirt's, on each half of a migration across
+	finalizerMigration = kubevirt.FinalizerMigration
+	// finalizerSynchronization is KubeVirt's, on each half of a migration across
 	// clusters. It too stays for good once the VMI has gone.
-	FinalizerSynchronization = kubevirt.FinalizerSynchronization
-	// FinalizerVMI keeps a VMI until its pods have gone. Before KubeVirt 1.7 it
-	// was FinalizerVMILegacy.
-	FinalizerVMI       = "kubevirt.io/foregroundDeleteVirtualMachine"
-	FinalizerVMILegacy = "foregroundDeleteVirtualMachine"
-	// FinalizerVMController keeps a VMI until its VM has noted how it ended.
+	finalizerSynchronization = kubevirt.FinalizerSynchronization
+	// finalizerVMI keeps a VMI until its pods have gone. Before KubeVirt 1.7 it
+	// was finalizerVMILegacy.
+	finalizerVMI       = "kubevirt.io/foregroundDeleteVirtualMachine"
+	finalizerVMILegacy = "foregroundDeleteVirtualMachine"
+	// finalizerVMController keeps a VMI until its VM has noted how it ended.
 	// The guard does not cover the finalizer of that name on a VM.
-	FinalizerVMController = "kubevirt.io/virtualMachineControllerFinalize"
+	finalizerVMController = "kubevirt.io/virtualMachineControllerFinalize"
 	// FinalizerClaim keeps a claim while a pod uses it.
 	FinalizerClaim = "kubernetes.io/pvc-protection"
-	// FinalizerVolume keeps a PersistentVolume while it is bound.
-	FinalizerVolume = "kubernetes.io/pv-protection"
-	// FinalizerProvisioner keeps a PersistentVolume until its storage is deleted.
-	FinalizerProvisioner = "external-provisioner.volume.kubernetes.io/finalizer"
-	// FinalizerLonghornAttacher keeps a VolumeAttachment, and its
+	// finalizerVolume keeps a PersistentVolume while it is bound.
+	finalizerVolume = "kubernetes.io/pv-protection"
+	// finalizerProvisioner keeps a PersistentVolume until its storage is deleted.
+	finalizerProvisioner = "external-provisioner.volume.kubernetes.io/finalizer"
+	// finalizerLonghornAttacher keeps a VolumeAttachment, and its
 	// PersistentVolume, until the driver has detached it.
-	FinalizerLonghornAttacher = attacherPrefix + "driver-longhorn-io"
+	finalizerLonghornAttacher = attacherPrefix + "driver-longhorn-io"
 )
 
 const attacherPrefix = "external-attacher/"
@@ -85,9 +85,9 @@ func (g *Guards) For(name string) (finalizer.Guard, error) {
 		return g.ofVMI(), nil
 	case name == FinalizerClaim:
 		return g.ofClaim(), nil
-	case name == FinalizerVolume:
+	case name == finalizerVolume:
 		return guard("the volume has no claim and is detached", on(kube.Volumes, g.unbound)), nil
-	case name == FinalizerProvisioner:
+	case name == finalizerProvisioner:
 		return guard("no storage is left to delete", on(kube.Volumes, g.deprovisioned)), nil
 	case strings.HasPrefix(name, attacherPrefix):
 		return guard("the volume is detached", on(kube.Volumes, g.detached), g.attachment), nil
@@ -108,8 +108,8 @@ func (g *Guards) ofClaim() finalizer.Guard {
 }
 
 var (
-	migrationFinalizers = []string{FinalizerMigration, FinalizerSynchronization}
-	vmiFinalizers       = []string{FinalizerVMI, FinalizerVMILegacy, FinalizerVMController}
+	migrationFinalizers = []string{finalizerMigration, finalizerSynchronization}
+	vmiFinalizers       = []string{finalizerVMI, finalizerVMILegacy, finalizerVMController}
 )
 
 // check is a guard's test for one kind of object.

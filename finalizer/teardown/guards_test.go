@@ -35,17 +35,17 @@ func TestKubeVirtsFinalizersWaitUntilNoGuestCanRun(t *testing.T) {
 		objects objects
 		want    []belay.Reason
 	}{
-		"an ended VMI":          {teardown.FinalizerVMI, vt.Node{}, objects{vmi("Failed")}, nil},
-		"a running VMI":         {teardown.FinalizerVMI, vt.Node{}, objects{vmi("Running")}, []belay.Reason{teardown.ReasonVMIRemains}},
-		"with its launcher":     {teardown.FinalizerVMI, vt.Node{}, objects{vmi("Failed"), launcher("vm1")}, []belay.Reason{belay.ReasonPodRunning}},
-		"with another's":        {teardown.FinalizerVMI, vt.Node{}, objects{vmi("Failed"), launcher("vm2")}, nil},
-		"a VMI on a dead node":  {teardown.FinalizerVMI, vt.Node{NotReady: true, Tainted: true}, objects{vmi("Failed")}, []belay.Reason{belay.ReasonFencingRequired}},
-		"a VMI on a fenced one": {teardown.FinalizerVMI, vt.Node{NotReady: true, Fenced: true}, objects{vmi("Failed")}, nil},
-		"a migration alone":     {teardown.FinalizerMigration, vt.Node{}, objects{migration}, nil},
-		"with its VMI":          {teardown.FinalizerMigration, vt.Node{}, objects{migration, vmi("Failed")}, []belay.Reason{teardown.ReasonVMIRemains}},
+		"an ended VMI":          {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{}, objects{vmi("Failed")}, nil},
+		"a running VMI":         {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{}, objects{vmi("Running")}, []belay.Reason{teardown.ReasonVMIRemains}},
+		"with its launcher":     {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{}, objects{vmi("Failed"), launcher("vm1")}, []belay.Reason{belay.ReasonPodRunning}},
+		"with another's":        {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{}, objects{vmi("Failed"), launcher("vm2")}, nil},
+		"a VMI on a dead node":  {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{NotReady: true, Tainted: true}, objects{vmi("Failed")}, []belay.Reason{belay.ReasonFencingRequired}},
+		"a VMI on a fenced one": {"kubevirt.io/foregroundDeleteVirtualMachine", vt.Node{NotReady: true, Fenced: true}, objects{vmi("Failed")}, nil},
+		"a migration alone":     {"kubevirt.io/migrationJobFinalize", vt.Node{}, objects{migration}, nil},
+		"with its VMI":          {"kubevirt.io/migrationJobFinalize", vt.Node{}, objects{migration, vmi("Failed")}, []belay.Reason{teardown.ReasonVMIRemains}},
 		"a cross-cluster one":   {synchronization, vt.Node{}, objects{migration}, nil},
 		"whose VMI exists":      {synchronization, vt.Node{}, objects{migration, vmi("Failed")}, []belay.Reason{teardown.ReasonVMIRemains}},
-		"with its target":       {teardown.FinalizerMigration, vt.Node{}, objects{migration, target}, []belay.Reason{belay.ReasonPodRunning}},
+		"with its target":       {"kubevirt.io/migrationJobFinalize", vt.Node{}, objects{migration, target}, []belay.Reason{belay.ReasonPodRunning}},
 	} {
 		test.node.Name = "a"
 		cluster := vt.Cluster{Nodes: []vt.Node{test.node}}
@@ -62,7 +62,7 @@ func TestAShardedVolumesStorageIsNeverTakenToBeDeleted(t *testing.T) {
 	for layout, want := range map[string][]belay.Reason{"replicated": nil, "sharded": {teardown.ReasonBackendUnconfirmed}} {
 		csi := vt.Fields{"driver": vt.Driver, "volumeHandle": "vol", "volumeAttributes": vt.Fields{"dataLayout.type": layout}}
 		pv := vt.Object("v1", "PersistentVolume", "", "pv", vt.Fields{"spec": vt.Fields{"csi": csi}})
-		if blockers := must(must(guards.For(teardown.FinalizerProvisioner)).Check(context.Background(), pv)); !slices.Equal(vt.Reasons(blockers), want) {
+		if blockers := must(must(guards.For("external-provisioner.volume.kubernetes.io/finalizer")).Check(context.Background(), pv)); !slices.Equal(vt.Reasons(blockers), want) {
 			t.Errorf("%s: got %v, want %v", layout, blockers, want)
 		}
 	}

@@ -14,10 +14,10 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// FactVM is the fact by which a token says which VM, in its subject's namespace,
+// factVM is the fact by which a token says which VM, in its subject's namespace,
 // its operation works on. Deleting or quiescing that VM cancels the token,
 // unless its subject is a VirtualMachineBackup.
-const FactVM = kubevirt.FactVM
+const factVM = kubevirt.FactVM
 
 // operation is a token of the VM that is neither settled nor a backup's.
 type operation struct {
@@ -46,7 +46,7 @@ func (c *Controller) operations(ctx context.Context, s *snapshot) ([]operation, 
 		if token.Subject.Kind == harvester.Backups.Kind {
 			continue
 		}
-		named := token.Subject.Namespace == s.vm.Namespace && token.Facts[FactVM] == s.name
+		named := token.Subject.Namespace == s.vm.Namespace && token.Facts[factVM] == s.name
 		uid, operationName := token.Subject.Split()
 		if !token.Settled() && (named || subjects[uid]) {
 			operations = append(operations, operation{

@@ -58,7 +58,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // callback must not block.
 func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
 	return c.tokens.Subscribe(func(token cancellation.Token) {
-		vm := types.NamespacedName{Namespace: token.Subject.Namespace, Name: token.Facts[FactVM]}
+		vm := types.NamespacedName{Namespace: token.Subject.Namespace, Name: token.Facts[factVM]}
 		covered := vm.Namespace != "" && (c.opts.Namespace == "" || vm.Namespace == c.opts.Namespace)
 		if token.Settled() && covered && len(validation.IsDNS1123Subdomain(vm.Name)) == 0 {
 			enqueue(vm)

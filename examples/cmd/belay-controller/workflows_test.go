@@ -11,7 +11,6 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/rig"
-	"github.com/belay-k8s/belay/finalizer/teardown"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
@@ -48,7 +47,7 @@ func TestUninstallTakesEveryFinalizerOff(t *testing.T) {
 func TestTeardownRemovesTheFinalizersThatItIsGiven(t *testing.T) {
 	testbed.Long(t)
 	s := newSite(t)
-	controller([]string{"teardown"}, "--finalizer-grace=1s", "--remove-finalizers="+teardown.FinalizerVMI+","+teardown.FinalizerVMController).Start(s.Cell)
+	controller([]string{"teardown"}, "--finalizer-grace=1s", "--remove-finalizers="+"kubevirt.io/foregroundDeleteVirtualMachine"+","+"kubevirt.io/virtualMachineControllerFinalize").Start(s.Cell)
 	s.Until("the VM to be held", func() bool { return held(s, kubevirt.VMs, s.Namespace) })
 	launcher := s.VM.Launcher().Name
 	s.KubeVirt.StopController()

@@ -129,7 +129,7 @@ func TestAnAbortNamesTheLeaseInItsWay(t *testing.T) {
 	m, err := site.VM.AwaitMigration(site.Context())
 	site.Must(err)
 	site.Must(m.Await(site.Context(), kubevirt.Transfer))
-	leases, name := site.Kube.CoordinationV1().Leases(site.TokenNamespace), cancellation.DefaultNamePrefix+string(m.UID)
+	leases, name := site.Kube.CoordinationV1().Leases(site.TokenNamespace), "harvester-cancellation-"+string(m.UID)
 	_, err = leases.Create(site.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	site.Must(err)
 

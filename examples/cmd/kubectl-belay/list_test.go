@@ -38,7 +38,7 @@ func TestList(t *testing.T) {
 		Participant: cancellation.Participant{Name: "p"}, Blockers: []belay.Blocker{{Reason: "Odd\x1b", Message: hostile, Remedy: hostile}},
 	}})
 	cell.Must(err)
-	broken := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: cancellation.DefaultNamePrefix + "4", Labels: map[string]string{cancellation.LabelToken: "true"}}}
+	broken := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "harvester-cancellation-" + "4", Labels: map[string]string{"cancellation.harvesterhci.io/token": "true"}}}
 	_, err = cell.Kube.CoordinationV1().Leases(cell.TokenNamespace).Create(ctx, broken, metav1.CreateOptions{})
 	cell.Must(err)
 

@@ -2,6 +2,7 @@ package compat
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -76,4 +77,14 @@ func TestReconcilersBuildWhenCopiedOut(t *testing.T) {
 			t.Errorf("docs/embedding.md does not build %s, only:\n%s", host, built)
 		}
 	}
+
+	// Users have copied the reconcilers of the last release.
+	const released = "5207119"
+	history := clone(t).dir
+	if exec.Command("git", "-C", history, "cat-file", "-e", released).Run() != nil {
+		t.Skipf("the released reconcilers are not built: this clone lacks commit %s", released)
+	}
+	workspace.dir = workspace.path("../my-controller")
+	workspace.run("sh", "-euc", `mkdir released; git -C "$0" archive "$1:examples/reconcilers" wrangler workqueue controllerruntime | tar -x -C released
+		go mod tidy; go build ./released/...`, history, released)
 }

@@ -30,7 +30,7 @@ type leases struct {
 	all []*coordinationv1.Lease
 }
 
-func leaseName(m *migration) string { return cancellation.DefaultNamePrefix + string(m.uid) }
+func leaseName(m *migration) string { return "harvester-cancellation-" + string(m.uid) }
 
 func (l *leases) get(name string) *coordinationv1.Lease {
 	if i := slices.IndexFunc(l.all, func(found *coordinationv1.Lease) bool { return found.Name == name }); i >= 0 {

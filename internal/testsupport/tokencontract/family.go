@@ -47,11 +47,11 @@ var familyCases = map[string]func(*scene){
 		m := s.cli("cli", defaults)
 		generation := func(i int) types.UID { return types.UID(fmt.Sprint("g", i)) }
 		s.open(m, generation(0))
-		for i := 1; i <= cancellation.MaxAncestors; i++ {
+		for i := 1; i <= 8; i++ {
 			s.open(m, generation(i), childOf(generation(i-1)))
 		}
 		tooDeep := spec("deep")
-		tooDeep.Parent = generation(cancellation.MaxAncestors)
+		tooDeep.Parent = generation(8)
 		_, err := m.Open(s.ctx, tooDeep)
 		s.wantError(err, "more than 8 ancestors")
 		_, err = m.Update(s.ctx, "g0", cancellation.Change{Parent: "g2"})
@@ -62,6 +62,6 @@ var familyCases = map[string]func(*scene){
 		s.annotate("g0", "parent", "g1")
 		s.wantState(s.ok(m.Resolve(s.ctx, "g1")), cancellation.Active)
 		s.cancel(m, "g0")
-		s.wantCause(s.ok(m.Resolve(s.ctx, generation(cancellation.MaxAncestors))), cancellation.CauseParent)
+		s.wantCause(s.ok(m.Resolve(s.ctx, generation(8))), cancellation.CauseParent)
 	},
 }

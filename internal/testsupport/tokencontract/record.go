@@ -171,7 +171,7 @@ var recordCases = map[string]func(*scene){
 			}
 			l.Annotations["padding"] = strings.Repeat("x", room)
 		})
-		for i := range cancellation.MaxParticipants {
+		for i := range 16 {
 			s.ok(m.Update(s.ctx, "crowded", report(fmt.Sprint("p", i))))
 		}
 		for uid, remedy := range remedies {
@@ -220,7 +220,7 @@ var recordCases = map[string]func(*scene){
 
 		s.open(m, "b")
 		cut := s.ok(m.Cancel(s.ctx, "b", cancellation.CauseRequested, "\xff"+strings.Repeat("語", 1<<20))).Cause.Reason
-		s.want(len(cut) <= cancellation.MaxReasonBytes && utf8.ValidString(cut) && strings.HasSuffix(cut, "語…"), "the reason was cut to %q", cut)
+		s.want(len(cut) <= 1024 && utf8.ValidString(cut) && strings.HasSuffix(cut, "語…"), "the reason was cut to %q", cut)
 	},
 
 	"what cannot be stored is refused": func(s *scene) {
@@ -233,7 +233,7 @@ var recordCases = map[string]func(*scene){
 			`label "a b"`:        func(spec *cancellation.Spec) { spec.Labels = map[string]string{"a b": ""} },
 			`fact "a/b"`:         func(spec *cancellation.Spec) { spec.Facts = map[string]string{"a/b": "c"} },
 			"over the limit": func(spec *cancellation.Spec) {
-				spec.Facts = map[string]string{"a": strings.Repeat("b", cancellation.MaxFactBytes)}
+				spec.Facts = map[string]string{"a": strings.Repeat("b", (32 << 10))}
 			},
 			`participant ""`:   func(spec *cancellation.Spec) { spec.Participants = make([]cancellation.Participant, 1) },
 			"its own ancestor": childOf("a"),
@@ -250,13 +250,13 @@ var recordCases = map[string]func(*scene){
 	"a token filled to every limit can still be cancelled": func(s *scene) {
 		m := s.cli("owner", defaults)
 		s.open(m, "a", func(spec *cancellation.Spec) {
-			spec.Facts = map[string]string{"a": strings.Repeat("b", cancellation.MaxFactBytes-1)}
+			spec.Facts = map[string]string{"a": strings.Repeat("b", (32<<10)-1)}
 		})
 		var blockers []belay.Blocker
 		for i := range 100 {
 			blockers = append(blockers, podBlocker(fmt.Sprint(i), strings.Repeat("<", 300)))
 		}
-		for i := range cancellation.MaxParticipants {
+		for i := range 16 {
 			s.ok(m.Update(s.ctx, "a", report(fmt.Sprint("p", i), blockers...)))
 		}
 		_, err := m.Update(s.ctx, "a", report("extra"))

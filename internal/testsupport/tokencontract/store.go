@@ -10,13 +10,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 const counterName = "counter"
 
-func (s *scene) store() *lease.Store {
-	return must(lease.NewStore(s.Host, s.Namespace, lease.StoreOptions{Leases: s.Client}))
+func (s *scene) store() *leases.Store {
+	return must(leases.NewStore(s.Host, s.Namespace, leases.StoreOptions{Leases: s.Client}))
 }
 
 // count creates the Lease if need be, and adds one to its annotation.

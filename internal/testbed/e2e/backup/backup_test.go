@@ -59,7 +59,7 @@ func TestEveryWayToCancel(t *testing.T) {
 	r := newRig(t, backup.Options{})
 	r.run()
 	lease := func(b operation, args ...string) {
-		_, err := r.Kubectl(append(args, "-n", r.TokenNamespace, "lease/"+cancellation.DefaultNamePrefix+string(b.uid))...)
+		_, err := r.Kubectl(append(args, "-n", r.TokenNamespace, "lease/"+"harvester-cancellation-"+string(b.uid))...)
 		r.Must(err)
 	}
 	for cause, cancel := range map[cancellation.CauseKind]func(operation){

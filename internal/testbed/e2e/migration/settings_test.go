@@ -59,15 +59,15 @@ func checkSources(r *rig) {
 	}
 	window := func() deadline.Result { return must(read("migration-owner"))(r) }
 
-	expect(window().Migration, 7200, deadline.SourceKubeVirtDefault)
+	expect(window().Migration, 7200, "KubeVirtDefault")
 	r.patch(kubevirt.Installations, r.TokenNamespace, "kubevirt", `{"status":{"observedKubeVirtVersion":"v1.4.1"}}`, "status")
-	expect(window().Migration, 1350, deadline.SourceKubeVirtDefault)
+	expect(window().Migration, 1350, "KubeVirtDefault")
 	r.patch(kubevirt.Installations, r.TokenNamespace, "kubevirt", `{"spec":{"configuration":{"migrations":{"completionTimeoutPerGiB":100}}}}`)
-	expect(window().Migration, 900, deadline.SourceKubeVirt)
+	expect(window().Migration, 900, "KubeVirt")
 	r.create(policies, "MigrationPolicy", "large", "spec", map[string]any{
 		"completionTimeoutPerGiB": int64(50), "selectors": map[string]any{"virtualMachineInstanceSelector": map[string]any{"size": "large"}},
 	})
-	expect(window().Migration, 450, deadline.SourceMigrationPolicy)
+	expect(window().Migration, 450, "MigrationPolicy")
 	cached := must(r.Informer(policies))(r).Lister()
 	r.Eventually("KubeVirt to see the policy", func() error { _, err := cached.Get("large"); return err })
 	r.migrate(kubevirt.BeforePorts)
@@ -75,9 +75,9 @@ func checkSources(r *rig) {
 	expect(window().Migration, 450, deadline.SourceVMI)
 
 	const reset = "vm-force-reset-policy"
-	expect(window().NodeDown, 300, deadline.SourceFallback)
+	expect(window().NodeDown, 300, "Fallback")
 	r.create(harvesterSettings, "Setting", reset, "default", `{"enable":true,"period":15,"vmMigrationTimeout":180}`)
-	expect(window().NodeDown, 195, deadline.SourceHarvester)
+	expect(window().NodeDown, 195, "HarvesterSetting")
 	r.patch(harvesterSettings, "", reset, `{"value":"{\"enable\":false}"}`)
 	if got := window(); got.NodeDown.Timeout != deadline.Unbounded || got.Window != 450*time.Second {
 		r.t.Errorf("with the policy disabled: %s", got)

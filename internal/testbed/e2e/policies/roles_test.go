@@ -29,7 +29,7 @@ func TestTheRoleTokensWritesOnlyTokens(t *testing.T) {
 	ctx := t.Context()
 	election := must(cell.Kube.CoordinationV1().Leases(cell.TokenNamespace).Create(ctx,
 		&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "virt-controller"}}, metav1.CreateOptions{}))(cell)
-	election.Labels = map[string]string{cancellation.LabelToken: "true"}
+	election.Labels = map[string]string{"cancellation.harvesterhci.io/token": "true"}
 	for roles, refused := range map[string]bool{"tokens": true, "failover": true, "tokens " + testbed.Admin: false} {
 		leases := as(cell, strings.Fields(roles)...).CoordinationV1().Leases(cell.TokenNamespace)
 		_, err := leases.Update(ctx, election, metav1.UpdateOptions{DryRun: dryRun})

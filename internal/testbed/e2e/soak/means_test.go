@@ -79,7 +79,7 @@ var byFailure = means{cause: cancellation.CauseFailed, abort: func(_ context.Con
 	return nil
 }}
 
-func (f *flight) lease() string     { return cancellation.DefaultNamePrefix + string(f.m.UID) }
+func (f *flight) lease() string     { return "harvester-cancellation-" + string(f.m.UID) }
 func (f *flight) parent() types.UID { return f.m.UID + "-parent" }
 
 // annotate takes the value as JSON.

@@ -116,4 +116,4 @@ func subject(uid types.UID) cancellation.Subject {
 	return cancellation.Subject{APIVersion: "batch/v1", Kind: "Job", Namespace: "default", Name: "job-" + string(uid), UID: uid}
 }
 
-func leaseName(uid types.UID) string { return cancellation.DefaultNamePrefix + string(uid) }
+func leaseName(uid types.UID) string { return "harvester-cancellation-" + string(uid) }

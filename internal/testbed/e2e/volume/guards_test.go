@@ -61,8 +61,8 @@ func (f *fixture) patch(obj finalizer.Object, body string) {
 func TestTheVMIGuardDoesNotTrustAVanishedPod(t *testing.T) {
 	f := newFixture(t, testbed.CellOptions{Nodes: 1})
 	node := f.Nodes[0]
-	vmi := f.createVMI("vm1", map[string]any{"phase": "Running", "nodeName": node}, teardown.FinalizerVMI)
-	pod, verdict := f.launcher(vmi, node), f.verdict(vmi, teardown.FinalizerVMI)
+	vmi := f.createVMI("vm1", map[string]any{"phase": "Running", "nodeName": node}, "kubevirt.io/foregroundDeleteVirtualMachine")
+	pod, verdict := f.launcher(vmi, node), f.verdict(vmi, "kubevirt.io/foregroundDeleteVirtualMachine")
 	f.untilBlocked(belay.ReasonPodRunning, verdict)
 
 	f.Machine(node).PowerOff()
@@ -82,7 +82,7 @@ func TestTheMigrationGuardWaitsForTheVMIAndItsPods(t *testing.T) {
 	vmi := f.createVMI("vm1", nil)
 	migration := f.create(vmims, "VirtualMachineInstanceMigration", "mig", map[string]any{"spec": map[string]any{"vmiName": "vm1"}})
 	f.launcher(vmi, f.Nodes[0])
-	verdict := f.verdict(migration, teardown.FinalizerMigration)
+	verdict := f.verdict(migration, "kubevirt.io/migrationJobFinalize")
 	f.untilBlocked(teardown.ReasonVMIRemains, verdict)
 
 	stop := f.Hold(standin.PodStop, standin.OnNode(f.Nodes[0]))
@@ -94,7 +94,7 @@ func TestTheMigrationGuardWaitsForTheVMIAndItsPods(t *testing.T) {
 
 func TestAGuardRefusesWhatItDoesNotKnow(t *testing.T) {
 	f := newFixture(t, noNodes)
-	if _, err := f.verdict(f.claim(f.Namespace, "data"), teardown.FinalizerVMI)(); err == nil || !strings.Contains(err.Error(), "on a PersistentVolumeClaim") {
+	if _, err := f.verdict(f.claim(f.Namespace, "data"), "kubevirt.io/foregroundDeleteVirtualMachine")(); err == nil || !strings.Contains(err.Error(), "on a PersistentVolumeClaim") {
 		t.Errorf("a VMI's guard on a claim: %v", err)
 	}
 }
@@ -112,27 +112,27 @@ func TestStorageGuardsPassOneLayerAtATime(t *testing.T) {
 	f.patch(pv, `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 
 	f.untilBlocked(volume.ReasonClaimInUse, f.verdict(claim, teardown.FinalizerClaim))
-	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, teardown.FinalizerVolume))
-	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, teardown.FinalizerProvisioner))
-	if progress, err := f.verdict(attachment, teardown.FinalizerLonghornAttacher)(); err != nil || progress.Done {
+	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, "kubernetes.io/pv-protection"))
+	f.untilBlocked(teardown.ReasonVolumeBound, f.verdict(pv, "external-provisioner.volume.kubernetes.io/finalizer"))
+	if progress, err := f.verdict(attachment, "external-attacher/driver-longhorn-io")(); err != nil || progress.Done {
 		t.Errorf("the attachment of a running pod: %+v, %v", progress, err)
 	}
 
 	f.Attacher.SetStopped(true)
 	f.remove(pod)
 	f.untilBlocked(volume.ReasonDetaching, f.verdict(claim, teardown.FinalizerClaim))
-	f.untilBlocked(belaylonghorn.ReasonTicketRemains, f.verdict(pv, teardown.FinalizerLonghornAttacher))
+	f.untilBlocked(belaylonghorn.ReasonTicketRemains, f.verdict(pv, "external-attacher/driver-longhorn-io"))
 
 	f.Attacher.SetStopped(false)
 	f.untilDone("the claim's guard", f.verdict(claim, teardown.FinalizerClaim))
-	f.untilDone("the attacher's guard", f.verdict(pv, teardown.FinalizerLonghornAttacher))
+	f.untilDone("the attacher's guard", f.verdict(pv, "external-attacher/driver-longhorn-io"))
 	f.remove(claim)
-	f.untilDone("the volume's guard", f.verdict(pv, teardown.FinalizerVolume))
-	f.untilDone("the provisioner's guard, for a retained volume", f.verdict(pv, teardown.FinalizerProvisioner))
+	f.untilDone("the volume's guard", f.verdict(pv, "kubernetes.io/pv-protection"))
+	f.untilDone("the provisioner's guard, for a retained volume", f.verdict(pv, "external-provisioner.volume.kubernetes.io/finalizer"))
 
 	reclaimed := f.get(pv.Resource, "", pv.Name)
 	reclaimed.Object["spec"].(map[string]any)["persistentVolumeReclaimPolicy"] = "Delete"
-	if blockers, err := f.guard(teardown.FinalizerProvisioner).Check(f.ctx, reclaimed); err != nil || len(blockers) != 1 || blockers[0].Reason != teardown.ReasonBackendUnconfirmed {
+	if blockers, err := f.guard("external-provisioner.volume.kubernetes.io/finalizer").Check(f.ctx, reclaimed); err != nil || len(blockers) != 1 || blockers[0].Reason != teardown.ReasonBackendUnconfirmed {
 		t.Errorf("while Longhorn still has the volume: %v, %v", blockers, err)
 	}
 }

@@ -170,7 +170,7 @@ func (f *fixture) gone(resource schema.GroupVersionResource, name string) uint64
 // overrides returns the messages of the Events that overrides left about an object.
 func (f *fixture) overrides(obj finalizer.Object) (messages []string) {
 	events, err := f.Kube.CoreV1().Events("").List(f.ctx, metav1.ListOptions{
-		FieldSelector: "reason=" + finalizer.EventReasonOverride + ",involvedObject.uid=" + string(obj.UID),
+		FieldSelector: "reason=" + "OverridingFinalizer" + ",involvedObject.uid=" + string(obj.UID),
 	})
 	f.Must(err)
 	for _, event := range events.Items {

@@ -18,7 +18,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/finalizer/teardown"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/volume"
@@ -165,7 +164,7 @@ func TestF17AnAttachmentOfADeletedNodeGoesOnlyWithProofAtEveryLayer(t *testing.T
 	f := onLonghorn(t)
 	f.runGuest(f.source)
 	attachment := f.attachment(f.source)
-	f.patch(attachment, `{"metadata":{"finalizers":["`+teardown.FinalizerLonghornAttacher+`","`+theirs+`"]}}`)
+	f.patch(attachment, `{"metadata":{"finalizers":["`+"external-attacher/driver-longhorn-io"+`","`+theirs+`"]}}`)
 	f.SetDriver(f.driver, unsure{f.Driver(f.driver)})
 	f.Machine(f.source).PowerOff()
 	f.forcePod(f.source)
@@ -187,7 +186,7 @@ func TestF17AnAttachmentOfADeletedNodeGoesOnlyWithProofAtEveryLayer(t *testing.T
 
 	// The storage detaches after all. Each other condition is now taken away in turn.
 	f.Must(f.lh.Unpublish(f.ctx, f.handle, f.source))
-	f.untilDone("the guard", f.verdict(attachment, teardown.FinalizerLonghornAttacher))
+	f.untilDone("the guard", f.verdict(attachment, "external-attacher/driver-longhorn-io"))
 	var unreadable atomic.Bool
 	f.client.Intercept(func(r *http.Request) error {
 		if unreadable.Load() && strings.Contains(r.URL.Path, "longhorn.io") {

@@ -66,7 +66,7 @@ func deleteMidMigration(t *testing.T) crash.Scenario {
 func clearStuckMigration(t *testing.T) crash.Scenario {
 	f := fixtureFor(t, noNodes)
 	stuck := f.create(vmims, "VirtualMachineInstanceMigration", "mig", map[string]any{"spec": map[string]any{"vmiName": "vm1"}},
-		teardown.FinalizerMigration, "synchronization.kubevirt.io/migrationFinalizer")
+		"kubevirt.io/migrationJobFinalize", "synchronization.kubevirt.io/migrationFinalizer")
 	f.patch(stuck, `{"metadata":{"labels":{"kubevirt.io/vmi-name":"vm1"}}}`)
 	f.remove(stuck)
 	return f.scenario(func() {

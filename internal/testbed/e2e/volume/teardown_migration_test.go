@@ -73,8 +73,8 @@ func (f *migrating) migrate() {
 // settled returns the revision at which the token got its outcome.
 func (f *migrating) settled() uint64 {
 	return f.Await("the outcome", func(e testbed.Entry) bool {
-		return e.Is(standin.Leases, cancellation.DefaultNamePrefix+string(f.migration.UID)) &&
-			!slices.Contains(e.Object.GetFinalizers(), cancellation.Finalizer)
+		return e.Is(standin.Leases, "harvester-cancellation-"+string(f.migration.UID)) &&
+			!slices.Contains(e.Object.GetFinalizers(), "cancellation.harvesterhci.io/unsettled")
 	}).Revision
 }
 

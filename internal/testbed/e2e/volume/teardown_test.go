@@ -113,7 +113,7 @@ func TestTeardownWaitsForEveryDiskAndCancelsOnlyItsOwnOperations(t *testing.T) {
 }
 
 func TestADeadNodeIsNamedAndNothingIsForced(t *testing.T) {
-	f := newVMFixture(t, teardown.Options{Allow: []string{teardown.FinalizerVMI, teardown.FinalizerClaim}})
+	f := newVMFixture(t, teardown.Options{Allow: []string{"kubevirt.io/foregroundDeleteVirtualMachine", teardown.FinalizerClaim}})
 	f.startVM(kubevirt.VMOptions{Claims: f.disks("root")})
 	f.Machine(f.Nodes[0]).CutOff()
 	f.MarkUnknown(f.Nodes[0])
@@ -130,7 +130,7 @@ func TestADeadNodeIsNamedAndNothingIsForced(t *testing.T) {
 }
 
 func TestAllowedFinalizersGoWhileVirtControllerIsDown(t *testing.T) {
-	f := newVMFixture(t, teardown.Options{Allow: []string{teardown.FinalizerVMI, teardown.FinalizerVMController}})
+	f := newVMFixture(t, teardown.Options{Allow: []string{"kubevirt.io/foregroundDeleteVirtualMachine", "kubevirt.io/virtualMachineControllerFinalize"}})
 	f.startVM(kubevirt.VMOptions{})
 	vmi := f.find(vmis, f.Namespace, "vm1")
 	f.kv.StopController()

@@ -106,7 +106,7 @@ func (f *vmFixture) open(kind, namespace, vm string) types.UID {
 	uid := types.UID(f.Unique(fmt.Sprintf("%x", time.Now().UnixNano())))
 	_, err := f.tokens().Open(f.ctx, cancellation.Spec{
 		Subject: cancellation.Subject{Kind: kind, Namespace: namespace, Name: "operation", UID: uid},
-		Facts:   map[string]string{teardown.FactVM: vm},
+		Facts:   map[string]string{"vm": vm},
 	})
 	f.Must(err)
 	return uid

@@ -34,11 +34,11 @@ func startBMC(t *testing.T, machine bmc.Machine, opts bmc.Options) *bmc.BMC {
 	return b
 }
 
-func newRedfish(b *bmc.BMC, secret map[string][]byte, opts redfish.Options) (*redfish.Fencer, error) {
+func newRedfish(b *bmc.BMC, secret map[string][]byte, opts redfish.Options) (fencing.Fencer, error) {
 	return newRedfishFor(b, "", secret, opts)
 }
 
-func newRedfishFor(b *bmc.BMC, uuid string, secret map[string][]byte, opts redfish.Options) (*redfish.Fencer, error) {
+func newRedfishFor(b *bmc.BMC, uuid string, secret map[string][]byte, opts redfish.Options) (fencing.Fencer, error) {
 	return redfish.New(hostWith(secret), map[string]redfish.BMC{nodeName: {Endpoint: b.URL(), Secret: secretName, UUID: uuid}}, opts)
 }
 

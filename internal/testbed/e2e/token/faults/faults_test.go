@@ -129,7 +129,7 @@ func TestEveryWriteSurvivesALostReply(t *testing.T) {
 }
 
 func (r *rig) destroy() {
-	name := cancellation.DefaultNamePrefix + string(uid)
+	name := "harvester-cancellation-" + string(uid)
 	r.must(r.owner.DropFinalizers(r.Context()))
 	r.must(r.leases.Delete(r.Context(), name, metav1.DeleteOptions{}))
 }

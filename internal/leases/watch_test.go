@@ -1,4 +1,4 @@
-package lease_test
+package leases_test
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/lease"
 )
 
@@ -65,7 +66,7 @@ func TestWatchResumesOrListsAgain(t *testing.T) {
 	defer stop()
 	go func() {
 		defer close(lines)
-		must(lease.NewStore(belay.Host{Client: client}, "default", lease.StoreOptions{})).Watch(ctx, lease.WatchOptions{Timeout: time.Second}, lines)
+		must(leases.NewStore(belay.Host{Client: client}, "default", leases.StoreOptions{})).Watch(ctx, leases.WatchOptions{Timeout: time.Second}, lines)
 	}()
 	for _, want := range []string{
 		"listed 1", "watch from", "changed 2", "watch from 7", "deleted 8", "too old",
@@ -78,7 +79,7 @@ func TestWatchResumesOrListsAgain(t *testing.T) {
 }
 
 func TestListReadsEveryPage(t *testing.T) {
-	store := must(lease.NewStore(belay.Host{}, "default", lease.StoreOptions{Leases: pagedClient{}}))
+	store := must(leases.NewStore(belay.Host{}, "default", leases.StoreOptions{Leases: pagedClient{}}))
 	if found := must(store.List(context.Background(), "")); len(found) != 3 {
 		t.Errorf("found %d Leases in three pages of one", len(found))
 	}
@@ -89,4 +90,11 @@ type pagedClient struct{ lease.Client }
 func (pagedClient) List(_ context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error) {
 	next := map[string]string{"": "second", "second": "third"}[opts.Continue]
 	return &coordinationv1.LeaseList{ListMeta: metav1.ListMeta{Continue: next}, Items: make([]coordinationv1.Lease, 1)}, nil
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

@@ -1,4 +1,4 @@
-package lease
+package leases
 
 import (
 	coordinationv1 "k8s.io/api/coordination/v1"

@@ -1,4 +1,7 @@
-package lease
+// Package leases reads and writes the Leases of one namespace. It writes by
+// compare-and-swap, follows changes through one watch, and tells the API server's time,
+// so that local clocks may be minutes apart.
+package leases
 
 import (
 	"context"
