@@ -113,7 +113,7 @@ func (a Attachment) Blockers() []belay.Blocker {
 	return append(blockers, belay.Blocker{
 		Reason: ReasonDetachPending, Object: a.Ref(),
 		Message: fmt.Sprintf("Nothing uses volume %s on node %s, and Kubernetes has yet to detach it.", a.Volume.PV, a.Node),
-		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or have belay delete the VolumeAttachment.",
+		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or run `kubectl belay repair attachment volumeattachment/" + a.Ref().Name + "`.",
 	})
 }
 
@@ -138,11 +138,15 @@ func (a Attachment) lock() []belay.Blocker {
 
 func (a Attachment) detaching() belay.Blocker {
 	if failure := a.Object.Status.DetachError; failure != nil {
-		return belay.Blocker{
+		blocker := belay.Blocker{
 			Reason: ReasonDetachFailing, Object: a.Ref(),
 			Message: fmt.Sprintf("Driver %s cannot detach volume %s from node %s: %q.", a.Object.Spec.Attacher, a.Volume.PV, a.Node, failure.Message),
 			Remedy:  "Clear the driver's error; its attacher retries. Do not strip the finalizer: that skips the detach.",
 		}
+		if a.Fenced {
+			blocker.Remedy = fmt.Sprintf("The node is fenced: run `kubectl belay repair attachment volumeattachment/%s`, which checks that the storage has detached.", a.Object.Name)
+		}
+		return blocker
 	}
 	return belay.Blocker{
 		Reason: ReasonDetaching, Object: a.Ref(),

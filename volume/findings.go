@@ -41,7 +41,7 @@ func (r Report) findings(a Attachment) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonOrphaned, Object: r.Backend.Ref(),
 			Message: fmt.Sprintf("The volume is published to node %s, where there is no VolumeAttachment and no pod.", a.Node),
-			Remedy:  "Nothing will withdraw it unasked: run `kubectl belay sweep --repair` (the option RemoveOrphans).",
+			Remedy:  "Nothing will withdraw it unasked: run `kubectl belay sweep --repair`.",
 		}}
 	case a.Object == nil:
 		return nil
@@ -49,7 +49,7 @@ func (r Report) findings(a Attachment) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonNodeGone, Object: a.Ref(),
 			Message: fmt.Sprintf("Volume %s is attached to node %s, which no longer exists.", r.Volume.PV, a.Node),
-			Remedy:  "Record evidence that the machine is off, then run `kubectl belay sweep --repair` (the option DeleteAttachments).",
+			Remedy:  fmt.Sprintf("Make sure that the machine is off. Run `kubectl belay fence %s --attest --node-deleted --reason TEXT`, then `kubectl belay sweep --repair`.", a.Node),
 		}}
 	case !a.wanted() && r.exclusive():
 		return r.attachedElsewhere(a)
@@ -66,13 +66,13 @@ func (r Report) attachedElsewhere(a Attachment) (found []belay.Blocker) {
 			return []belay.Blocker{{
 				Reason: ReasonAttachedTwice, Object: a.Ref(),
 				Message: fmt.Sprintf("Volume %s is used on node %s, but is still attached to node %s.", r.Volume.PV, other.Node, a.Node),
-				Remedy:  fmt.Sprintf("Release node %s. Leave node %s alone: the workload is there.", a.Node, other.Node),
+				Remedy:  fmt.Sprintf("Run `kubectl belay sweep --repair`, which releases node %s once it has unmounted. Leave node %s alone: the workload is there.", a.Node, other.Node),
 			}}
 		default:
 			found = []belay.Blocker{{
 				Reason: ReasonAttachedTwice, Object: a.Ref(),
 				Message: fmt.Sprintf("Volume %s is attached to nodes %s and %s, and no pod stays on either.", r.Volume.PV, a.Node, other.Node),
-				Remedy:  "If it lasts, run `kubectl belay sweep --repair` (the option DeleteAttachments), which releases them in a safe order.",
+				Remedy:  "If it lasts, run `kubectl belay sweep --repair`, which releases them in a safe order.",
 			}}
 		}
 	}

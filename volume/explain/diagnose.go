@@ -62,7 +62,7 @@ func (g guest) migrationBlockers(m *kubevirt.Migration) []belay.Blocker {
 		blocker.Remedy = "If it lasts, bring back virt-handler on that node; without it, the target gives up in about five minutes. Do not stop the target's pod: it could get the guest as it stops."
 	default:
 		blocker.Message = fmt.Sprintf("It was deleted, and virt-handler on node %s has not confirmed the abort.", state.SourceNode)
-		if node := g.nodes[state.SourceNode]; node != nil && node.Annotations[kubevirt.AnnotationHeartbeat] != "" {
+		if node := named(g.s, kube.Nodes, "", state.SourceNode); node != nil && node.Annotations[kubevirt.AnnotationHeartbeat] != "" {
 			blocker.Message += fmt.Sprintf(" Its last heartbeat was at %s.", node.Annotations[kubevirt.AnnotationHeartbeat])
 		}
 		blocker.Remedy = "If it lasts, bring that virt-handler back. Do not stop the target's pod or strip the finalizer: the guest may have moved."
@@ -72,20 +72,21 @@ func (g guest) migrationBlockers(m *kubevirt.Migration) []belay.Blocker {
 
 func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
 	ref, node := kube.Pods.RefTo(pod), pod.Spec.NodeName
+	host, known := get(g.s, kube.Nodes, "", node)
 	switch {
 	case kube.PodStopped(pod):
 		return finalizers(ref, pod)
 	case node == "":
 		return unschedulable(pod)
-	case g.fenced[node].Covers(pod.CreationTimestamp.Time):
+	case known && g.s.evidence(node).Covers(pod.CreationTimestamp.Time):
 		return []belay.Blocker{{
 			Reason: belay.ReasonPodRunning, Object: ref,
 			Message: fmt.Sprintf("Node %s is fenced, so no kubelet will end the pod.", node), Remedy: "Force-delete it, as a failover does.",
 		}}
-	case !kube.NodeReady(g.nodes[node]):
+	case known && !kube.NodeReady(host):
 		return []belay.Blocker{{
 			Reason: belay.ReasonFencingRequired, Object: kube.Nodes.Ref("", node),
-			Message: fmt.Sprintf("The node is %s, and pod %s may still run there.", nodeStatus(g.nodes[node]), pod.Name),
+			Message: fmt.Sprintf("The node is %s, and pod %s may still run there.", nodeStatus(host), pod.Name),
 			Remedy:  "Bring the node back, or fence it: power it off and record the evidence, as `kubectl belay fence --attest` does.",
 		}}
 	case pod.DeletionTimestamp != nil:
@@ -93,6 +94,14 @@ func (g guest) podBlockers(pod *corev1.Pod) []belay.Blocker {
 			Reason: belay.ReasonPodRunning, Object: ref,
 			Message: "The pod is being deleted, and has yet to stop.", Remedy: "Wait for its grace period. If it lasts, read the kubelet's log.",
 		}}
+	}
+	return g.leftoverTarget(pod)
+}
+
+func (g guest) leftoverTarget(pod *corev1.Pod) []belay.Blocker {
+	ref, node := kube.Pods.RefTo(pod), pod.Spec.NodeName
+	if kube.PodStopped(pod) || pod.DeletionTimestamp != nil || node == "" {
+		return nil
 	}
 	// A target that won keeps its label, and so does the source of a later migration.
 	if uid := kubevirt.MigrationOf(pod); uid == "" || g.inFlight(uid) || g.node() == "" || node == g.node() || g.isSource(node) {
@@ -131,11 +140,15 @@ func (g guest) isSource(node string) bool {
 func unschedulable(pod *corev1.Pod) []belay.Blocker {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			return []belay.Blocker{{
+			blocker := belay.Blocker{
 				Reason: ReasonUnschedulable, Object: kube.Pods.RefTo(pod),
-				Message: fmt.Sprintf("The scheduler says %q.", condition.Message),
-				Remedy:  "Make room on a node that fits, or abort the migration if the pod is its target.",
-			}}
+				Message: fmt.Sprintf("The scheduler says %q.", condition.Message), Remedy: "Make room on a node that fits, or loosen what the pod asks for.",
+			}
+			if kubevirt.MigrationOf(pod) != "" {
+				blocker.Message = fmt.Sprintf("VM %s has nowhere to go. %s", vmiOf(pod), blocker.Message)
+				blocker.Remedy = "Make room on a node that fits. If the VM is tied to its host, stop it, or abort its migration and any drain that asks for one."
+			}
+			return []belay.Blocker{blocker}
 		}
 	}
 	return nil

@@ -1,20 +1,29 @@
-// Package explain says what blocks a claim, a VM, a migration or a node.
+// Package explain says what is stuck: in a whole cluster, or about one claim, VM,
+// migration, backup or node.
 //
-// It is a snapshot, made of several reads: what is merely under way shows as a
-// blocker too, so ask twice before acting. It writes nothing, reads no token, and
-// works in a cluster where no belay controller runs, with or without KubeVirt and
-// Longhorn.
+// [Explainer.Status] lists causes, and leaves out what is merely under way. The other
+// answers are each a [Tree] that follows pod, claim, PersistentVolume, VolumeAttachment,
+// ticket, engine and replica. In a tree, what is under way shows as a blocker too.
 //
-// Each answer is a [Tree] that follows pod, claim, PersistentVolume,
-// VolumeAttachment, ticket, engine and replica, to print or to marshal.
+// It writes nothing, and works in a cluster where no belay controller runs, with or
+// without KubeVirt, Longhorn and Harvester.
 package explain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -36,76 +45,208 @@ type Options struct {
 	Backends []volume.Backend
 	// Evidence says which nodes are fenced. Without it, none is.
 	Evidence fencing.Reader
+
+	// After is how long an error may last before it is a finding. A step that reports
+	// none gets five times as long. The default is a minute.
+	After time.Duration
+	// Now returns the cluster's time. The default is the host's clock.
+	Now func() time.Time
+	// Omitted are the namespaces that the host's client leaves out without an error, as
+	// one that reads a support bundle does. They count as hidden, not as empty.
+	Omitted []string
+
+	// Tokens, if set, has [Explainer.Status] cover tokens.
+	Tokens *cancellation.Manager
+	// EvidenceNamespace is where a failover keeps what it knows of its fencers. The
+	// default is [fencing.DefaultNamespace].
+	EvidenceNamespace string
+	// NodesWithFencers should each have a fencer that is believed, as should any node that
+	// once had one.
+	NodesWithFencers []string
 }
 
 // Explainer answers questions about a cluster. It is safe for concurrent use.
 type Explainer struct {
-	client    *kube.Client
-	inspector *volume.Inspector
-	evidence  fencing.Reader
+	client   *kube.Client
+	longhorn *longhorn.Backend
+	opts     Options
 }
 
 // New returns an Explainer. It does no I/O. The role belay-explain, in
-// examples/manifests/rbac, holds what it needs.
+// examples/manifests/rbac, holds what it needs. With fewer rights, an answer names
+// what was hidden from it.
 func New(host belay.Host, opts Options) (*Explainer, error) {
 	client, err := kube.NewClient(host)
 	if err != nil {
 		return nil, err
 	}
-	backend, err := longhorn.New(host, longhorn.Options{})
-	if err != nil {
+	if opts.After < 0 {
+		return nil, errors.New("explain.Options.After is negative")
+	}
+	opts.After, opts.EvidenceNamespace = cmp.Or(opts.After, time.Minute), cmp.Or(opts.EvidenceNamespace, fencing.DefaultNamespace)
+	if opts.Now == nil {
+		opts.Now = client.Clock.Now
+	}
+	e := &Explainer{client: client, opts: opts}
+	if e.longhorn, err = longhorn.New(host, longhorn.Options{}); err != nil {
 		return nil, err
 	}
-	backends := append([]volume.Backend{backend}, opts.Backends...)
-	inspector, err := volume.NewInspector(host, volume.InspectOptions{Backends: backends, Evidence: opts.Evidence})
-	if err != nil {
+	if _, err := e.newInspector(nil); err != nil {
 		return nil, err
 	}
-	return &Explainer{client: client, inspector: inspector, evidence: opts.Evidence}, nil
+	return e, nil
+}
+
+// subject reads the object that was asked about. That one must not be hidden.
+func subject[T any](s *snapshot, kind kube.Resource[T], key types.NamespacedName) (*T, error) {
+	if err := checkName(kind.Ref(key.Namespace, key.Name)); err != nil {
+		return nil, err
+	}
+	return kind.Get(s.ctx, s.client, key.Namespace, key.Name)
+}
+
+func (s *snapshot) finish(tree *Tree) (*Tree, error) {
+	if s.err != nil {
+		return nil, s.err
+	}
+	tree.Hidden = s.unseen()
+	return tree, nil
+}
+
+func (s *snapshot) notFound(ref belay.Ref) (*Tree, error) {
+	return nil, cmp.Or(s.err, fmt.Errorf("%s: %w", ref, ErrNotFound))
 }
 
 // Claim explains a PersistentVolumeClaim.
 func (e *Explainer) Claim(ctx context.Context, claim types.NamespacedName) (*Tree, error) {
-	ref := kube.Claims.Ref(claim.Namespace, claim.Name)
-	if err := checkName(ref); err != nil {
+	s := e.snapshot(ctx)
+	if _, err := subject(s, kube.Claims, claim); err != nil {
 		return nil, err
 	}
-	reports, err := e.inspector.Claims(ctx, claim.Namespace, claim.Name)
-	if err != nil {
-		return nil, err
+	reports := s.inspect(claim.Namespace, claim.Name)
+	if len(reports) == 0 || reports[0].Claim.State == volume.ClaimMissing && len(reports[0].Users) == 0 {
+		return s.notFound(kube.Claims.Ref(claim.Namespace, claim.Name))
 	}
-	report := reports[0]
-	if report.Claim.State == volume.ClaimMissing && len(report.Users) == 0 {
-		return nil, notFound(ref)
-	}
-	return volumeTree(report, report.Blockers()), nil
+	return s.finish(s.volumeTree(reports[0], reports[0].Blockers()))
 }
 
-// Node explains what keeps volumes on a node, as a drain would meet it: a pod
-// that uses a volume there is a blocker. The Node may have been deleted.
-func (e *Explainer) Node(ctx context.Context, name string) (*Tree, error) {
-	ref := kube.Nodes.Ref("", name)
+func (s *snapshot) subjectNode(name string) (*corev1.Node, error) {
 	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
 		return nil, fmt.Errorf("%q is not a node's name: %s", name, problems[0])
 	}
-	node, err := kube.Nodes.Get(ctx, e.client, "", name)
+	return kube.Nodes.Get(s.ctx, s.client, "", name)
+}
+
+// Node explains what keeps volumes on a node, as a drain would meet it: a pod that uses
+// a volume there is a blocker. If the node is cordoned, it adds what [Explainer.Drain]
+// finds. The Node may have been deleted.
+func (e *Explainer) Node(ctx context.Context, name string) (*Tree, error) {
+	s := e.snapshot(ctx)
+	node, err := s.subjectNode(name)
 	if err != nil {
 		return nil, err
 	}
-	reports, err := e.inspector.All(ctx)
-	if err != nil {
-		return nil, err
-	}
-	tree := &Tree{Object: ref, Status: nodeStatus(node)}
-	for _, report := range reports {
+	tree := &Tree{Object: kube.Nodes.Ref("", name), Status: nodeStatus(node)}
+	for _, report := range s.survey() {
 		if a, found := report.On(name); found {
-			tree.Children = append(tree.Children, volumeTree(report, append(report.Blockers(), a.Blockers()...)))
+			blockers := s.blockersOf(report)
+			if s.seesUsers(report) {
+				blockers = append(blockers, a.Blockers()...)
+			}
+			tree.Children = append(tree.Children, s.volumeTree(report, blockers))
 		}
 	}
 	if node == nil && len(tree.Children) == 0 {
-		return nil, notFound(ref)
+		return s.notFound(tree.Object)
 	}
-	return tree, nil
+	if node != nil {
+		s.addDrain(tree, node)
+	}
+	return s.finish(tree)
+}
+
+// Drain explains what holds up the emptying of a node: its VMs' migrations, disruption
+// budgets, and what Longhorn keeps there. A node that is not cordoned, tainted or on
+// its way into maintenance has nothing.
+func (e *Explainer) Drain(ctx context.Context, name string) (*Tree, error) {
+	s := e.snapshot(ctx)
+	node, err := s.subjectNode(name)
+	if err != nil {
+		return nil, err
+	}
+	if node == nil {
+		return s.notFound(kube.Nodes.Ref("", name))
+	}
+	tree := &Tree{Object: drain{node: node}.ref(), Status: "node " + nodeStatus(node)}
+	if d, leaving := s.drainOf(node); leaving && len(d.pods()) > 0 {
+		tree.explain(s, s.nodeCauses(name))
+	}
+	s.addDrain(tree, node)
+	return s.finish(tree)
+}
+
+func (s *snapshot) addDrain(tree *Tree, node *corev1.Node) {
+	d, leaving := s.drainOf(node)
+	if !leaving && !slices.ContainsFunc(s.guestsOn("", node.Name), func(g guest) bool { return g.vmi.Marked() }) {
+		return
+	}
+	for _, w := range d.waits("", leaving && d.upgrade == nil) {
+		at := slices.IndexFunc(tree.Children, func(child *Tree) bool { return child.Object == w.object })
+		if at < 0 {
+			at = len(tree.Children)
+			tree.add(w.object)
+		}
+		branch := tree.Children[at]
+		branch.explain(s, w.causes)
+		// A drain's tree also shows what is merely under way.
+		for _, c := range w.causes {
+			if c.depth == working && c.Reason != "" {
+				branch.place([]belay.Blocker{c.Blocker})
+			}
+		}
+	}
+}
+
+// Backup explains a VirtualMachineBackup of Harvester's, down to Longhorn's uploads.
+func (e *Explainer) Backup(ctx context.Context, key types.NamespacedName) (*Tree, error) {
+	s := e.snapshot(ctx)
+	b, err := subject(s, harvester.Backups, key)
+	if err != nil {
+		return nil, err
+	}
+	if b == nil {
+		return s.notFound(harvester.Backups.Ref(key.Namespace, key.Name))
+	}
+	tree := &Tree{Object: harvester.Backups.RefTo(b), Status: progress(b, b.WasReady())}
+	for _, v := range b.Status.Volumes {
+		if snapshot := named(s, harvester.Snapshots, b.Namespace, v.Name); snapshot != nil {
+			branch := tree.add(harvester.Snapshots.RefTo(snapshot), progress(snapshot, snapshot.Status.ReadyToUse))
+			if upload := s.uploadOf(snapshot, v.LonghornBackup); upload != nil {
+				branch.add(lh.Backups.RefTo(upload), upload.Status.State)
+			}
+		}
+	}
+	tree.explain(s, s.backupCauses(b))
+	return s.finish(tree)
+}
+
+// Restore explains a VirtualMachineRestore of Harvester's.
+func (e *Explainer) Restore(ctx context.Context, key types.NamespacedName) (*Tree, error) {
+	s := e.snapshot(ctx)
+	r, err := subject(s, harvester.Restores, key)
+	if err != nil {
+		return nil, err
+	}
+	if r == nil {
+		return s.notFound(harvester.Restores.Ref(key.Namespace, key.Name))
+	}
+	tree := &Tree{Object: harvester.Restores.RefTo(r), Status: progress(r, r.Status.Complete)}
+	tree.explain(s, s.restoreCauses(r))
+	return s.finish(tree)
+}
+
+func progress(obj metav1.Object, finished bool) string {
+	return phrase(when(finished, "finished"), when(!finished, "unfinished"), when(obj.GetDeletionTimestamp() != nil, deleting))
 }
 
 func checkName(ref belay.Ref) error {
@@ -115,5 +256,3 @@ func checkName(ref belay.Ref) error {
 	}
 	return nil
 }
-
-func notFound(ref belay.Ref) error { return fmt.Errorf("%s: %w", ref, ErrNotFound) }

@@ -15,6 +15,16 @@ type Tree struct {
 	Status   string          `json:"status,omitempty"`
 	Blockers []belay.Blocker `json:"blockers,omitempty"`
 	Children []*Tree         `json:"children,omitempty"`
+	// Hidden, on the root, is what could not be read. Nothing is concluded from it.
+	Hidden []Hidden `json:"hidden,omitempty"`
+}
+
+// Hidden is a part of the cluster that the caller may not read, or that was left out.
+type Hidden struct {
+	// Resource is as RBAC names it, with its group. It is empty for a whole namespace.
+	Resource string `json:"resource,omitempty"`
+	// Namespace is empty for all, and for a resource that has none.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // AllBlockers returns each blocker in the tree once, from the top down.
@@ -58,6 +68,19 @@ func (t *Tree) place(blockers []belay.Blocker) {
 			home.Blockers = append(home.Blockers, blocker)
 		}
 	}
+}
+
+// explain places the causes that the tree does not show yet, and takes back any advice
+// to wait that one of them makes futile.
+func (t *Tree) explain(s *snapshot, causes []cause) {
+	known := t.AllBlockers()
+	for _, b := range s.shown(causes) {
+		if !slices.ContainsFunc(known, func(k belay.Blocker) bool { return k.Reason == b.Reason && k.Object == b.Object }) {
+			known = append(known, b)
+			t.place([]belay.Blocker{b})
+		}
+	}
+	t.walk(func(branch *Tree) { redirect(branch.Blockers, causes) })
 }
 
 // String draws the tree for a terminal, an object to a line. Control characters

@@ -3,88 +3,114 @@ package explain
 import (
 	"context"
 	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-k8s/belay/fencing"
 	locate "github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
 )
 
-// guest is a snapshot of everything that carries one VM's name.
+// guest is everything that carries one VM's name.
 type guest struct {
+	s               *snapshot
 	namespace, name string
 	vm              *kubevirt.VM
 	vmi             *kubevirt.VMI
-	migrations      []*kubevirt.Migration
-	pods            []*corev1.Pod
-	nodes           map[string]*corev1.Node // nil for one that is gone
-	fenced          map[string]*fencing.Evidence
-	volumes         []volume.Report
+	resident
+}
+
+// resident is what refers to a VMI by its name.
+type resident struct {
+	migrations []*kubevirt.Migration
+	// pods are its launchers, each before its hotplug pods.
+	pods []*corev1.Pod
+}
+
+func (s *snapshot) guest(namespace, name string) guest {
+	g := guest{s: s, namespace: namespace, name: name, vm: named(s, kubevirt.VMs, namespace, name)}
+	if s.residents[namespace] == nil {
+		// They are read before the VMI, which then shows how one that is over has ended.
+		all(s, kubevirt.Migrations, namespace, kube.All)
+	}
+	g.vmi = named(s, kubevirt.VMIs, namespace, name)
+	if r := s.residentsOf(namespace)[name]; r != nil {
+		g.resident = *r
+	}
+	return g
+}
+
+func (s *snapshot) residentsOf(namespace string) map[string]*resident {
+	if s.residents[namespace] != nil {
+		return s.residents[namespace]
+	}
+	residents := map[string]*resident{}
+	of := func(name string) *resident {
+		if residents[name] == nil {
+			residents[name] = &resident{}
+		}
+		return residents[name]
+	}
+	for _, m := range all(s, kubevirt.Migrations, namespace, kube.All) {
+		of(m.Spec.VMIName).migrations = append(of(m.Spec.VMIName).migrations, m)
+	}
+	pods, hotplug := all(s, kube.Pods, namespace, kube.All), map[types.UID][]*corev1.Pod{}
+	for _, pod := range pods {
+		if kubevirt.IsHotplug(pod) {
+			hotplug[kubevirt.ControllerUID(pod)] = append(hotplug[kubevirt.ControllerUID(pod)], pod)
+		}
+	}
+	for _, pod := range pods {
+		if kubevirt.IsLauncher(pod) && vmiOf(pod) != "" {
+			r := of(vmiOf(pod))
+			r.pods = append(append(r.pods, pod), hotplug[pod.UID]...)
+		}
+	}
+	s.residents[namespace] = residents
+	return residents
 }
 
 // VM explains a VirtualMachine, or a VMI that has none: its migrations, pods and
 // volumes, including pods that an earlier VMI of that name left behind.
 func (e *Explainer) VM(ctx context.Context, vm types.NamespacedName) (*Tree, error) {
-	namespace, name := vm.Namespace, vm.Name
-	ref := kubevirt.VMs.Ref(namespace, name)
-	if err := checkName(ref); err != nil {
-		return nil, err
+	s := e.snapshot(ctx)
+	if _, err := subject(s, kubevirt.VMs, vm); err != nil {
+		return nil, withoutKubeVirt(err)
 	}
-	launchers, err := e.launchers(ctx, namespace)
-	if err != nil {
-		return nil, err
-	}
-	g, err := e.observe(ctx, namespace, name, launchers)
-	if err != nil {
-		return nil, err
-	}
+	g := s.guest(vm.Namespace, vm.Name)
 	if g.vm == nil && g.vmi == nil && len(g.migrations)+len(g.pods) == 0 {
-		return nil, notFound(ref)
+		return s.notFound(kubevirt.VMs.Ref(vm.Namespace, vm.Name))
 	}
-	return g.vmTree(), nil
+	return s.finish(g.explain(g.vmTree()))
 }
 
 // Migration explains a VirtualMachineInstanceMigration and the VM that it moves.
 // One that has gone is still explained while its target's pod exists, as that
 // outlives it.
 func (e *Explainer) Migration(ctx context.Context, key types.NamespacedName) (*Tree, error) {
-	namespace, name := key.Namespace, key.Name
-	ref := kubevirt.Migrations.Ref(namespace, name)
-	if err := checkName(ref); err != nil {
-		return nil, err
-	}
-	migration, err := kubevirt.Migrations.Get(ctx, e.client, namespace, name)
+	s := e.snapshot(ctx)
+	migration, err := subject(s, kubevirt.Migrations, key)
 	if err != nil {
 		return nil, withoutKubeVirt(err)
-	}
-	launchers, err := e.launchers(ctx, namespace)
-	if err != nil {
-		return nil, err
 	}
 	var vmi string
 	if migration != nil {
 		vmi = migration.Spec.VMIName
-	} else if n := slices.IndexFunc(launchers, func(pod *corev1.Pod) bool { return pod.Annotations[kubevirt.AnnotationMigrationName] == name }); n >= 0 {
-		vmi = vmiOf(launchers[n])
+	} else {
+		for _, pod := range all(s, kube.Pods, key.Namespace, kube.Label(kubevirt.LabelComponent, kubevirt.ComponentLauncher)) {
+			if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name {
+				vmi = vmiOf(pod)
+			}
+		}
 	}
 	if vmi == "" {
-		return nil, notFound(ref)
+		return s.notFound(kubevirt.Migrations.Ref(key.Namespace, key.Name))
 	}
-	g, err := e.observe(ctx, namespace, vmi, launchers)
-	if err != nil {
-		return nil, err
-	}
-	return g.migrationTree(name), nil
-}
-
-func (e *Explainer) launchers(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
-	return kube.Pods.List(ctx, e.client, namespace, kube.Label(kubevirt.LabelComponent, kubevirt.ComponentLauncher))
+	g := s.guest(key.Namespace, vmi)
+	return s.finish(g.explain(g.migrationTree(key.Name)))
 }
 
 func vmiOf(pod *corev1.Pod) string {
@@ -101,64 +127,34 @@ func withoutKubeVirt(err error) error {
 	return err
 }
 
-func (e *Explainer) observe(ctx context.Context, namespace, name string, launchers []*corev1.Pod) (g guest, err error) {
-	g.namespace, g.name = namespace, name
-	if g.vm, err = kubevirt.VMs.Get(ctx, e.client, namespace, name); err != nil {
-		return g, withoutKubeVirt(err)
-	}
-	if g.migrations, err = kubevirt.MigrationsOf(ctx, e.client, namespace, name); err != nil {
-		return g, err
-	}
-	if g.vmi, err = kubevirt.VMIs.Get(ctx, e.client, namespace, name); err != nil {
-		return g, err
-	}
-	hotplug, err := kubevirt.HotplugPods(ctx, e.client, namespace)
-	if err != nil {
-		return g, err
-	}
-	for _, launcher := range launchers {
-		if vmiOf(launcher) != name {
-			continue
-		}
-		g.pods = append(g.pods, launcher)
-		for _, pod := range hotplug {
-			if kubevirt.ControllerUID(pod) == launcher.UID {
-				g.pods = append(g.pods, pod)
-			}
-		}
-	}
-	if err = e.observeNodes(ctx, &g); err != nil {
-		return g, err
-	}
+func (g guest) disks() []volume.Report {
 	claims := kubevirt.Claims(g.vmi, g.pods)
 	if g.vm != nil {
 		claims = kubevirt.SortedNames(append(claims, g.vm.Spec.Template.Spec.Claims()...))
 	}
-	g.volumes, err = e.inspector.Claims(ctx, namespace, claims...)
-	return g, err
+	return g.s.inspect(g.namespace, claims...)
 }
 
-func (e *Explainer) observeNodes(ctx context.Context, g *guest) (err error) {
-	names := []string{g.node()}
-	for _, pod := range g.pods {
-		if !kube.PodStopped(pod) {
-			names = append(names, pod.Spec.NodeName)
+// explain adds the VM's disks, and the causes of its waits.
+func (g guest) explain(tree *Tree) *Tree {
+	home := tree
+	tree.walk(func(branch *Tree) {
+		if branch.Object.Kind == kubevirt.VMIs.Kind {
+			home = branch
 		}
+	})
+	for _, r := range g.disks() {
+		home.Children = append(home.Children, g.s.volumeTree(r, g.s.blockersOf(r)))
 	}
-	g.nodes, g.fenced = map[string]*corev1.Node{}, map[string]*fencing.Evidence{}
-	for _, name := range kubevirt.SortedNames(names) {
-		if g.nodes[name], err = kube.Nodes.Get(ctx, e.client, "", name); err != nil {
-			return err
-		}
-		if e.evidence != nil {
-			evidence, err := e.evidence.Evidence(ctx, name)
-			if err != nil {
-				return err
-			}
-			g.fenced[name] = evidence
-		}
+	causes := g.causes()
+	for _, m := range g.migrations {
+		causes = append(causes, g.migrationCauses(m)...)
 	}
-	return nil
+	if g.vmi != nil && g.vmi.Marked() {
+		causes = append(causes, g.failureCauses()...)
+	}
+	tree.explain(g.s, causes)
+	return tree
 }
 
 // node returns where KubeVirt says that the guest runs.
@@ -203,9 +199,6 @@ func (g guest) instanceTree(exceptMigration string) *Tree {
 		if !kube.PodStopped(pod) || pod.DeletionTimestamp != nil {
 			tree.add(kube.Pods.RefTo(pod), string(pod.Status.Phase), on(pod.Spec.NodeName), when(pod.DeletionTimestamp != nil, deleting)).Blockers = g.podBlockers(pod)
 		}
-	}
-	for _, report := range g.volumes {
-		tree.Children = append(tree.Children, volumeTree(report, report.Blockers()))
 	}
 	return tree
 }

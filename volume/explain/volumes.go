@@ -1,6 +1,8 @@
 package explain
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
@@ -13,7 +15,7 @@ import (
 const deleting = "being deleted"
 
 // volumeTree draws a report from the highest layer that it has.
-func volumeTree(r volume.Report, blockers []belay.Blocker) *Tree {
+func (s *snapshot) volumeTree(r volume.Report, blockers []belay.Blocker) *Tree {
 	top := &Tree{}
 	parent := top
 	if claim := r.Claim; claim.State != "" {
@@ -40,6 +42,20 @@ func volumeTree(r volume.Report, blockers []belay.Blocker) *Tree {
 	}
 	tree := top.Children[0]
 	tree.place(blockers)
+	causes := slices.Concat(s.serviceCauses(r), s.resizeCauses(r))
+	if r.Claim.State == volume.ClaimUnbound {
+		causes = s.unboundCauses(r)
+	}
+	for _, a := range r.Attachments {
+		switch {
+		case len(r.BlockersOn(a.Node)) == 0 || !s.seesUsers(r):
+		case len(a.Pods) > 0 && !a.Leaving:
+			causes = append(causes, s.arrivalCauses(r, a.Node)...)
+		default:
+			causes = append(causes, s.departureCauses(r, a.Node)...)
+		}
+	}
+	tree.explain(s, causes)
 	return tree
 }
 

@@ -61,7 +61,7 @@ func clearMigration(r volume.Report, s State) repair {
 	if !s.Migrating() {
 		return repair{blockers: s.NoMigration()}
 	}
-	const remedy = "This repair is for a volume that nothing uses. Stop its workload first, or use KeepOnly."
+	const remedy = "This repair is for a volume that nothing uses. Stop its workload first, or repair it as a stalled migration."
 	for _, user := range r.Users {
 		if !user.Stopped {
 			return s.refuse(fmt.Sprintf("%s uses the volume.", user.Pod), remedy)

@@ -67,7 +67,7 @@ func (s State) extraEngines() []belay.Blocker {
 		blockers[i] = belay.Blocker{
 			Reason: ReasonTwoActiveEngines, Object: lh.Engines.Ref(s.Namespace, e.Name),
 			Message: fmt.Sprintf("%d engines are active. This one is on node %q, and the volume's should be on %q.", len(active), e.Node, home),
-			Remedy:  "Delete the extra engine with the repair RemoveExtraEngine, which checks that nothing uses it.",
+			Remedy:  fmt.Sprintf("Run `kubectl belay repair extra-engine volume/%s`, which checks that nothing uses it.", s.Name),
 		}
 	}
 	return blockers
@@ -80,13 +80,14 @@ func (s State) stuckMigration() []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: ReasonMigrationLeftover, Object: s.Ref(),
 			Message: fmt.Sprintf("The volume has no tickets, but its currentMigrationNodeID is %q.", s.CurrentMigrationNode),
-			Remedy:  "If it lasts, blank that field with the repair ClearMigration. Leave the finalizers alone.",
+			Remedy:  fmt.Sprintf("If it lasts, run `kubectl belay repair leftover-migration volume/%s`. Leave the finalizers alone.", s.Name),
 		}}
 	case (s.Migrating() || twice) && len(s.Tickets) > 0 && (s.Node == "" || s.Robustness == "faulted" || s.Robustness == "unknown"):
 		return []belay.Blocker{{
 			Reason: ReasonMigrationStalled, Object: s.Ref(),
 			Message: fmt.Sprintf("No engine serves the volume, and its migration cannot end: %s, with CSI tickets on %v.", s.position(), s.Published()),
-			Remedy:  "Abort the VM's migration, or stop the VM; either launcher may hold the guest, so leave both. Once one side is left, the repair KeepOnly does the rest.",
+			Remedy: "Abort the VM's migration, or stop the VM; either launcher may hold the guest, so leave both. " +
+				fmt.Sprintf("Once one side is left, run `kubectl belay repair stalled-migration volume/%s --keep NODE`.", s.Name),
 		}}
 	}
 	return nil

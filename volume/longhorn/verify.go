@@ -174,7 +174,7 @@ func (s State) ticketsRemain(unwanted func(Ticket) bool) []belay.Blocker {
 		blocker := belay.Blocker{
 			Reason: ReasonTicketRemains, Object: s.ticketsRef(),
 			Message: fmt.Sprintf("Node %s still has CSI ticket %s.", t.Node, t.ID),
-			Remedy:  "It goes with the VolumeAttachment of that name. If there is none, the ticket is orphaned, and a sweep removes it.",
+			Remedy:  "It goes with the VolumeAttachment of that name. If there is none, the ticket is orphaned, and `kubectl belay sweep --repair` removes it.",
 		}
 		if s.Presence == NoSuchVolume {
 			blocker.Remedy = "The volume has gone, and garbage collection removes its tickets. If it lasts, check Longhorn's managers."

@@ -18,10 +18,15 @@ import (
 )
 
 var kinds = map[schema.GroupVersion][]string{
-	{Version: "v1"}:                            {"Pod", "Node", "PersistentVolume", "PersistentVolumeClaim"},
-	{Group: "storage.k8s.io", Version: "v1"}:   {"VolumeAttachment", "CSINode"},
-	{Group: "longhorn.io", Version: "v1beta2"}: {"Volume", "VolumeAttachment", "Engine", "EngineFrontend", "Replica", "Node"},
-	{Group: "kubevirt.io", Version: "v1"}:      {"VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration"},
+	{Version: "v1"}:                                           {"Pod", "Node", "PersistentVolume", "PersistentVolumeClaim", "Event", "ResourceQuota", "ConfigMap"},
+	{Group: "policy", Version: "v1"}:                          {"PodDisruptionBudget"},
+	{Group: "coordination.k8s.io", Version: "v1"}:             {"Lease"},
+	{Group: "snapshot.storage.k8s.io", Version: "v1"}:         {"VolumeSnapshot", "VolumeSnapshotContent"},
+	{Group: "harvesterhci.io", Version: "v1beta1"}:            {"VirtualMachineBackup", "VirtualMachineRestore", "Upgrade"},
+	{Group: "nodemaintenance.medik8s.io", Version: "v1beta1"}: {"NodeMaintenance"},
+	{Group: "storage.k8s.io", Version: "v1"}:                  {"VolumeAttachment", "CSINode"},
+	{Group: "longhorn.io", Version: "v1beta2"}:                {"Volume", "VolumeAttachment", "Engine", "EngineFrontend", "Replica", "Node", "InstanceManager", "Backup", "BackupTarget"},
+	{Group: "kubevirt.io", Version: "v1"}:                     {"VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceMigration", "KubeVirt"},
 }
 
 // Client serves a snapshot. It records writes and applies none, so it shows what
