@@ -2,14 +2,17 @@
 #
 #   docker build -t belay-controller:dev .
 #   docker build -t belay-controller:dev --target agents .   # with the fence agents
+#
+# --build-arg VERSION=v1.2.3 sets what --version prints.
 
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
-ARG TARGETOS TARGETARCH
+ARG TARGETOS TARGETARCH VERSION=dev
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -C examples -trimpath -o /belay-controller ./cmd/belay-controller
+    go build -C examples -trimpath -ldflags "-X github.com/belay-k8s/belay/examples/internal/version.release=$VERSION" \
+    -o /belay-controller ./cmd/belay-controller
 
 FROM debian:bookworm-slim AS agents
 RUN apt-get update && \

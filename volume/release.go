@@ -99,6 +99,15 @@ func (r *Releaser) Step(ctx context.Context, node string) (belay.Progress, error
 	})
 }
 
+// Detach is Step for one VolumeAttachment, which may have gone already.
+func (r *Releaser) Detach(ctx context.Context, attachment string) (belay.Progress, error) {
+	reports, err := r.inspector.All(ctx)
+	if err != nil {
+		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
+	}
+	return r.release(ctx, reports, pollInterval, func(_ Report, a Attachment) bool { return a.Ref().Name == attachment })
+}
+
 // Sweep looks through the cluster for attachments whose node is gone, orphans in
 // a backend, volumes attached twice with no migration, hotplugged disks that have
 // lost their pod, and detaches and migrations that have yet to finish. It returns

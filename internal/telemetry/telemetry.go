@@ -41,14 +41,10 @@ type Instruments struct {
 
 // New uses the host's providers, or else the global ones.
 func New(host belay.Host) (*Instruments, error) {
-	tracers, meters := host.TracerProvider, host.MeterProvider
+	tracers, meter := host.TracerProvider, meterOf(host)
 	if tracers == nil {
 		tracers = otel.GetTracerProvider()
 	}
-	if meters == nil {
-		meters = otel.GetMeterProvider()
-	}
-	meter := meters.Meter(scope, metric.WithInstrumentationVersion(version()))
 	var failures []error
 	counter := func(name, unit, description string) metric.Int64Counter {
 		made, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description))
@@ -69,6 +65,14 @@ func New(host belay.Host) (*Instruments, error) {
 		settling:    seconds("belay.token.settle.duration", "Time from a verdict to its verified outcome.", 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600),
 	}
 	return instruments, errors.Join(failures...)
+}
+
+func meterOf(host belay.Host) metric.Meter {
+	meters := host.MeterProvider
+	if meters == nil {
+		meters = otel.GetMeterProvider()
+	}
+	return meters.Meter(scope, metric.WithInstrumentationVersion(version()))
 }
 
 // Decided counts a verdict. The cause is empty for a commit.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // Tree is an object, what blocks it, and the objects that it leads to.
@@ -80,7 +81,17 @@ func (t *Tree) explain(s *snapshot, causes []cause) {
 			t.place([]belay.Blocker{b})
 		}
 	}
-	t.walk(func(branch *Tree) { redirect(branch.Blockers, causes) })
+	t.redirect(causes)
+}
+
+// redirect leaves a VM's disks to their own causes.
+func (t *Tree) redirect(causes []cause) {
+	redirect(t.Blockers, causes)
+	for _, child := range t.Children {
+		if child.Object.Kind != kube.Claims.Kind {
+			child.redirect(causes)
+		}
+	}
 }
 
 // String draws the tree for a terminal, an object to a line. Control characters

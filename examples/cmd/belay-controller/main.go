@@ -13,6 +13,8 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
+
+	"github.com/belay-k8s/belay/examples/internal/version"
 )
 
 func main() {
@@ -33,6 +35,7 @@ func newCommand() *cobra.Command {
 		Short: "Run belay's workflows against a cluster",
 		Long: "Run belay's workflows against a cluster. By default it plays the three roles of a migration's\n" +
 			"abort, takes no power action and listens on no port.",
+		Version:           version.String(),
 		Args:              cobra.NoArgs,
 		SilenceUsage:      true,
 		SilenceErrors:     true,

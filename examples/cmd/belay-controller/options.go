@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -110,6 +111,9 @@ func (o *options) complete(flags *pflag.FlagSet) (err error) {
 	}
 	if o.nodeName != "" && len(validation.IsDNS1123Subdomain(o.nodeName)) > 0 {
 		return fmt.Errorf("--node-name: %q is not a node's name", o.nodeName)
+	}
+	if slices.Contains(o.roles, roleStatus) && o.metricsAddress == "" {
+		return errors.New("the role status only keeps gauges, so it needs --metrics-address")
 	}
 	if o.nodeName != "" && o.outsideCluster {
 		return errors.New("--node-name and --outside-cluster contradict each other")

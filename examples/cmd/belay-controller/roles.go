@@ -17,11 +17,12 @@ const (
 	roleEvacuation    = "evacuation"
 	roleBackup        = "backup"
 	roleFailover      = "failover"
+	roleStatus        = "status"
 )
 
 var (
 	migrationRoles = []string{string(migration.Owner), string(migration.Compute), string(migration.Storage)}
-	allRoles       = slices.Concat(migrationRoles, []string{roleTeardown, roleEvacuation, roleBackup, roleFailover})
+	allRoles       = slices.Concat(migrationRoles, []string{roleTeardown, roleEvacuation, roleBackup, roleFailover, roleStatus})
 )
 
 func roleNames() string {

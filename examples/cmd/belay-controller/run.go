@@ -19,6 +19,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
+	"github.com/belay-k8s/belay/examples/internal/version"
 	"github.com/belay-k8s/belay/lease"
 )
 
@@ -61,7 +62,7 @@ func run(ctx context.Context, o options) (err error) {
 			return err
 		}
 		ready.Store(true)
-		host.Log.Info("Started", "roles", strings.Join(o.roles, ","), "server", config.Host)
+		host.Log.Info("Started", "version", version.String(), "roles", strings.Join(o.roles, ","), "server", config.Host)
 		if o.leaderElect && len(w.elected) > 0 {
 			return lead(ctx, host, o, w.elected)
 		}
@@ -120,6 +121,6 @@ func lead(ctx context.Context, host belay.Host, o options, tasks []task) error {
 
 // leaderLease is shared by exactly the replicas that have the same work to do.
 func leaderLease(o options) string {
-	roles := slices.DeleteFunc(slices.Clone(o.roles), func(role string) bool { return role == roleFailover })
+	roles := slices.DeleteFunc(slices.Clone(o.roles), func(role string) bool { return role == roleFailover || role == roleStatus })
 	return strings.TrimSuffix(programName+"-"+strings.Join(roles, "-")+"."+o.namespace, ".")
 }

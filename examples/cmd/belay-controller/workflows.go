@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	"github.com/belay-k8s/belay/volume/explain"
 )
 
 // task runs until its context ends.
@@ -46,7 +47,7 @@ func newWorkflows(host belay.Host, config fencingconfig.Config, o options) (*wor
 	if heartbeats != nil {
 		w.everywhere = append(w.everywhere, heartbeats.Run)
 	}
-	return w, errors.Join(w.addMigration(), w.addTeardown(), w.addEvacuation(), w.addBackup(), w.addFailover())
+	return w, errors.Join(w.addMigration(), w.addTeardown(), w.addEvacuation(), w.addBackup(), w.addFailover(), w.addStatus())
 }
 
 func (w *workflows) plays(role string) bool { return slices.Contains(w.roles, role) }
@@ -137,13 +138,27 @@ func (w *workflows) addFailover() error {
 	return nil
 }
 
+// addStatus runs in every replica, so that each scrape is right whichever one leads.
+func (w *workflows) addStatus() error {
+	if !w.plays(roleStatus) {
+		return nil
+	}
+	explainer, err := explain.New(w.host, explain.Options{
+		Evidence: w.evidence, EvidenceNamespace: w.evidenceNamespace, Tokens: w.tokens, NodesWithFencers: w.fencing.Nodes(),
+	})
+	if err != nil {
+		return err
+	}
+	run, err := explainer.Monitor(w.namespace)
+	w.everywhere = append(w.everywhere, run)
+	return err
+}
+
 // warnOfUnknownNodes shows a misspelt name now, and not when the node dies.
 func (w *workflows) warnOfUnknownNodes(ctx context.Context) error {
-	for _, stage := range w.fencing.Fencers {
-		for _, node := range stage.Nodes() {
-			if target, err := w.evidence.Target(ctx, node); target == nil && err == nil {
-				w.host.Log.Info("Warning: the cluster has no such node", "node", node, "file", w.fencingConfig)
-			}
+	for _, node := range w.fencing.Nodes() {
+		if target, err := w.evidence.Target(ctx, node); target == nil && err == nil {
+			w.host.Log.Info("Warning: the cluster has no such node", "node", node, "file", w.fencingConfig)
 		}
 	}
 	return nil

@@ -1,11 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/belay-k8s/belay/cancellation/backup"
+	"github.com/belay-k8s/belay/internal/policy"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +21,7 @@ import (
 )
 
 func explainCommand(s *session) *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "explain KIND/NAME",
 		Short: "Show what is stuck, as a tree, with a remedy for each",
 		Long: `Show what is stuck, as a tree, with a remedy for each.
@@ -36,11 +42,46 @@ The exit code is 5 if it shows a blocker.`,
 			if err != nil {
 				return err
 			}
-			if err := s.result(tree, func() { fmt.Fprint(s.Out, tree) }); err != nil || len(tree.AllBlockers()) == 0 {
+			view := explainView{Tree: tree, Policies: s.policiesInForce(ctx, t)}
+			if err := s.result(view, func() {
+				fmt.Fprint(s.Out, tree)
+				s.sayHidden(tree.Hidden)
+				s.sayPolicies(view.Policies)
+			}); err != nil || len(tree.AllBlockers()) == 0 {
 				return err
 			}
 			return exitQuietly(exitBlocked)
 		}),
+	}
+	s.bindBundle(command.Flags())
+	return command
+}
+
+type explainView struct {
+	*explain.Tree
+	// Policies is set for a VM or a migration, by someone who may ask.
+	Policies *[]string `json:"policiesInForce,omitempty"`
+}
+
+func (s *session) policiesInForce(ctx context.Context, t target) *[]string {
+	if s.bundle != nil || t.kind != kindVM && t.kind != kindVMI && t.kind != kindMigration {
+		return nil
+	}
+	inForce := []string{}
+	for _, p := range policy.Probe(ctx, s.host, s.tokenNamespace) {
+		if p.State == policy.Unknown {
+			return nil
+		}
+		if p.State == policy.InForce {
+			inForce = append(inForce, string(p.Name))
+		}
+	}
+	return &inForce
+}
+
+func (s *session) sayPolicies(inForce *[]string) {
+	if inForce != nil {
+		s.say("Admission policies in force: %s.", cmp.Or(strings.Join(*inForce, ", "), "none"))
 	}
 }
 
@@ -51,7 +92,9 @@ func (s *session) explain(ctx context.Context, t target) (*explain.Tree, error) 
 		return nil, err
 	}
 	tokens, unread := s.tokens.List(ctx)
-	s.warn(unread)
+	if s.warn(unread); apierrors.IsForbidden(unread) && tree != nil {
+		tree.Hidden = append(tree.Hidden, explain.Hidden{Resource: "leases.coordination.k8s.io", Namespace: s.tokenNamespace})
+	}
 	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool { return !t.concerns(token) })
 	if err != nil {
 		if len(tokens) == 0 {
@@ -64,7 +107,11 @@ func (s *session) explain(ctx context.Context, t target) (*explain.Tree, error) 
 		if token.Subject.Ref() != t.ref() {
 			status = "token of " + shortRef(token.Subject.Ref()) + ", " + status
 		}
-		tree.Children = append(tree.Children, &explain.Tree{Object: token.Lease, Status: status, Blockers: notIn(tree.AllBlockers(), token.Blockers)})
+		blockers := notIn(tree.AllBlockers(), token.Blockers)
+		if token.Subject.Kind != kindDrain.name {
+			redirect(blockers, tree)
+		}
+		tree.Children = append(tree.Children, &explain.Tree{Object: token.Lease, Status: status, Blockers: blockers})
 	}
 	return tree, nil
 }
@@ -84,7 +131,7 @@ func (t target) concerns(token cancellation.Token) bool {
 }
 
 func (s *session) observe(ctx context.Context, t target) (*explain.Tree, error) {
-	explainer, err := explain.New(s.host, explain.Options{Evidence: s.evidence})
+	explainer, err := s.explainer(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -98,58 +145,105 @@ func (s *session) observe(ctx context.Context, t target) (*explain.Tree, error) 
 	case kindNode:
 		return explainer.Node(ctx, t.Name)
 	case kindDrain:
-		return s.observeDrain(ctx, t)
+		tree, err := explainer.Drain(ctx, t.Name)
+		if err != nil || s.bundle != nil {
+			return tree, err
+		}
+		return tree, unlessForbidden(s.rehearseDrain(ctx, t, tree))
 	}
-	return s.observeBackup(ctx, t)
+	ask := explainer.Backup
+	if t.kind == kindRestore {
+		ask = explainer.Restore
+	}
+	tree, err := ask(ctx, t.NamespacedName)
+	if errors.Is(err, explain.ErrNotFound) && s.bundle == nil {
+		// Its snapshots and uploads may have outlived it.
+		gone := &explain.Tree{Object: t.ref(), Status: "gone"}
+		if failure := unlessForbidden(s.rehearseBackup(ctx, t, gone, false)); failure != nil || len(gone.Blockers) > 0 {
+			return gone, failure
+		}
+	}
+	if err != nil || s.bundle != nil {
+		return tree, err
+	}
+	return tree, unlessForbidden(s.rehearseBackup(ctx, t, tree, true))
 }
 
-func (s *session) observeDrain(ctx context.Context, t target) (*explain.Tree, error) {
-	if _, err := s.get(ctx, t.as(kindNode)); err != nil {
-		return nil, err
+// unlessForbidden is for a rehearsal, which takes a controller's rights and only adds detail.
+func unlessForbidden(err error) error {
+	if apierrors.IsForbidden(err) {
+		return nil
 	}
+	return err
+}
+
+// faults are the reasons that no wait ends.
+var faults = []belay.Reason{
+	belay.ReasonFencingRequired, explain.ReasonUnschedulable, explain.ReasonOverQuota, explain.ReasonTargetLacksDisk, explain.ReasonMigrationsFailing,
+	explain.ReasonReportsError, explain.ReasonNoProgress, explain.ReasonContainerFailing, explain.ReasonComponentDown,
+	explain.ReasonReplicaUnschedulable, explain.ReasonBackupTargetDown, explain.ReasonSnapshotStale,
+}
+
+// redirect points a workflow's advice to wait at a fault that it does not know of.
+func redirect(blockers []belay.Blocker, found *explain.Tree) {
+	known := found.AllBlockers()
+	at := slices.IndexFunc(known, func(b belay.Blocker) bool { return slices.Contains(faults, b.Reason) })
+	for i, b := range blockers {
+		if at >= 0 && (strings.HasPrefix(b.Remedy, "Wait") || b.Reason == backup.ReasonFailing || b.Reason == backup.ReasonFinishing) {
+			blockers[i].Remedy = fmt.Sprintf("Clear %s on %s first.", known[at].Reason, known[at].Object)
+		}
+	}
+}
+
+// rehearseDrain adds who asks each VM to leave, and whether an abort would hold.
+func (s *session) rehearseDrain(ctx context.Context, t target, tree *explain.Tree) error {
 	w, err := s.newWorkflows(workflowOptions{dryRun: true})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	report, err := w.drains.Explain(ctx, t.Name)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	tree := &explain.Tree{Object: t.ref(), Status: fmt.Sprintf("VMs asked to leave: %d", len(report.Evacuations))}
+	blockers := permitted(report.Blockers)
+	tree.Status += fmt.Sprintf(", VMs asked to leave: %d", len(report.Evacuations))
 	for _, e := range report.Evacuations {
-		branch := &explain.Tree{Object: e.VMI, Status: strings.TrimPrefix(e.String(), e.VMI.String()+": ")}
-		for _, blocker := range report.Blockers {
-			if blocker.Object == e.VMI || blocker.Object == e.Migration {
-				branch.Blockers = append(branch.Blockers, blocker)
-			}
+		at := slices.IndexFunc(tree.Children, func(child *explain.Tree) bool {
+			return child.Object == e.VMI || child.Object == targetOf(e.VMI).as(kindVM).ref()
+		})
+		if at < 0 {
+			at, tree.Children = len(tree.Children), append(tree.Children, &explain.Tree{Object: e.VMI})
 		}
-		tree.Children = append(tree.Children, branch)
+		branch := tree.Children[at]
+		own := slices.DeleteFunc(notIn(branch.Blockers, blockers), func(b belay.Blocker) bool { return b.Object != e.VMI && b.Object != e.Migration })
+		redirect(own, branch)
+		branch.Status, branch.Blockers = strings.TrimPrefix(e.String(), e.VMI.String()+": "), append(branch.Blockers, own...)
 	}
-	tree.Blockers = notIn(tree.AllBlockers(), slices.Concat(report.Blockers, report.Warnings))
-	return tree, nil
+	tree.Blockers = append(tree.Blockers, notIn(tree.AllBlockers(), slices.Concat(blockers, report.Warnings))...)
+	return nil
 }
 
-// observeBackup rehearses a step for the blockers, and an abort for whether one is
+// permitted drops what only says that the caller lacks a controller's rights.
+func permitted(blockers []belay.Blocker) []belay.Blocker {
+	return slices.DeleteFunc(blockers, func(b belay.Blocker) bool { return b.Reason == belay.ReasonForbidden })
+}
+
+// rehearseBackup rehearses a step for the blockers, and an abort for whether one is
 // still possible. It serves restores too.
-func (s *session) observeBackup(ctx context.Context, t target) (*explain.Tree, error) {
-	_, missing := s.get(ctx, t)
-	if missing != nil && codeOf(missing) != exitNotFound {
-		return nil, missing
-	}
+func (s *session) rehearseBackup(ctx context.Context, t target, tree *explain.Tree, exists bool) error {
 	w, err := s.newWorkflows(workflowOptions{dryRun: true, deleteVM: true})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	progress, err := w.step(ctx, t)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	tree := &explain.Tree{Object: t.ref(), Status: "gone", Blockers: progress.Blockers}
-	if missing != nil {
-		if len(tree.Blockers) == 0 {
-			return nil, missing
-		}
-		return tree, nil
+	refused := slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool { return b.Reason == belay.ReasonForbidden })
+	blockers := notIn(tree.AllBlockers(), permitted(progress.Blockers))
+	redirect(blockers, tree)
+	if tree.Blockers = append(tree.Blockers, blockers...); !exists || refused {
+		return nil
 	}
 	var committed *cancellation.CommittedError
 	switch _, err := w.abort(ctx, t, ""); {
@@ -160,9 +254,9 @@ func (s *session) observeBackup(ctx context.Context, t target) (*explain.Tree, e
 	case errors.As(err, &committed):
 		tree.Status = "unfinished, cannot be aborted: " + committed.Commit.Reason
 	default:
-		return nil, err
+		return err
 	}
-	return tree, nil
+	return nil
 }
 
 // notIn returns the blockers whose reason and object are not among the known ones.

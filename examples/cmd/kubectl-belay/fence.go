@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -150,20 +149,7 @@ func (f *fencer) confirm(ctx context.Context) error {
 		writeLine(f.ErrOut, "%s will be powered off if it is unready and the guards agree.", f.node.ref())
 	}
 	writeLine(f.ErrOut, "On evidence that it has stopped, its pods are force-deleted and its volumes released.")
-	writeLine(f.ErrOut, "Type the node's name to go on:")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(f.In).ReadString('\n')
-		answer <- strings.TrimSpace(line)
-	}()
-	select {
-	case name := <-answer:
-		if name == f.node.Name {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return fail(exitRefused, "not confirmed, so nothing was changed")
+	return f.typed(ctx, "node", f.node.Name)
 }
 
 // write makes a write about the node, unless this is a dry run.

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // For the kubeconfigs that kubectl accepts.
+
+	"github.com/belay-k8s/belay/examples/internal/version"
 )
 
 const programName = "kubectl-belay"
@@ -30,12 +32,14 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		Use:         programName,
 		Short:       "Show, explain and abort migrations, drains, backups and failovers",
 		Long:        "Show, explain and abort migrations, drains, backups and failovers.\n\n" + exitCodeHelp,
+		Version:     version.String(),
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl belay"},
 
 		SilenceUsage: true, SilenceErrors: true, DisableSuggestions: true,
 	}
 	s.bind(root.PersistentFlags())
-	root.AddCommand(listCommand(s), explainCommand(s), abortCommand(s), deadlineCommand(s), sweepCommand(s), fenceCommand(s))
+	root.AddCommand(statusCommand(s), listCommand(s), explainCommand(s), forTenants(s, abortCommand(s)), deadlineCommand(s),
+		sweepCommand(s), repairCommand(s), fenceCommand(s), checkCommand(s))
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,9 +11,11 @@ import (
 	"strings"
 	"sync"
 	"text/tabwriter"
+	"unicode/utf16"
 
+	"go.yaml.in/yaml/v3"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"sigs.k8s.io/yaml"
 
 	"github.com/belay-k8s/belay"
 )
@@ -76,6 +80,24 @@ func (p *printer) sayBlockers(blockers []belay.Blocker) {
 	}
 }
 
+// typed asks for a name as a confirmation.
+func (p *printer) typed(ctx context.Context, kind, name string) error {
+	writeLine(p.ErrOut, "Type the %s's name to go on:", kind)
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(p.In).ReadString('\n')
+		answer <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-answer:
+		if line == name {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return fail(exitRefused, "not confirmed, so nothing was changed")
+}
+
 // complain prints a line for each of the joined errors.
 func (p *printer) complain(level string, err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") { //nolint:errorlint // It splits one errors.Join.
@@ -118,24 +140,63 @@ func (p *printer) result(value any, text func()) error {
 	if err != nil {
 		return err
 	}
-	document = append(escapeJSON(document), '\n')
 	if p.format == formatYAML {
-		if document, err = yaml.JSONToYAML(document); err != nil {
-			return err
-		}
+		document, err = toYAML(document)
+	} else {
+		document = append(escapeJSON(document), '\n')
+	}
+	if err != nil {
+		return err
 	}
 	_, err = p.Out.Write(document)
 	return err
+}
+
+// toYAML quotes every string that holds an unprintable character. Left to itself, YAML
+// writes those that change the direction of text as they are.
+func toYAML(document []byte) ([]byte, error) {
+	var tree yaml.Node
+	var value any
+	if err := utiljson.Unmarshal(document, &value); err != nil {
+		return nil, err
+	}
+	if err := tree.Encode(value); err != nil {
+		return nil, err
+	}
+	var quote func(*yaml.Node)
+	quote = func(node *yaml.Node) {
+		if printable(node.Value) != node.Value {
+			node.Style = yaml.DoubleQuotedStyle
+		}
+		for _, child := range node.Content {
+			quote(child)
+		}
+	}
+	quote(&tree)
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := errors.Join(encoder.Encode(&tree), encoder.Close()); err != nil {
+		return nil, err
+	}
+	lines := strings.Split(out.String(), "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return []byte(strings.Join(lines, "\n")), nil
 }
 
 // escapeJSON escapes the unprintable characters that encoding/json lets through,
 // such as DEL and the C1 controls. They can only be inside strings.
 func escapeJSON(document []byte) (escaped []byte) {
 	for _, r := range string(document) {
-		if r == '\n' || r > 0xffff || strconv.IsPrint(r) {
+		if r == '\n' || strconv.IsPrint(r) {
 			escaped = append(escaped, string(r)...)
-		} else {
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
 		}
 	}
 	return escaped

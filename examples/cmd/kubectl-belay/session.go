@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/examples/internal/bundle"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
@@ -33,9 +35,14 @@ type session struct {
 	tokenNamespace, evidenceNamespace    string
 	kubeVirtNamespace, longhornNamespace string
 	fencingFile                          string
+	bundlePath                           string
 
 	// started is set once cobra has accepted the command line.
 	started bool
+
+	// One of config and bundle is set.
+	config *rest.Config
+	bundle *bundle.Bundle
 
 	namespace  string
 	host       belay.Host
@@ -66,7 +73,11 @@ func (s *session) bind(flags *pflag.FlagSet) {
 func (s *session) connected(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		s.started = true
-		if err := s.connect(); err != nil {
+		err := s.connect()
+		if s.bundle != nil {
+			defer s.bundle.Close()
+		}
+		if err != nil {
 			return err
 		}
 		var background sync.WaitGroup
@@ -82,22 +93,18 @@ func (s *session) connected(body func(ctx context.Context, args []string) error)
 }
 
 // connect makes no request.
-func (s *session) connect() error {
-	config, err := s.kube.ToRESTConfig()
-	if err == nil {
-		s.namespace, _, err = s.kube.ToRawKubeConfigLoader().Namespace()
+func (s *session) connect() (err error) {
+	open := s.openCluster
+	if s.bundlePath != "" {
+		open = s.openBundle
 	}
-	if err != nil {
-		return fmt.Errorf("read the kubeconfig: %w", err)
+	if err := open(); err != nil {
+		return err
 	}
 	if err := s.checkNamespaces(); err != nil {
 		return err
 	}
-	config.QPS, config.UserAgent, config.WarningHandler = -1, programName, rest.NoWarnings{}
 	s.host.Name, s.host.LonghornNamespace = programName, s.longhornNamespace
-	if s.host.Client, err = dynamic.NewForConfig(config); err != nil {
-		return err
-	}
 	if s.tokens, err = cancellation.NewManager(s.host, cancellation.Options{Namespace: s.tokenNamespace}); err != nil {
 		return err
 	}
@@ -108,6 +115,29 @@ func (s *session) connect() error {
 	}
 	s.store, s.heartbeats, err = s.fencing.Store(s.host, s.evidenceNamespace)
 	s.evidence = optionalEvidence{s}
+	return err
+}
+
+func (s *session) openCluster() (err error) {
+	if s.config, err = s.kube.ToRESTConfig(); err == nil {
+		s.namespace, _, err = s.kube.ToRawKubeConfigLoader().Namespace()
+	}
+	if err != nil {
+		return fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	s.config.QPS, s.config.UserAgent, s.config.WarningHandler = -1, programName, rest.NoWarnings{}
+	s.host.Client, err = dynamic.NewForConfig(s.config)
+	return err
+}
+
+func (s *session) bindBundle(flags *pflag.FlagSet) {
+	flags.StringVar(&s.bundlePath, "bundle", "", "Read Harvester's support bundle at this `path`, zipped or unpacked, and no cluster")
+}
+
+func (s *session) openBundle() (err error) {
+	if s.bundle, err = bundle.Open(s.bundlePath); err == nil {
+		s.host.Client, s.namespace = s.bundle, cmp.Or(*s.kube.Namespace, metav1.NamespaceDefault)
+	}
 	return err
 }
 

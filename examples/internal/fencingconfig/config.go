@@ -97,6 +97,15 @@ func (s Stage) Nodes() []string {
 	return append(slices.Sorted(maps.Keys(s.Redfish)), slices.Sorted(maps.Keys(s.Agent))...)
 }
 
+// Nodes returns those that any stage lists, sorted.
+func (c Config) Nodes() (nodes []string) {
+	for _, stage := range c.Fencers {
+		nodes = append(nodes, stage.Nodes()...)
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
 // String returns the configuration in its plainest form.
 func (c Config) String() string {
 	var text strings.Builder

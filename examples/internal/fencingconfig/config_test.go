@@ -27,7 +27,7 @@ func sample(t *testing.T) string {
 
 // build makes no request, so its client needs no server.
 func build(text string) (failover.Options, error) {
-	config, err := parse([]byte(text))
+	config, err := Parse([]byte(text))
 	if err != nil {
 		return failover.Options{}, err
 	}
@@ -67,7 +67,7 @@ func TestDummyIsAdmittedOnRequest(t *testing.T) {
 
 func TestTheFileAsPeopleSaveIt(t *testing.T) {
 	plain := sample(t)
-	want, err := parse([]byte(plain))
+	want, err := Parse([]byte(plain))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,7 +90,7 @@ func TestTheFileAsPeopleSaveIt(t *testing.T) {
 		"anchors":          strings.Replace(strings.Replace(plain, "secret: pdu", "secret: &s pdu", 1), "secret: pdu", "secret: *s", 1),
 		"as printed":       want.String(),
 	} {
-		if got, err := parse([]byte(text)); err != nil || !cmp.Equal(want, got) {
+		if got, err := Parse([]byte(text)); err != nil || !cmp.Equal(want, got) {
 			t.Errorf("%s: %v\n%s", name, err, cmp.Diff(want, got))
 		}
 	}

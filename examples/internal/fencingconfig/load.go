@@ -16,14 +16,15 @@ func Load(path string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	config, err := parse(text)
+	config, err := Parse(text)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return config, nil
 }
 
-func parse(text []byte) (config Config, err error) {
+// Parse is Load for a file's content.
+func Parse(text []byte) (config Config, err error) {
 	document, err := onlyDocument(text)
 	if err != nil {
 		return Config{}, err

@@ -10,29 +10,13 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/belay-k8s/belay/examples/manifests"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/process"
 )
 
-var rights = map[string][]string{
-	"owner":      {"migration-owner"},
-	"compute":    {"migration-compute"},
-	"storage":    {"migration-storage"},
-	"migration":  {"migration-owner", "migration-compute", "migration-storage"},
-	"teardown":   {"teardown"},
-	"evacuation": {"evacuation", "migration-owner"},
-	"backup":     {"backup"},
-	"failover":   {"failover"},
-}
-
 // Rights names the files in manifests/rbac that a controller with those roles needs.
-func Rights(roles ...string) []string {
-	files := []string{"controller", "tokens", "evidence-reader"}
-	for _, role := range roles {
-		files = append(files, rights[role]...)
-	}
-	return files
-}
+func Rights(roles ...string) []string { return manifests.Rights(roles...) }
 
 // Command says how to run the controller.
 type Command struct {

@@ -63,3 +63,21 @@ kind: RoleBinding
 metadata: {name: belay-migration-storage, namespace: longhorn-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay-migration-storage}
 subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: belay-explain}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: belay-explain}
+subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: belay-explain, namespace: longhorn-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay-explain}
+subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: belay-backup-reader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: belay-backup-reader}
+subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]

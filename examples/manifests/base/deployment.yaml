@@ -38,6 +38,7 @@ spec:
           image: belay-controller:dev
           args:
             - --roles=migration
+            - --roles=status
             - --leader-elect
             - --node-name=$(NODE_NAME)
             - --health-address=:8081

@@ -4,7 +4,9 @@ kind: Kustomization
 resources:
   - attest.yaml
   - backup-delete-vm.yaml
+  - backup-reader.yaml
   - backup.yaml
+  - check.yaml
   - controller.yaml
   - evacuation.yaml
   - evidence-reader.yaml
@@ -20,5 +22,7 @@ resources:
   - migration-owner.yaml
   - migration-storage.yaml
   - teardown.yaml
+  - tenant.yaml
+  - token-reader.yaml
   - tokens.yaml
   - volume.yaml

@@ -1,4 +1,5 @@
-# For a volume.Releaser and a longhorn.Repairer. Drop the writes that you do not
+# For "kubectl belay sweep" and "repair", a volume.Releaser and a longhorn.Repairer.
+# Drop the writes that you do not
 # turn on. Add evidence-reader.yaml to release the volumes of fenced nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
