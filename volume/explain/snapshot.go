@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -85,7 +84,8 @@ type extra struct {
 	written time.Time
 }
 
-var errOmitted = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("its namespace was left out"))
+// errOmitted is Forbidden, which every reader tells from an absence.
+var errOmitted = &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonForbidden, Message: "its namespace was left out"}}
 
 func (e *Explainer) snapshot(ctx context.Context) *snapshot {
 	s := &snapshot{

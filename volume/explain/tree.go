@@ -84,12 +84,14 @@ func (t *Tree) explain(s *snapshot, causes []cause) {
 	t.redirect(causes)
 }
 
-// redirect leaves a VM's disks to their own causes.
+// redirect leaves a VM's disks to their own causes, unless no pod will ask for them.
 func (t *Tree) redirect(causes []cause) {
 	redirect(t.Blockers, causes)
 	for _, child := range t.Children {
 		if child.Object.Kind != kube.Claims.Kind {
 			child.redirect(causes)
+		} else {
+			child.redirect(slices.DeleteFunc(slices.Clone(causes), func(c cause) bool { return c.Reason != ReasonTargetLacksDisk }))
 		}
 	}
 }

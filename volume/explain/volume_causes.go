@@ -1,12 +1,14 @@
 package explain
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -179,7 +181,7 @@ func (s *snapshot) confirmed(r volume.Report, blockers []belay.Blocker) []belay.
 	if len(suspect) == 0 || r.Volume.Driver != longhorn.Driver || r.Volume.Handle == "" {
 		return suspect
 	}
-	states, err := s.longhorn.Observe(kube.Live(s.ctx), r.Volume.Handle)
+	states, err := s.longhorn.Observe(kube.WithSource(s.ctx, secondLook{s}), r.Volume.Handle)
 	if !s.known(err) {
 		return suspect
 	}
@@ -187,6 +189,16 @@ func (s *snapshot) confirmed(r volume.Report, blockers []belay.Blocker) []belay.
 	r.BackendMissing = r.Backend == nil
 	later := s.blockersOf(r)
 	return slices.DeleteFunc(suspect, func(b belay.Blocker) bool { return !slices.Contains(later, b) })
+}
+
+// secondLook reads a volume and its tickets again, by name. The rest would take lists.
+type secondLook struct{ *snapshot }
+
+func (l secondLook) Find(ctx context.Context, kind kube.Kind, namespace string, filter kube.Filter) ([]metav1.Object, bool, error) {
+	if filter.Field == kube.Name {
+		return nil, false, nil
+	}
+	return l.snapshot.Find(ctx, kind, namespace, filter)
 }
 
 // lastFlux is when a pod, an attachment or an engine of the volume last began to come or go.

@@ -88,7 +88,10 @@ func (s *session) connected(body func(ctx context.Context, args []string) error)
 			// A reader that fails says so in each answer.
 			background.Go(func() { _ = s.heartbeats.Run(ctx) })
 		}
-		return body(ctx, args)
+		if err = body(ctx, args); s.bundle != nil && apierrors.IsForbidden(err) {
+			return fmt.Errorf("%w. %s", err, bundle.Include)
+		}
+		return err
 	}
 }
 

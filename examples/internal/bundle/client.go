@@ -17,7 +17,7 @@ import (
 )
 
 // Include says how to have the next bundle hold a namespace.
-const Include = "To include one, add it to Harvester's setting support-bundle-namespaces, and make another bundle."
+const Include = "To include a namespace, add it to Harvester's setting support-bundle-namespaces, and make another bundle."
 
 // Resource implements dynamic.Interface, with Get and List alone.
 func (b *Bundle) Resource(resource schema.GroupVersionResource) dynamic.NamespaceableResourceInterface {
@@ -46,7 +46,7 @@ func (c client) unknown(format string, args ...any) error {
 func (c client) items() (all []unstructured.Unstructured, err error) {
 	b, namespaces := c.bundle, []string{c.namespace}
 	if slices.Contains(b.Omitted, c.namespace) {
-		return nil, c.unknown("the support bundle leaves out namespace %s. %s", c.namespace, Include)
+		return nil, c.unknown("the support bundle leaves out namespace %s", c.namespace)
 	}
 	if c.namespace == "" {
 		namespaces = append(namespaces, b.included...)

@@ -1,7 +1,8 @@
 # For promtool. Each alert is quiet at first, and then fires once however many replicas report.
 rule_files: [rules.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'belay_blockers{belay_reason="FencingRequired",belay_severity="Critical",pod="a"}', values: 1x5}
       - {series: 'belay_blockers{belay_reason="FencingRequired",belay_severity="Critical",pod="b"}', values: 1x5}
       - {series: 'belay_blockers{belay_reason="OverQuota",belay_severity="Stuck",pod="a"}', values: 1x5}
@@ -14,7 +15,8 @@ tests:
             exp_annotations:
               summary: "A workload is down or has lost a disk: FencingRequired. Run kubectl belay status."
               runbook_url: https://github.com/belay-k8s/belay/blob/main/docs/runbook.md#belayguestdown
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'belay_blockers{belay_reason="OverQuota",belay_severity="Stuck",pod="a"}', values: 1x5 stale}
       - {series: 'belay_blockers{belay_reason="OverQuota",belay_severity="Stuck",pod="restarted"}', values: _x6 1x10}
       - {series: 'belay_blockers{belay_reason="NodeNotReady",belay_severity="Warning",pod="a"}', values: 1x15}
@@ -27,7 +29,8 @@ tests:
             exp_annotations:
               summary: "An operation does not end: OverQuota. Run kubectl belay status."
               runbook_url: https://github.com/belay-k8s/belay/blob/main/docs/runbook.md#belayoperationstuck
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'belay_blockers{belay_reason="PowerSourceUnverified",belay_severity="Warning",pod="a"}', values: 3x20}
       - {series: 'belay_blockers{belay_reason="NodeNotReady",belay_severity="Warning",pod="a"}', values: 1x20}
     alert_rule_test:
@@ -39,7 +42,8 @@ tests:
             exp_annotations:
               summary: "A node could not be failed over: PowerSourceUnverified. Run kubectl belay status."
               runbook_url: https://github.com/belay-k8s/belay/blob/main/docs/runbook.md#belayfencernottrusted
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'belay_blockers_oldest_age_seconds', values: 0x20 stale}
       - {series: 'belay_status_age_seconds', values: 30x20 stale}
     alert_rule_test:
@@ -51,7 +55,8 @@ tests:
             exp_annotations:
               summary: "No belay controller reports the cluster's state, so its other alerts cannot fire."
               runbook_url: https://github.com/belay-k8s/belay/blob/main/docs/runbook.md#belaystatusunknown
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'belay_blockers_oldest_age_seconds', values: 0x40}
       - {series: 'belay_status_age_seconds', values: 0+60x40}
     alert_rule_test:

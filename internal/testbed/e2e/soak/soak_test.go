@@ -1,4 +1,5 @@
-// Package soak_test runs many migrations, with random aborts and faults. It is
+// Package soak_test runs many migrations, with random aborts and faults, and checks
+// that the cluster's status shows every stall and nothing else. It is
 // skipped unless BELAY_SOAK says how many, as `make soak` does.
 package soak_test
 
@@ -17,13 +18,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
 )
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == controllerCommand {
 		os.Exit(runController(os.Args[2:]))
 	}
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn"}})
+	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots"}})
 }
 
 const (
@@ -47,6 +49,7 @@ func TestSoak(t *testing.T) {
 	w := newWorld(t, width)
 	draw := rand.New(rand.NewPCG(uint64(seed), 0))
 
+	stopWatching := w.watchStatus(t)
 	var base usage
 	started, done, measuredFrom := time.Now(), 0, 0
 	for round := range rounds {
@@ -65,6 +68,11 @@ func TestSoak(t *testing.T) {
 
 	end := w.restingUsage()
 	t.Logf("at rest after %d migrations: %s; after %d: %s", measuredFrom, base, done, end)
+	harvester, err := backups.Start(w.World)
+	w.Must(err)
+	w.drainAmidBackups(harvester)
+	stopWatching()
+	w.findStalls(harvester)
 	t.Logf("seed %d:\n%s", seed, &w.counts)
 	if end.Goroutines > base.Goroutines {
 		t.Errorf("the goroutines grew from %d to %d", base.Goroutines, end.Goroutines)

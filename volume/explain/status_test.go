@@ -1,0 +1,118 @@
+package explain_test
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	clienttesting "k8s.io/client-go/testing"
+
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
+	"github.com/belay-k8s/belay/volume/explain"
+)
+
+func sources(w *world, node, record string) {
+	w.put("node "+node, `status: {nodeInfo: {bootID: now}, conditions: [{type: Ready, status: "True", lastTransitionTime: LONG}]}`)
+	w.put("cm power-sources."+node, `metadata: {labels: {fencing.harvesterhci.io/power-sources: "true"}}`, `data: {version: "1", sources: '{"node":"`+node+`",`+record+`}'}`)
+}
+
+func TestFindingsComeWorstFirstWithTheirAge(t *testing.T) {
+	w := newWorld(time.Hour)
+	sources(w, "a", `"bootID":"now","sources":{"bmc":{"readOn":"1"}}`)
+	sources(w, "b", `"bootID":"now","sources":{"bmc":{"distrust":"it read off"}}`)
+	sources(w, "c", `"bootID":"before","sources":{"bmc":{"readOn":"1"}}`)
+	overQuota(w)
+	w.age = 10 * time.Minute
+	paused("PausedIOError")(w)
+	status := must(w.explainer().Status(ctx, ""))
+	want := []string{"^PausedOnIOError vm1", "^OverQuota tight", "^PowerSourceDistrusted b: .*--clear-distrust", "^PowerSourceUnverified c"}
+	if got := lines(status); !slices.EqualFunc(want, got, matches) {
+		t.Fatalf("got\n%s", strings.Join(got, "\n"))
+	}
+	if first, second := status.Findings[0], status.Findings[1]; first.Severity != explain.Critical || first.Age(now) != 10*time.Minute || second.Age(now) != time.Hour {
+		t.Errorf("got %+v and %+v", first, second)
+	}
+	if *status.NodesWithoutFencer != 2 {
+		t.Errorf("%d nodes lack a fencer, want 2", *status.NodesWithoutFencer)
+	}
+	if got := lines(must(w.explainer().Status(ctx, vt.Namespace))); !slices.EqualFunc(want[:2], got, matches) {
+		t.Errorf("in the namespace, got %q", got)
+	}
+	if got := lines(must(w.explainer().Status(ctx, "other"))); len(got) > 0 {
+		t.Errorf("in another namespace, got %q", got)
+	}
+}
+
+func TestATokenThatNobodyFinishesIsFound(t *testing.T) {
+	w := newWorld(time.Hour)
+	for _, file := range []string{"cancelled", "settled"} {
+		lease := &unstructured.Unstructured{}
+		must(0, lease.UnmarshalJSON(must(yaml.ToJSON(must(os.ReadFile("../../cancellation/testdata/v1/"+file+".yaml"))))))
+		w.objects = append(slices.DeleteFunc(w.objects, func(obj *unstructured.Unstructured) bool { return obj.GetName() == lease.GetName() }), lease)
+		status := must(w.explainer().Status(ctx, ""))
+		if open := map[string]int{"cancelled": 1}[file]; *status.OpenTokens != open || min(1, len(status.Findings)) != open {
+			t.Errorf("%s: %d tokens are open, with %q", file, *status.OpenTokens, lines(status))
+		}
+	}
+}
+
+func TestATenantGetsTheirPartAndIsToldTheRest(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.roles = []string{"tenant"}
+	if tree := w.ask("vm/vm1"); len(tree.AllBlockers()) > 0 || !strings.Contains(tree.String(), "PersistentVolumeClaim default/root") ||
+		!slices.Contains(tree.Hidden, explain.Hidden{Resource: "persistentvolumes"}) || !slices.Contains(tree.Hidden, explain.Hidden{Resource: "nodes"}) {
+		t.Errorf("with %v hidden, got\n%s", tree.Hidden, tree)
+	}
+	overQuota(w)
+	if got := lines(must(w.explainer().Status(ctx, vt.Namespace))); !slices.EqualFunc(one("^OverQuota tight"), got, matches) {
+		t.Errorf("got %q", got)
+	}
+	if status, err := w.explainer().Status(ctx, ""); err == nil {
+		t.Errorf("a cluster that cannot be seen gave %+v", status)
+	}
+}
+
+func TestAnOmittedNamespaceIsUnknownAndNotEmpty(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.put("Volume vol-root", `status: {kubernetesStatus: {lastPodRefAt: LONG}}`)
+	w.objects = slices.DeleteFunc(w.objects, func(obj *unstructured.Unstructured) bool { return obj.GetNamespace() == vt.Namespace })
+	if got := lines(must(w.explainer().Status(ctx, ""))); len(got) == 0 {
+		t.Fatal("an attachment with no pod is no finding, so this test shows nothing")
+	}
+	w.opts.Omitted = []string{vt.Namespace}
+	status, tree := must(w.explainer().Status(ctx, "")), w.ask("node/a")
+	if hidden := []explain.Hidden{{Namespace: vt.Namespace}}; len(status.Findings)+len(tree.AllBlockers()) > 0 || !slices.Equal(status.Hidden, hidden) || !slices.Equal(tree.Hidden, hidden) {
+		t.Errorf("got %q with %v hidden, and\n%s", lines(status), status.Hidden, tree)
+	}
+}
+
+func TestADetachThatEndsBetweenTwoListsIsNoOrphan(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.disk(vt.Attached("data", vt.Side{Node: "b", Ticket: vt.Alive}))
+	if got := lines(must(w.explainer().Status(ctx, ""))); !slices.EqualFunc(one("^OrphanedAttachment vol-data"), got, matches) {
+		t.Errorf("got %q", got)
+	}
+	host := w.host()
+	host.Client.(vt.Client).PrependReactor("get", "volumeattachments", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, vt.Object("longhorn.io/v1beta2", "VolumeAttachment", vt.Longhorn, "vol-data", vt.Fields{}), nil
+	})
+	if got := lines(must(w.explainerFor(host).Status(ctx, ""))); len(got) > 0 {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestHarvestersErrorTextIsNeverRepeated(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.backup("InProgress")
+	w.put("vmbackup nightly", `status: {volumeBackups: null, error: {message: "password: hunter2"}, conditions: [{type: Ready, status: "False", message: hunter2}]}`)
+	text := string(must(json.Marshal([]any{must(w.explainer().Status(ctx, "")), w.ask("vmbackup/nightly")})))
+	if strings.Contains(text, "hunter2") || strings.Count(text, "HarvesterRetrying") != 2 {
+		t.Errorf("got %s", text)
+	}
+}
