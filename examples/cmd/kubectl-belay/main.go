@@ -38,7 +38,7 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		SilenceUsage: true, SilenceErrors: true, DisableSuggestions: true,
 	}
 	s.bind(root.PersistentFlags())
-	root.AddCommand(statusCommand(s), listCommand(s), explainCommand(s), forTenants(s, abortCommand(s)), deadlineCommand(s),
+	root.AddCommand(statusCommand(s), listCommand(s), explainCommand(s), forTenants(s, abortCommand(s)), waitCommand(s), deadlineCommand(s),
 		sweepCommand(s), repairCommand(s), fenceCommand(s), checkCommand(s))
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(streams.Out)

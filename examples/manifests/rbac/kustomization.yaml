@@ -10,6 +10,7 @@ resources:
   - controller.yaml
   - evacuation.yaml
   - evidence-reader.yaml
+  - example-export.yaml
   - example-informers.yaml
   - explain.yaml
   - failover-delete.yaml
