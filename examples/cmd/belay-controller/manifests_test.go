@@ -124,7 +124,8 @@ func TestTheAPIServerAcceptsTheManifests(t *testing.T) {
 			cell.Must(err)
 		}
 	}
-	output, err := cell.Kubectl("apply", "--server-side", "--dry-run=server", "--warnings-as-errors", "--kustomize", everything(t, cell))
+	// Other tests install policies.
+	output, err := cell.Kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "--warnings-as-errors", "--kustomize", everything(t, cell))
 	cell.Must(err)
 	if !strings.Contains(output, "deployment.apps/belay-controller") || !strings.Contains(output, "daemonset.apps/belay-heartbeat") {
 		t.Errorf("kubectl applied only:\n%s", output)

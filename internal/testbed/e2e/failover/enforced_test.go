@@ -1,7 +1,6 @@
 package failover_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
 )
 
@@ -32,7 +32,10 @@ func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
 				t.Skip("admission policies need Kubernetes 1.30")
 			}
 			r.Enforce(policies...)
-			r.withVM(tc.release)
+			// Longhorn's replicas would drop the old writer. A shared block device takes both.
+			r.withStack(tc.release).CreateClaim(testbed.Claim{Name: "shared", Shared: true})
+			r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", longhorn.VolumeOptions{ReplicaNodes: r.Nodes[len(r.Nodes)-1:]}))(r))
+			r.vm = must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Claims: []string{"root", "shared"}, RunStrategy: "RerunOnFailure"}))(r)
 			r.Must(nodedown.Start(r.World, nodedown.Options{Generation: tc.generation, Period: 1, MigrationTimeout: 1}))
 			r.cutOff(r.victim)
 			return r
@@ -60,11 +63,8 @@ func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
 		t.Run(name+" without them", func(t *testing.T) {
 			testbed.Long(t)
 			r := cutOffUnder(t)
-			r.Within(2*testbed.Patience, "a second writer", func() error {
-				if found := r.Truth.TakeViolations(); !slices.ContainsFunc(found, func(v string) bool { return strings.Contains(v, "two nodes write") }) {
-					return errors.New("there is none")
-				}
-				return nil
+			r.Until("a second writer", func() bool {
+				return slices.ContainsFunc(r.Truth.TakeViolations(), func(v string) bool { return strings.Contains(v, "two nodes write") })
 			})
 			r.Close()
 			r.Truth.TakeViolations()

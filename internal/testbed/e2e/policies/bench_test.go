@@ -65,3 +65,25 @@ func BenchmarkPolicies(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkGate reports what the gate adds to creating a migration, for which the API
+// server looks at each of 1,000 other VMs' tokens.
+func BenchmarkGate(b *testing.B) {
+	bare, gated := enforcing(b, testbed.Shared(b), testbed.CellOptions{}), enforcing(b, testbed.Shared(b), testbed.CellOptions{}, policy.Gate)
+	tokens := newManager(gated)
+	for i := range 1000 {
+		open(gated, tokens, migrationKind, gated.Namespace, fmt.Sprint("vm", i))
+	}
+	awaitRefusal(gated, "earlier", func() error { return migrate(gated, "vm999") })
+	var took [2]time.Duration
+	for b.Loop() {
+		for i, cell := range []*testbed.Cell{bare, gated} {
+			start := time.Now()
+			cell.Must(migrate(cell, "free"))
+			took[i] += time.Since(start)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric((took[1]-took[0]).Seconds()*1000/float64(b.N), "added-ms")
+	b.ReportMetric(took[1].Seconds()/took[0].Seconds(), "x-ungated")
+}
