@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // Tree is an object, what blocks it, and the objects that it leads to.
@@ -15,6 +16,16 @@ type Tree struct {
 	Status   string          `json:"status,omitempty"`
 	Blockers []belay.Blocker `json:"blockers,omitempty"`
 	Children []*Tree         `json:"children,omitempty"`
+	// Hidden, on the root, is what could not be read. Nothing is concluded from it.
+	Hidden []Hidden `json:"hidden,omitempty"`
+}
+
+// Hidden is a part of the cluster that the caller may not read, or that was left out.
+type Hidden struct {
+	// Resource is as RBAC names it, with its group. It is empty for a whole namespace.
+	Resource string `json:"resource,omitempty"`
+	// Namespace is empty for all, and for a resource that has none.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // AllBlockers returns each blocker in the tree once, from the top down.
@@ -56,6 +67,31 @@ func (t *Tree) place(blockers []belay.Blocker) {
 		})
 		if !slices.Contains(home.Blockers, blocker) {
 			home.Blockers = append(home.Blockers, blocker)
+		}
+	}
+}
+
+// explain places the causes that the tree does not show yet, and takes back any advice
+// to wait that one of them makes futile.
+func (t *Tree) explain(s *snapshot, causes []cause) {
+	known := t.AllBlockers()
+	for _, b := range s.shown(causes) {
+		if !slices.ContainsFunc(known, func(k belay.Blocker) bool { return k.Reason == b.Reason && k.Object == b.Object }) {
+			known = append(known, b)
+			t.place([]belay.Blocker{b})
+		}
+	}
+	t.redirect(causes)
+}
+
+// redirect leaves a VM's disks to their own causes, unless no pod will ask for them.
+func (t *Tree) redirect(causes []cause) {
+	redirect(t.Blockers, causes)
+	for _, child := range t.Children {
+		if child.Object.Kind != kube.Claims.Kind {
+			child.redirect(causes)
+		} else {
+			child.redirect(slices.DeleteFunc(slices.Clone(causes), func(c cause) bool { return c.Reason != ReasonTargetLacksDisk }))
 		}
 	}
 }
