@@ -2,6 +2,7 @@ package cancellation
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -196,6 +197,12 @@ func (c *cache) tellContexts(e *entry) {
 		close(e.changed)
 		e.changed = nil
 	}
+	e.contexts = slices.DeleteFunc(e.contexts, func(joined *Context) bool {
+		if joined.replaced(e.token) {
+			joined.end(context.Canceled, c.manager.localCause(CauseOutOfTouch, errReplaced.Error()))
+		}
+		return joined.replaced(e.token)
+	})
 	switch t := e.token; {
 	case t.State == Cancelled:
 		c.endContexts(e, t.Cause)

@@ -39,7 +39,7 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 	case now.Before(m.collectAt(t)):
 		return time.Time{}, nil
 	case !t.Deleted.IsZero():
-		if !t.Settled() {
+		if !t.Settled() || t.owned() {
 			if spared, ok := m.inGrace(ctx, t.Deleted, m.graceEnds(t)); ok {
 				return spared, nil
 			}
@@ -54,7 +54,10 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 // graceEnds is when a deleted Lease stops waiting for its outcome. If a cancelled one
 // went while its operation ran, the owner would open a new token and carry on.
 func (m *Manager) graceEnds(t Token) time.Time {
-	if t.State == Cancelled {
+	if t.Settled() { // Until it goes, Own does not run the operation again.
+		return t.SettledAt.Add(m.opts.Retention)
+	}
+	if t.State == Cancelled || t.owned() {
 		return latest(t.Deleted, lastAttended(t)).Add(m.opts.AbandonAfter)
 	}
 	return t.Deleted.Add(m.opts.DeletionGrace)

@@ -33,6 +33,8 @@ type Context struct {
 	participant Participant
 	// deadline is the hard deadline on the real local clock, or zero.
 	deadline time.Time
+	// callID is set for a call to Do or Own on an owned token.
+	callID string
 }
 
 // CancellationContext is another name for Context.
@@ -54,7 +56,7 @@ func (m *Manager) Join(ctx context.Context, uid types.UID, participant Participa
 	if err != nil {
 		return nil, err
 	}
-	return m.joined(ctx, token, participant), nil
+	return m.joined(ctx, token, participant, ""), nil
 }
 
 // prepareJoin returns the edit that enrols the participant, once Run has synced.
@@ -84,13 +86,17 @@ func (m *Manager) prepareJoin(ctx context.Context, uid types.UID, participant Pa
 	}, m.WaitForSync(ctx)
 }
 
-func (m *Manager) joined(ctx context.Context, token Token, participant Participant) *Context {
+func (m *Manager) joined(ctx context.Context, token Token, participant Participant, call string) *Context {
 	if i := slices.IndexFunc(token.Participants, func(r Report) bool { return r.Name == participant.Name }); i >= 0 {
 		participant = token.Participants[i].Participant
 	}
 	joined := &Context{manager: m, participant: participant}
-	// An owned operation that is committed can end only by finishing, however late.
-	if now, ok := m.store.Estimate(); ok && !token.Deadline.IsZero() && (token.State != Committed || !token.owned()) {
+	if token.calls[participant.Name] == call {
+		joined.callID = call
+	}
+	// A context must end at a deadline that it reports. Owned work that is committed by then
+	// has to finish, so it hears of the deadline only as a cancel.
+	if now, ok := m.store.Estimate(); ok && !token.Deadline.IsZero() && !token.owned() {
 		joined.deadline = time.Now().Add(token.Deadline.Sub(now))
 	}
 	m.cache.attach(ctx, joined, token)
@@ -245,6 +251,15 @@ func (c *Context) onThisToken(apply func(*record) error) edit {
 		if r.token.leaseUID != joined.leaseUID {
 			return c.manager.notFound(joined.Subject.UID)
 		}
+		if c.replaced(r.token) {
+			return errReplaced
+		}
 		return apply(r)
 	}}
+}
+
+var errReplaced = errors.New("a later call to Do or Own has taken this part over: run only one for each name, as under leader election")
+
+func (c *Context) replaced(t Token) bool {
+	return c.callID != "" && t.calls[c.participant.Name] != c.callID
 }

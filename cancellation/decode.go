@@ -128,7 +128,7 @@ func (d *decoder) members(t *Token) {
 			d.json(key, &stored, `a JSON object such as {"stage":1,"stopped":true}`)
 			t.Participants = append(t.Participants, Report{Participant: Participant{Name: name, Stage: stored.Stage}, Stopped: stored.Stopped})
 			if stored.Phase != "" {
-				t.phases = withPhase(t.phases, name, stored.Phase)
+				t.phases, t.calls = with(t.phases, name, stored.Phase), with(t.calls, name, stored.Call)
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -42,6 +43,8 @@ func (m *Manager) Do(ctx context.Context, uid types.UID, participant Participant
 	return p.play(ctx)
 }
 
+const callLength = 12
+
 // inside marks the contexts that Do and Own hand to work and undo.
 type inside types.UID
 
@@ -58,7 +61,7 @@ func (m *Manager) joinWhenOpen(ctx context.Context, uid types.UID, participant P
 	if err != nil {
 		return nil, err
 	}
-	changed := make(chan struct{}, 1)
+	changed, call := make(chan struct{}, 1), rand.String(callLength)
 	defer m.Subscribe(func(token Token) {
 		if token.Subject.UID == uid {
 			select {
@@ -75,10 +78,12 @@ func (m *Manager) joinWhenOpen(ctx context.Context, uid types.UID, participant P
 				if r.token.owned() && (r.token.phases[participant.Name] == "" || participant.Name == ownerName) {
 					return fmt.Errorf("%s has no participant %q: list it in the owner's Spec.Participants", r.token.Subject.Ref(), participant.Name)
 				}
-				return join(r)
+				err := join(r)
+				r.takeOver(participant.Name, call)
+				return err
 			}})
 			if err == nil {
-				return m.joined(ctx, token, participant), nil
+				return m.joined(ctx, token, participant, call), nil
 			} else if !errors.Is(err, ErrNotFound) {
 				return nil, err
 			}
@@ -105,7 +110,7 @@ func (p part) play(ctx context.Context) (err error) {
 		return nil
 	}
 	if p.Err() == nil {
-		err = p.call(p.Context, p.work)
+		err = p.doWork(ctx)
 	}
 	var cause Cause
 	switch ended := context.Cause(p.Context); {
@@ -127,6 +132,14 @@ func (p part) play(ctx context.Context) (err error) {
 	return p.stop(ctx)
 }
 
+func (p part) doWork(ctx context.Context) error {
+	err := p.call(p.Context, p.work)
+	if ctx.Err() != nil {
+		<-p.Done() // The work may have heard of the shutdown first, which is no failure.
+	}
+	return err
+}
+
 const interrupted = "was interrupted"
 
 func (p part) undoInTurn(ctx context.Context) error {
@@ -135,6 +148,9 @@ func (p part) undoInTurn(ctx context.Context) error {
 	late := func(t Token) []Report { return t.late(p.participant.Stage) }
 	if err := p.awaitOthers(ctx, "stop", late, late); err != nil {
 		return err
+	}
+	if p.replaced(p.Token()) {
+		return errReplaced
 	}
 	if err := p.call(ctx, p.undo); err != nil {
 		return p.fail(ctx, "failed to undo its work", err)
@@ -190,7 +206,7 @@ func (p part) fail(ctx context.Context, what string, err error) error {
 func (p part) block(ctx context.Context, err error, blockers ...belay.Blocker) error {
 	ctx, cancel := kube.Fresh(context.WithoutCancel(ctx))
 	defer cancel()
-	if _, unwritten := p.manager.write(ctx, p.Token().Subject.UID, p.reporting(Report{Blockers: blockers})); unwritten != nil {
+	if _, unwritten := p.manager.write(ctx, p.Token().Subject.UID, p.reporting(Report{Blockers: blockers})); unwritten != nil && !errors.Is(unwritten, errReplaced) {
 		p.manager.client.Logger(ctx).Error(unwritten, "Cannot record a participant's blocker")
 	}
 	return err

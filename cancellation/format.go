@@ -74,6 +74,8 @@ type storedParticipant struct {
 	Stage   int   `json:"stage"`
 	Stopped bool  `json:"stopped,omitempty"`
 	Phase   phase `json:"phase,omitempty"`
+	// Call tells the last call to Do or Own from earlier ones under the same name.
+	Call string `json:"call,omitempty"`
 }
 
 // storedBlocker is an item of the blockers annotation.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/belay-k8s/belay/internal/retry"
@@ -29,10 +30,10 @@ const (
 	done     phase = "done"
 )
 
-func withPhase(phases map[string]phase, name string, now phase) map[string]phase {
-	changed := map[string]phase{}
-	maps.Copy(changed, phases)
-	changed[name] = now
+func with[V any](old map[string]V, key string, value V) map[string]V {
+	changed := map[string]V{}
+	maps.Copy(changed, old)
+	changed[key] = value
 	return changed
 }
 
@@ -51,7 +52,8 @@ func (t Token) in(phases ...phase) []Report {
 // anyone's work, each undoes its work in its stage, the owner last, and the outcome is
 // Aborted. Own then returns the settled token, and the error of its own work if that failed.
 //
-// After any other error, call it again, in any process: finished work is not repeated.
+// After any other error, call it again, in any process: finished work is not repeated. A
+// call that is still running is then told to stop, and so is an earlier Do of the same name.
 // An owner that is away aborts nothing; set spec.Timeout to bound the operation. For a
 // settled token, Own calls neither function. To try again, use [Subject.Operation].
 //
@@ -83,16 +85,25 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	if err != nil {
 		return Token{}, err
 	}
+	call := rand.String(callLength)
 	token, err := m.persist(ctx, uid, edit{open: &spec, subject: spec.Subject, apply: func(r *record) error {
 		if !r.token.owned() {
 			return fmt.Errorf("%s has another owner: give this operation a name, with Subject.Operation", r.token.Lease)
 		}
-		return errors.Join(wanted.apply(r), join(r))
+		// A later release of the owner may list more.
+		for _, participant := range spec.Participants {
+			if err := r.expect(participant); err != nil {
+				return err
+			}
+		}
+		err := errors.Join(wanted.apply(r), join(r))
+		r.takeOver(ownerName, call)
+		return err
 	}})
 	if err != nil || token.Settled() {
 		return token, err
 	}
-	p := part{Context: m.joined(ctx, token, owner), work: work, undo: undo}
+	p := part{Context: m.joined(ctx, token, owner, call), work: work, undo: undo}
 	defer p.Leave()
 	attending.Start(func() { p.keepAlive(background) })
 	attending.Start(func() { subject.follow(background) })
@@ -107,10 +118,7 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 			return nil
 		})))
 	}
-	if token = p.Token(); token.Settled() && !token.Deleted.IsZero() {
-		err = errors.Join(err, m.free(ctx, token))
-	}
-	if err == nil && !token.Settled() {
+	if token = p.Token(); err == nil && !token.Settled() {
 		err = fmt.Errorf("%s vanished, or was edited, before its outcome was recorded", token.Lease)
 	}
 	return token, err
@@ -124,7 +132,7 @@ func (p part) playOwned(ctx context.Context, conclude func(context.Context) erro
 	}
 	var failed, err error
 	if p.Token().phases[name] != done && p.Err() == nil {
-		switch failed = p.call(p.Context, p.work); {
+		switch failed = p.doWork(ctx); {
 		case p.Err() != nil:
 			failed = nil // It was told to stop, so neither success nor failure counts.
 		case failed != nil:
@@ -140,6 +148,8 @@ func (p part) playOwned(ctx context.Context, conclude func(context.Context) erro
 		}
 	}
 	switch token := p.Token(); {
+	case p.replaced(token):
+		return errReplaced
 	case err != nil, token.State == Cancelled, token.Settled():
 	case token.phases[name] == done:
 		err = conclude(ctx)
@@ -152,6 +162,16 @@ func (p part) playOwned(ctx context.Context, conclude func(context.Context) erro
 		err = p.undoInTurn(ctx)
 	}
 	return errors.Join(failed, err)
+}
+
+// quitter names a participant that was reported as stopped with its work unfinished.
+func (t Token) quitter() string {
+	for _, r := range t.Participants {
+		if r.Stopped && (t.phases[r.Name] == expected || t.phases[r.Name] == working) {
+			return r.Name
+		}
+	}
+	return ""
 }
 
 func neverJoined(t Token) []Report { return t.in(expected) }
@@ -169,7 +189,7 @@ func (p part) awaitVerdict(ctx context.Context) error {
 // complete settles the token once all have finished, unless it is cancelled first.
 func (p part) complete(ctx context.Context, subject *subjectWatch) error {
 	unfinished := func(t Token) []Report {
-		if t.State == Cancelled {
+		if t.State == Cancelled || t.State == Active && t.quitter() != "" {
 			return nil
 		}
 		return t.in(expected, working)
@@ -190,10 +210,17 @@ func (p part) complete(ctx context.Context, subject *subjectWatch) error {
 			if err := wanted.apply(r); err != nil || r.token.State == Cancelled || len(unfinished(r.token)) > 0 {
 				return err
 			}
+			outcome, note := Completed, ""
+			if name := r.token.quitter(); name != "" {
+				outcome, note = Lost, fmt.Sprintf("participant %q stopped before it had finished", name)
+				if r.cancelIfActive(Cause{Kind: CauseFailed, Reason: note}); r.token.State == Cancelled {
+					return nil
+				}
+			}
 			for _, finished := range r.token.in(done) {
 				r.store(finished.Participant, true, done)
 			}
-			r.settle(Completed, "")
+			r.settle(outcome, note)
 			return nil
 		}))
 		if err != nil {

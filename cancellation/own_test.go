@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -169,15 +172,71 @@ func TestAShutdownIsNoVerdict(t *testing.T) {
 	e.want(cancellation.Completed, "", e.own(ctx, succeeds), e.do(ctx, uploader, succeeds))
 }
 
-func TestCommittedWorkIsTakenUpAgainPastItsDeadline(t *testing.T) {
+func TestCommittedWorkOutlastsItsDeadlineAndItsLeasesDeletion(t *testing.T) {
 	e, ctx := newExport(t), context.Background()
 	e.spec.Timeout = time.Minute
-	wantError(t, <-e.own(ctx, func(ctx context.Context) error {
-		must(e.Manager.Commit(ctx, job.UID, "the old copy has gone"))
-		e.Advance(time.Hour)
-		return goesOn(ctx)
-	}), "deadline")
-	e.want(cancellation.Completed, "", e.own(ctx, func(ctx context.Context) error { return ctx.Err() }))
+	e.want(cancellation.Completed, "", e.own(ctx, func(ctx context.Context) error {
+		token := must(e.Manager.Commit(ctx, job.UID, "the old copy has gone"))
+		err := e.Leases.Delete(ctx, token.Lease.Name, metav1.DeleteOptions{})
+		for range 10 {
+			e.Advance(time.Minute)
+		}
+		return errors.Join(err, ctx.Err())
+	}))
+}
+
+func TestAnAbortByDeletingTheLeaseIsRemembered(t *testing.T) {
+	e, ctx := newExport(t), context.Background()
+	e.want(cancellation.Aborted, "owner", e.own(ctx, func(ctx context.Context) error {
+		return errors.Join(e.Leases.Delete(ctx, e.token().Lease.Name, metav1.DeleteOptions{}), goesOn(ctx))
+	}))
+	e.Advance(30 * time.Minute)
+	e.want(cancellation.Aborted, "owner", e.own(ctx, succeeds))
+	_ = e.after(inBackground(func() error {
+		for e.Manager.Check(job.UID) != cancellation.Absent {
+			runtime.Gosched()
+		}
+		return nil
+	}))
+}
+
+func TestWorkThatHearsOfAShutdownFirstHasNotFailed(t *testing.T) {
+	for range 50 {
+		e := newExport(t)
+		running, shutDown := context.WithCancel(context.Background())
+		wantError(t, <-e.own(running, func(context.Context) error {
+			shutDown()
+			return running.Err()
+		}), "canceled")
+		if token := e.token(); token.State != cancellation.Active {
+			t.Fatalf("the token is %s: %v", token.State, token.Cause)
+		}
+	}
+}
+
+func TestALaterCallTakesAPartOver(t *testing.T) {
+	e, ctx := newExport(t, uploader), context.Background()
+	old, oldBegun := begins(goesOn)
+	later, laterBegun := begins(goesOn)
+	owner, first := e.own(ctx, nil), e.do(ctx, uploader, old)
+	<-oldBegun
+	second := e.do(ctx, uploader, later)
+	<-laterBegun
+	wantError(t, <-first, "taken this part over")
+	e.Cancel(job.UID, "")
+	e.want(cancellation.Aborted, "uploader owner", owner, second)
+}
+
+func TestNoWorkIsLeftOutOfACompletedOperation(t *testing.T) {
+	e, ctx := newExport(t), context.Background()
+	running, shutDown := context.WithCancel(ctx)
+	wantError(t, <-e.own(running, func(context.Context) error { shutDown(); return nil }), "canceled")
+
+	e.spec.Participants = []cancellation.Participant{uploader}
+	e.want(cancellation.Aborted, "owner", e.own(ctx, func(ctx context.Context) error {
+		_, err := e.Manager.Update(ctx, job.UID, cancellation.Change{Report: &cancellation.Report{Participant: uploader, Stopped: true}})
+		return err
+	}))
 }
 
 func TestMisuseIsAnErrorAndNoDeadlock(t *testing.T) {

@@ -243,8 +243,35 @@ func (r *record) enrol(p Participant, stopped bool) error {
 	return nil
 }
 
+// store keeps the token's phases up to date, so that edits can follow each other.
 func (r *record) store(p Participant, stopped bool, now phase) {
-	r.set(participantPrefix+p.Name, toJSON(storedParticipant{Stage: p.Stage, Stopped: stopped, Phase: now}))
+	if now != "" {
+		r.token.phases = with(r.token.phases, p.Name, now)
+	}
+	r.set(participantPrefix+p.Name, toJSON(storedParticipant{Stage: p.Stage, Stopped: stopped, Phase: now, Call: r.token.calls[p.Name]}))
+}
+
+// expect enrols a participant whose work the owner waits for, unless it has been.
+func (r *record) expect(p Participant) error {
+	if r.token.phases[p.Name] != "" || r.token.State == Cancelled || r.token.Settled() {
+		return nil
+	}
+	if err := r.enrol(p, false); err != nil {
+		return err
+	}
+	r.store(p, false, expected)
+	r.token.Participants = append(r.token.Participants, Report{Participant: p})
+	return nil
+}
+
+// takeOver makes the call the one that speaks for the participant.
+func (r *record) takeOver(name, call string) {
+	for _, known := range r.token.in(expected, working, done) {
+		if known.Name == name && !r.token.Settled() {
+			r.token.calls = with(r.token.calls, name, call)
+			r.store(known.Participant, false, r.token.phases[name])
+		}
+	}
 }
 
 // finish records that the participant's work is done, and waits for the verdict.

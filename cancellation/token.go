@@ -112,8 +112,9 @@ type Token struct {
 	// leaseUID tells a token from one opened later for the same subject.
 	leaseUID    types.UID
 	traceparent string
-	// phases are by participant, and never changed in place.
+	// phases and calls are by participant, and never changed in place.
 	phases map[string]phase
+	calls  map[string]string
 	// attended is the last time that anyone is known to have worked on it.
 	attended time.Time
 }

@@ -141,13 +141,12 @@ func (m *Manager) revise(ctx context.Context, r *record, e edit, isNew bool) err
 			return err
 		}
 		for _, participant := range e.open.Participants {
-			if err := r.enrol(participant, false); err != nil {
-				return err
-			}
+			enrol := func(p Participant) error { return r.enrol(p, false) }
 			if e.open.owned {
-				r.store(participant, false, expected)
-				r.token.phases = withPhase(r.token.phases, participant.Name, expected)
-				r.token.Participants = append(r.token.Participants, Report{Participant: participant})
+				enrol = r.expect
+			}
+			if err := enrol(participant); err != nil {
+				return err
 			}
 		}
 	}

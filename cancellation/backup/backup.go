@@ -74,7 +74,7 @@ func (s *backupState) undo() (u operation.Undo) {
 			"Make the backup target reachable, and check that Harvester's controller runs.")
 	case s.allSaved():
 		u.Block(ReasonFinishing, ref, "Every disk has been saved, so the backup is kept until Harvester marks it ready.",
-			"Wait. If you do not want the backup, delete it yourself.")
+			"Wait. If it lasts, run `kubectl belay explain` on it: a snapshot may be stale. If you do not want the backup, delete it yourself.")
 	case len(s.readers) > 0:
 		for _, restore := range s.readers {
 			u.Block(ReasonInUse, harvester.Restores.RefTo(restore), "This restore is reading the backup.", "Let the restore finish, or abort it.")

@@ -10,7 +10,7 @@ import (
 )
 
 func routine(object belay.Ref, message string) belay.Blocker {
-	return belay.Blocker{Reason: ReasonEvacuating, Object: object, Message: message, Remedy: "Wait."}
+	return belay.Blocker{Reason: ReasonEvacuating, Object: object, Message: message, Remedy: "Wait. If it lasts, run `kubectl belay status`."}
 }
 
 func underWay(g *guest, m move) []belay.Blocker {
@@ -37,7 +37,7 @@ func external(g *guest) belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonExternal, Object: g.ref(),
 		Message: "Its eviction strategy is External, so another controller must move or stop it.",
-		Remedy:  "Check that controller. If there is none, set the option MoveExternal.",
+		Remedy:  "Check that controller. If there is none, set --move-external, or the option MoveExternal.",
 	}
 }
 
@@ -52,7 +52,7 @@ func repeated(s *snapshot, r repeat) belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonRepeat, Object: r.ref(),
 		Message: fmt.Sprintf("It evacuates %s, but its VM has already left for %s.", s.node, r.now),
-		Remedy:  "Abort the migration. The option AbortRepeats does so each time.",
+		Remedy:  "Abort the migration. --abort-repeats, or the option AbortRepeats, does so each time.",
 	}
 }
 

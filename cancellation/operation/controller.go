@@ -113,6 +113,12 @@ func (c *Controller[T]) Abort(ctx context.Context, key types.NamespacedName, rea
 		_, over := owner.NothingToAbort("%s %s", p.subject.Ref(), cmp.Or(p.status.Finished, "has finished"))
 		return progress, errors.Join(over, err)
 	}
+	if err == nil && p.token.Outcome == cancellation.Aborted && len(progress.Actions) == 0 {
+		var left Undo
+		if left, err = p.undoAgain(ctx); len(left.Writes) > 0 {
+			return progress, fmt.Errorf("%s was aborted and has been started again, which needs a new token: set the description's Attempt", p.subject.Ref())
+		}
+	}
 	return p.owner().Aborted(progress, err)
 }
 

@@ -2,6 +2,7 @@ package operation
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,13 +42,15 @@ func judge(s standing, asked owner.Verdict, expired bool) owner.Verdict {
 // plan is what follows from a token's verdict.
 type plan struct {
 	Undo
+	// undone lets later stages go ahead.
+	undone  bool
 	outcome cancellation.Outcome
 	note    string
 }
 
 // decide says what to do for a token that has been given any verdict that is due.
 // undo is nil if the operation's parts could not all be read.
-func decide(s standing, token cancellation.Token, stage int, undo *Undo) (p plan) {
+func decide(s standing, token cancellation.Token, self cancellation.Participant, undo *Undo) (p plan) {
 	cancelled := token.State == cancellation.Cancelled
 	switch {
 	case s.Finished != "":
@@ -62,12 +65,15 @@ func decide(s standing, token cancellation.Token, stage int, undo *Undo) (p plan
 	case !cancelled:
 		p.Blockers = s.Blockers
 	case undo == nil:
-	case len(token.Late(stage)) > 0:
-		p.Blockers = slices.Concat(token.Late(stage), undo.Blockers)
+	case len(token.Late(self.Stage)) > 0:
+		p.Blockers = slices.Concat(token.Late(self.Stage), undo.Blockers)
 	case len(undo.Writes)+len(undo.Blockers) > 0:
 		p.Undo = *undo
 	default:
-		p.outcome = cancellation.Aborted
+		token.Participants = slices.DeleteFunc(slices.Clone(token.Participants), func(r cancellation.Report) bool { return r.Name == self.Name })
+		if p.Blockers, p.undone = token.Late(math.MaxInt), true; len(p.Blockers) == 0 {
+			p.outcome = cancellation.Aborted
+		}
 	}
 	return p
 }

@@ -32,6 +32,7 @@ func TestWhatFollowsFromAVerdict(t *testing.T) {
 		"running":                {standing{object: object, Status: Status{Undo: deletes, Blockers: []belay.Blocker{{Reason: "Slow"}}}}, active, "Slow"},
 		"cancelled":              {standing{object: object, Status: Status{Undo: deletes}}, cancelled, "delete"},
 		"an earlier stage works": {standing{object: object, Status: Status{Undo: deletes}}, late, "ParticipantLate"},
+		"a later stage works":    {standing{Status: Status{Undo: nothing}}, cancellation.Token{State: cancellation.Cancelled, Participants: []cancellation.Report{{Participant: cancellation.Participant{Name: "last", Stage: 2}}}}, "ParticipantLate"},
 		"undone":                 {standing{Status: Status{Undo: nothing}}, cancelled, "Aborted"},
 		"a part was not read":    {standing{Status: Status{Undo: nothing, Incomplete: unread}}, cancelled, ""},
 		"no way to undo":         {standing{}, cancelled, ""},
@@ -41,7 +42,7 @@ func TestWhatFollowsFromAVerdict(t *testing.T) {
 		"gone past return":       {standing{Status: Status{Undo: nothing}}, committed, "Lost"},
 	} {
 		undo, _ := tc.undo(context.Background())
-		p := decide(tc.standing, tc.token, 1, undo)
+		p := decide(tc.standing, tc.token, cancellation.Participant{Name: "self", Stage: 1}, undo)
 		var got []string
 		for _, w := range p.Writes {
 			got = append(got, w.Verb)

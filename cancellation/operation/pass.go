@@ -3,7 +3,9 @@ package operation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"time"
@@ -64,6 +66,10 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 		p.progress.Done = p.token.Settled()
 		return err
 	}
+	// Only Own has a participant in the last stage.
+	if slices.ContainsFunc(p.token.Participants, func(r cancellation.Report) bool { return r.Stage == math.MaxInt32 }) {
+		return fmt.Errorf("%s has another owner: give this operation a Name", p.token.Lease)
+	}
 	if p.status, err = p.observe(ctx); err != nil {
 		return err
 	}
@@ -84,7 +90,7 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 	if p.token.State == cancellation.Cancelled {
 		undo, unread = s.undo(ctx)
 	}
-	plan := decide(*s, p.token, p.d.Participant.Stage, undo)
+	plan := decide(*s, p.token, p.d.Participant, undo)
 	if plan.outcome != "" {
 		err := p.owner().Settle(ctx, plan.outcome, plan.note)
 		p.progress.Done = err == nil
@@ -97,7 +103,8 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(unread, p.owner().Report(ctx, p.d.Participant, p.progress.Blockers))
+	report := cancellation.Report{Participant: p.d.Participant, Stopped: plan.undone && !p.token.Stopped(p.d.Participant.Name), Blockers: p.progress.Blockers}
+	return errors.Join(unread, p.owner().Update(ctx, cancellation.Change{Report: &report}))
 }
 
 // observe comes after the token is read, so that the object is no older than a verdict.
@@ -200,5 +207,5 @@ func (p *pass[T]) undoAgain(ctx context.Context) (Undo, error) {
 		return Undo{}, err
 	}
 	undo, err := s.undo(ctx)
-	return decide(s, p.token, p.d.Participant.Stage, undo).Undo, err
+	return decide(s, p.token, p.d.Participant, undo).Undo, err
 }

@@ -1,7 +1,7 @@
 // Export is a cancellable operation of two processes, on a ConfigMap:
 //
-//	export owner NAMESPACE NAME
-//	export uploader NAMESPACE NAME
+//	export owner NAMESPACE NAME UID
+//	export uploader NAMESPACE NAME UID
 package main
 
 import (
@@ -11,8 +11,7 @@ import (
 	"log"
 	"os"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -22,10 +21,9 @@ import (
 
 func main() {
 	flag.Parse()
-	ctx, role, namespace, name := context.Background(), flag.Arg(0), flag.Arg(1), flag.Arg(2)
+	ctx, role, namespace := context.Background(), flag.Arg(0), flag.Arg(1)
+	job := cancellation.Subject{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: flag.Arg(2), UID: types.UID(flag.Arg(3))}
 	client := dynamic.NewForConfigOrDie(must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))))
-	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(namespace)
-	job := cancellation.SubjectOf("v1", "ConfigMap", must(configMaps.Get(ctx, name, metav1.GetOptions{})))
 	tokens := must(cancellation.NewManager(belay.Host{Name: role, Client: client}, cancellation.Options{Namespace: namespace}))
 	go tokens.Run(ctx) //nolint:errcheck // It fails only if called twice.
 

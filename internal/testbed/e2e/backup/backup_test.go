@@ -256,7 +256,7 @@ func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
 		t.Errorf("a dry run gave %+v, and wrote %v", progress, r.client.Writes()[before:])
 	}
 
-	agent := cancellation.Report{Participant: cancellation.Participant{Name: "agent", Stage: backup.Stage - 1}}
+	agent := cancellation.Report{Participant: cancellation.Participant{Name: "agent", Stage: 10 - 1}}
 	_, err = r.tokens.Update(r.ctx, b.uid, cancellation.Change{Report: &agent})
 	r.Must(err)
 	b.must(b.abort())
