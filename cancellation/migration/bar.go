@@ -37,7 +37,7 @@ func (s *snapshot) barIsSpent() bool {
 // wantsBar reports whether only the ports keep the target from being stopped now. A node
 // that is not Ready would not stop it, and would leave the guest's safety to the bar for long.
 func (s *snapshot) wantsBar() bool {
-	return s.linked && s.guest().MayStopBarredTarget() && s.nodes[s.facts.target].ready &&
+	return s.linked && s.guest().MayStopBarredTarget() && !s.vmi.MovesStorage() && s.nodes[s.facts.target].ready &&
 		s.guest().TargetLauncher().DeletionTimestamp == nil
 }
 
