@@ -16,8 +16,7 @@ import (
 )
 
 // InvalidError says that a token's Lease cannot be understood or has no room for a
-// change, or that an annotation on a subject cannot be understood. The object is left
-// as it is.
+// change. The Lease is left as it is.
 type InvalidError struct {
 	Object belay.Ref
 	Err    error

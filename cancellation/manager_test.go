@@ -2,12 +2,9 @@ package cancellation_test
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"testing"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -58,28 +55,4 @@ func TestMisuseIsNamed(t *testing.T) {
 	cancel()
 	_, err = idle.Join(ended, "a", compute)
 	wantError(t, err, "call its Run method")
-}
-
-func TestParseRequest(t *testing.T) {
-	const abort, timeout = cancellation.AnnotationAbort, cancellation.AnnotationAbortTimeout
-	for _, test := range []struct {
-		annotations map[string]string
-		want        cancellation.Request
-		invalid     bool
-	}{
-		{},
-		{map[string]string{abort: ""}, cancellation.Request{Abort: true}, false},
-		{map[string]string{timeout: " 90 "}, cancellation.Request{Timeout: 90 * time.Second}, false},
-		{map[string]string{abort: "now", timeout: "5m"}, cancellation.Request{Abort: true, Reason: "now"}, true},
-		{map[string]string{timeout: "0"}, cancellation.Request{}, true},
-		{map[string]string{timeout: "2147483648"}, cancellation.Request{}, true},
-	} {
-		got, err := cancellation.ParseRequest("Job", &metav1.ObjectMeta{Namespace: "default", Name: "nightly", Annotations: test.annotations})
-		if got != test.want || errors.As(err, new(*cancellation.InvalidError)) != test.invalid {
-			t.Errorf("%v gave %+v and %v", test.annotations, got, err)
-		}
-		if test.invalid {
-			wantError(t, err, "Job default/nightly: annotation "+timeout)
-		}
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"strconv"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
@@ -21,12 +20,6 @@ type Subject struct {
 	Name       string `json:"name"`
 	// UID names the token. It is the object's, unless Operation has added to it.
 	UID types.UID `json:"uid"`
-}
-
-// SubjectOf describes an object that was read from the cluster. It takes the API
-// version and the kind because typed clients leave them empty.
-func SubjectOf(apiVersion, kind string, object metav1.Object) Subject {
-	return Subject{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
 }
 
 // Operation returns the subject of one of several operations on the object, each with

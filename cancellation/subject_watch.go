@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/retry"
 )
@@ -98,7 +99,7 @@ func (w *subjectWatch) wish(object metav1.Object) (wanted wish) {
 	if uid, _ := w.subject.Split(); object == nil || object.GetUID() != uid || object.GetDeletionTimestamp() != nil {
 		return wish{cause: Cause{Kind: CauseSubjectDeleted, Reason: "it was deleted"}}
 	}
-	request, malformed := ParseRequest(w.subject.Kind, object)
+	request, malformed := annotations.Parse(w.subject.Kind, object)
 	if wanted.timeout = request.Timeout; malformed != nil {
 		wanted.malformed = malformed.Error()
 	}

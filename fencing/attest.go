@@ -31,7 +31,7 @@ type Attestation struct {
 
 // Attest stores an operator's word that the node is off. Controllers act on it
 // at once: if the node still runs, its disks get a second writer. So it first
-// waits for the node's Lease to be late, which takes up to [LateAfter]. It is
+// waits for the node's Lease to be late, which takes up to 12 s by default. It is
 // refused with [ErrAlive] if the Node is Ready, the Lease is renewed or the
 // second heartbeat is alive. Attest again to cover objects that were made since.
 //
@@ -93,7 +93,7 @@ func (s *Store) holdName(ctx context.Context, node string) (*coordinationv1.Leas
 			// A kubelet keeps the holder that it finds, and an older one the duration too.
 			lease, err = kube.Leases.Create(ctx, s.client, &coordinationv1.Lease{
 				ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node},
-				Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: ptr.To[int32](defaultLeaseSeconds)},
+				Spec:       coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: ptr.To[int32](kube.DefaultLeaseSeconds)},
 			})
 		}
 		if err == nil && len(lease.OwnerReferences) == 0 || err != nil && !apierrors.IsAlreadyExists(err) {

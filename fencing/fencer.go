@@ -64,7 +64,7 @@ type Target struct {
 	// Renewed is the renewTime of the node's Lease, by the node's own clock. It
 	// is zero if there is none.
 	Renewed time.Time
-	// LateAfter is the [LateAfter] of that Lease, and Late means that the Store
+	// LateAfter is how long that Lease may go unchanged, and Late means that the Store
 	// knows it to be late.
 	LateAfter time.Duration
 	Late      bool

@@ -7,21 +7,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
+
+	"github.com/belay-k8s/belay/internal/kube"
 )
-
-// defaultLeaseSeconds is the kubelet's nodeLeaseDurationSeconds.
-const defaultLeaseSeconds = 40
-
-// LateAfter returns how long a node's Lease, which may be nil, must go unchanged
-// to be late. A kubelet renews four times in the Lease's duration, and gets a
-// fifth of that period on top: 12 s by default. The result is whole seconds.
-func LateAfter(lease *coordinationv1.Lease) time.Duration {
-	seconds := int64(defaultLeaseSeconds)
-	if lease != nil && lease.Spec.LeaseDurationSeconds != nil && *lease.Spec.LeaseDurationSeconds > 0 {
-		seconds = int64(*lease.Spec.LeaseDurationSeconds)
-	}
-	return time.Duration((3*seconds+9)/10) * time.Second
-}
 
 // sighting is one live read of a node.
 type sighting struct {
@@ -57,7 +45,7 @@ func (s sighting) written() (last time.Time) {
 // late reports whether the Lease is known to be late. It never uses the node's clock.
 func (s sighting) late() bool {
 	switch {
-	case s.silentFor >= LateAfter(s.lease):
+	case s.silentFor >= kube.LateAfter(s.lease):
 		return true
 	case s.node == nil:
 		return s.lease == nil
@@ -74,7 +62,7 @@ func (s sighting) late() bool {
 // lateFor reports whether the Lease is late, or already was when the record was stored.
 func (s sighting) lateFor(stored *corev1.ConfigMap) bool {
 	written := s.written()
-	return s.late() || !written.IsZero() && stored.CreationTimestamp.Sub(written) >= LateAfter(s.lease)
+	return s.late() || !written.IsZero() && stored.CreationTimestamp.Sub(written) >= kube.LateAfter(s.lease)
 }
 
 // silences remembers since when each node has given no sign of life.

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 )
 
 // nodeLease was last written at lastRenewal.
@@ -26,7 +28,7 @@ func nodeLease(seconds int32) *coordinationv1.Lease {
 func storedAfter(after time.Duration, evidence string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: DefaultNamespace, Name: "node-1", Labels: map[string]string{LabelEvidence: "true"},
+			Namespace: DefaultNamespace, Name: "node-1", Labels: map[string]string{evidenceformat.Label: "true"},
 			CreationTimestamp: metav1.NewTime(lastRenewal.Add(after)),
 		},
 		Data: map[string]string{"version": "1", "evidence": evidence},

@@ -11,22 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // The stored form: an immutable ConfigMap named after the node.
 const (
-	// LabelEvidence is "true" on every ConfigMap that holds evidence.
-	LabelEvidence = "fencing.harvesterhci.io/evidence"
-
 	keyVersion    = "version"
 	keyEvidence   = "evidence"
 	recordVersion = "1"
 )
-
-// ErrUnreadable means that a stored record is malformed, or of a later version.
-// It is left alone until it is revoked.
-var ErrUnreadable = errors.New("the stored evidence cannot be read")
 
 // life is everything that a living kubelet changes. Its times are only compared
 // for equality, so no clock has to be right.
@@ -116,7 +110,7 @@ func (r record) encode(namespace string) (*corev1.ConfigMap, error) {
 		return nil, err
 	}
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.Node, Labels: map[string]string{LabelEvidence: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.Node, Labels: map[string]string{evidenceformat.Label: "true"}},
 		Immutable:  ptr.To(true),
 		Data:       map[string]string{keyVersion: recordVersion, keyEvidence: string(text)},
 	}, nil
@@ -135,7 +129,7 @@ func decodeRecord(stored *corev1.ConfigMap) (record, error) {
 		err = r.check()
 	}
 	if err != nil {
-		return record{}, fmt.Errorf("%w: %s: %w", ErrUnreadable, kube.ConfigMaps.RefTo(stored), err)
+		return record{}, fmt.Errorf("%w: %s: %w", evidenceformat.ErrUnreadable, kube.ConfigMaps.RefTo(stored), err)
 	}
 	return r, nil
 }

@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 )
 
 var lastRenewal = time.Date(2026, 3, 1, 12, 0, 7, 250_000_000, time.UTC)
@@ -63,7 +65,7 @@ func TestUnreadableRecords(t *testing.T) {
 		"no strength":    {"version": "1", "evidence": `{"node":"node-1","state":"Off","method":"m"}`},
 		"no method":      {"version": "1", "evidence": `{"node":"node-1","state":"Off","strength":"Observed"}`},
 	} {
-		if _, err := decodeRecord(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}, Data: data}); !errors.Is(err, ErrUnreadable) {
+		if _, err := decodeRecord(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}, Data: data}); !errors.Is(err, evidenceformat.ErrUnreadable) {
 			t.Errorf("%s: got %v, want ErrUnreadable", name, err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -38,7 +39,7 @@ type StoreOptions struct {
 // decision. Evidence that it returns rests on live reads of the Node and its Lease.
 //
 // Evidence of any strength holds only once the node's Lease is late: see
-// [LateAfter]. Keep a Store between calls, since one way to tell is to see the
+// [Target.LateAfter]. Keep a Store between calls, since one way to tell is to see the
 // Lease unchanged for that long.
 //
 // Evidence is void for good once the node renews its Lease, posts its status,
@@ -115,7 +116,7 @@ func (s *Store) Target(ctx context.Context, node string) (*Target, error) {
 	if now.node == nil || err != nil {
 		return nil, err
 	}
-	return &Target{Node: now.node, Renewed: now.renewed(), LateAfter: LateAfter(now.lease), Late: now.late()}, nil
+	return &Target{Node: now.node, Renewed: now.renewed(), LateAfter: kube.LateAfter(now.lease), Late: now.late()}, nil
 }
 
 // Record stores a reading as evidence. The target must have been read before
@@ -228,7 +229,7 @@ func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, err
 		return nil, err
 	}
 	stored, err := kube.ConfigMaps.Get(ctx, s.client, s.opts.Namespace, node)
-	if stored == nil || stored.Labels[LabelEvidence] != "true" {
+	if stored == nil || stored.Labels[evidenceformat.Label] != "true" {
 		return nil, err
 	}
 	return stored, nil

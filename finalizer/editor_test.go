@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	k8stesting "k8s.io/client-go/testing"
@@ -141,9 +140,6 @@ func TestTheStoredFormOfAHold(t *testing.T) {
 	const v1, later = "hold.cancellation.harvesterhci.io/v1.backup.7", "hold.cancellation.harvesterhci.io/v2.x"
 	if got := finalizer.Hold("backup.7"); got != v1 {
 		t.Errorf("Hold = %q", got)
-	}
-	if got := finalizer.Holders(&metav1.ObjectMeta{Finalizers: []string{theirs, v1, later}}); !slices.Equal(got, []string{"backup.7"}) {
-		t.Errorf("Holders = %q", got)
 	}
 	client := newCluster()
 	obj := client.add(claims, "data", anHour, v1, theirs, later)

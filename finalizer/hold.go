@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/belay-k8s/belay"
@@ -30,17 +29,6 @@ const (
 // controllers still act on the deletion at once. Never hold an object that
 // something you wait for waits to see gone.
 func Hold(holder string) string { return holdV1 + holder }
-
-// Holders returns who holds the object. It leaves out holds of a later version.
-func Holders(obj metav1.Object) []string {
-	var holders []string
-	for _, name := range obj.GetFinalizers() {
-		if holder, ok := strings.CutPrefix(name, holdV1); ok {
-			holders = append(holders, holder)
-		}
-	}
-	return holders
-}
 
 // ReleaseHolds removes every hold, of any holder and version, from the objects
 // of those resources in a namespace, or in all if it is empty. It is for

@@ -71,7 +71,7 @@ func (a Attachment) Ref() belay.Ref {
 	if a.Object != nil {
 		return kube.Attachments.RefTo(a.Object)
 	}
-	return kube.Attachments.Ref("", a.Volume.AttachmentName(a.Node))
+	return kube.Attachments.Ref("", a.Volume.attachmentName(a.Node))
 }
 
 // Deleting reports whether the VolumeAttachment exists and is being deleted.

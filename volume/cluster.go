@@ -188,7 +188,7 @@ func (x index) complete(r Report, objects []*storagev1.VolumeAttachment, pods []
 		if n := slices.IndexFunc(objects, func(o *storagev1.VolumeAttachment) bool { return o.Spec.NodeName == node }); n >= 0 {
 			object = objects[n]
 		} else if r.Volume.Handle != "" {
-			object = x.attachment[r.Volume.AttachmentName(node)]
+			object = x.attachment[r.Volume.attachmentName(node)]
 		}
 		r.Attachments = append(r.Attachments, x.attachmentOn(node, r.Volume, object, pods))
 	}
@@ -200,7 +200,7 @@ func (x index) complete(r Report, objects []*storagev1.VolumeAttachment, pods []
 func (x index) attachmentOn(node string, v Volume, object *storagev1.VolumeAttachment, pods []*corev1.Pod) Attachment {
 	on := x.node[node]
 	a := Attachment{
-		Volume: v, Node: node, Object: object, InUse: v.InUseOn(on), NodeReady: kube.NodeReady(on), NodeGone: on == nil,
+		Volume: v, Node: node, Object: object, InUse: kube.InUseOn(v.Driver, v.Handle, on), NodeReady: kube.NodeReady(on), NodeGone: on == nil,
 		OutOfService: on != nil && slices.ContainsFunc(on.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }),
 	}
 	if _, a.Locked = lh.LockIn(object); a.Locked {
@@ -227,6 +227,6 @@ func mounts(node *corev1.Node, object *storagev1.VolumeAttachment) bool {
 	prefix := string(Volume{Driver: object.Spec.Attacher}.uniqueName())
 	return node != nil && slices.ContainsFunc(node.Status.VolumesInUse, func(name corev1.UniqueVolumeName) bool {
 		handle, ok := strings.CutPrefix(string(name), prefix)
-		return ok && Volume{Driver: object.Spec.Attacher, Handle: handle}.AttachmentName(node.Name) == object.Name
+		return ok && Volume{Driver: object.Spec.Attacher, Handle: handle}.attachmentName(node.Name) == object.Name
 	})
 }

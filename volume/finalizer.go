@@ -2,8 +2,6 @@ package volume
 
 import (
 	"context"
-	"regexp"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -12,18 +10,6 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
-
-var punctuation = regexp.MustCompile(`[^a-zA-Z0-9-]`)
-
-// AttacherFinalizer returns the finalizer that a driver's external-attacher puts
-// on its VolumeAttachments.
-func AttacherFinalizer(driver string) string {
-	name := punctuation.ReplaceAllString(driver, "-")
-	if strings.HasSuffix(name, "-") {
-		name += "X"
-	}
-	return "external-attacher/" + name
-}
 
 // RemoveFinalizer frees a deleted VolumeAttachment whose driver cannot confirm a
 // detach that has in fact happened. It removes the attacher's finalizer and no
@@ -44,7 +30,7 @@ func (r *Releaser) RemoveFinalizer(ctx context.Context, attachment string) (bela
 		return belay.Progress{Blockers: []belay.Blocker{blocker}, RequeueAfter: sweepInterval}, nil
 	}
 	target := finalizer.ObjectOf(kube.Attachments.GVR, kube.Attachments.Kind, object)
-	return r.editor.Override(ctx, target, AttacherFinalizer(object.Spec.Attacher), r.inspector.DetachedGuard())
+	return r.editor.Override(ctx, target, kube.AttacherFinalizer(object.Spec.Attacher), r.inspector.DetachedGuard())
 }
 
 // DetachedGuard guards the attacher's finalizer on a VolumeAttachment. It passes
@@ -72,7 +58,7 @@ func (i *Inspector) DetachedGuard() finalizer.Guard {
 			}
 			// A re-created PersistentVolume may name another disk than was attached.
 			v, _ := FromPV(pv)
-			if v.AttachmentName(object.Spec.NodeName) != object.Name {
+			if v.attachmentName(object.Spec.NodeName) != object.Name {
 				return unknown, nil
 			}
 			report, err := i.reread(ctx, v, object.Spec.NodeName)

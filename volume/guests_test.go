@@ -14,10 +14,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // hotplugged returns a VMI on node a that has "disk" hotplugged, and its launchers on

@@ -69,7 +69,7 @@ func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume
 	// Attachments first: one that is seen was made for a pod that is seen too, or
 	// has gone. The other way round, one that is just starting would look unused.
 	objects, err := kube.Each(volumes, func(v Volume) (*storagev1.VolumeAttachment, error) {
-		return kube.Attachments.Get(ctx, r.client, "", v.AttachmentName(node))
+		return kube.Attachments.Get(ctx, r.client, "", v.attachmentName(node))
 	})
 	if err != nil {
 		return nil, err

@@ -67,7 +67,7 @@ func NewReleaser(host belay.Host, opts ReleaseOptions) (*Releaser, error) {
 	}
 	var allow []string
 	for _, backend := range opts.Backends {
-		allow = append(allow, AttacherFinalizer(backend.Driver()))
+		allow = append(allow, kube.AttacherFinalizer(backend.Driver()))
 	}
 	editor, err := finalizer.NewEditor(host, finalizer.Options{Allow: allow, Grace: opts.FinalizerGrace, DryRun: opts.DryRun})
 	if err != nil {

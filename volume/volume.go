@@ -1,12 +1,10 @@
 package volume
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // Volume is a CSI volume, as a PersistentVolume names it.
@@ -35,21 +33,12 @@ func FromPV(pv *corev1.PersistentVolume) (Volume, bool) {
 	return v, true
 }
 
-// AttachmentName returns the name that Kubernetes gives the volume's
-// VolumeAttachment on a node.
-func (v Volume) AttachmentName(node string) string {
-	sum := sha256.Sum256([]byte(v.Handle + v.Driver + node))
-	return "csi-" + hex.EncodeToString(sum[:])
-}
-
-// InUseOn reports whether the node, which may be nil, lists the volume in
-// status.volumesInUse: its kubelet has mounted it, or is about to.
-func (v Volume) InUseOn(node *corev1.Node) bool {
-	return node != nil && slices.Contains(node.Status.VolumesInUse, v.uniqueName())
+func (v Volume) attachmentName(node string) string {
+	return kube.AttachmentName(v.Driver, v.Handle, node)
 }
 
 func (v Volume) uniqueName() corev1.UniqueVolumeName {
-	return corev1.UniqueVolumeName("kubernetes.io/csi/" + v.Driver + "^" + v.Handle)
+	return kube.UniqueVolumeName(v.Driver, v.Handle)
 }
 
 // ClaimState says how far a claim can be followed.

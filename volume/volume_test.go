@@ -17,9 +17,10 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 type reasons = []belay.Reason
@@ -58,10 +59,10 @@ func idle(node string) vt.Side { return vt.Side{Node: node, Attachment: vt.Alive
 func TestNames(t *testing.T) {
 	// As Longhorn 1.11.3 computed it.
 	const recorded = "csi-72d2e2069991f6685dd23d759b8218dc2646bb63b5c55ae962994d755bcb846c"
-	if got := (volume.Volume{PV: "other", Driver: vt.Driver, Handle: "vol"}).AttachmentName("node-1"); got != recorded {
+	if got := kube.AttachmentName(vt.Driver, "vol", "node-1"); got != recorded {
 		t.Errorf("got the attachment name %s", got)
 	}
-	if got := volume.AttacherFinalizer(vt.Driver); got != "external-attacher/driver-longhorn-io" {
+	if got := kube.AttacherFinalizer(vt.Driver); got != "external-attacher/driver-longhorn-io" {
 		t.Errorf("got the finalizer %s", got)
 	}
 }

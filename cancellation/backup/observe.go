@@ -13,10 +13,10 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	volumelonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
-	volumelonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func newBackupState(seen operation.Seen[harvester.Backup]) *backupState {

@@ -50,7 +50,7 @@ func (a *actor) result(blockers []belay.Blocker) (belay.Progress, error) {
 }
 
 func (a *actor) owner() owner.Owner {
-	subject := cancellation.Subject{Kind: Kind, Name: a.node, UID: cmp.Or(a.drain.Subject.UID, a.nextDrain)}
+	subject := cancellation.Subject{Kind: drainKind, Name: a.node, UID: cmp.Or(a.drain.Subject.UID, a.nextDrain)}
 	return owner.Owner{Tokens: a.tokens, Subject: subject, DryRun: a.dry, Token: &a.drain, Now: &a.now, Did: a.tally.Did}
 }
 

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// Kind is the kind of a drain token's subject, whose name is the node's.
-	Kind = "Drain"
+	// drainKind is the kind of a drain token's subject, whose name is the node's.
+	drainKind = "Drain"
 	// labelNodeUID is on a drain's token, and holds the Node's UID.
 	labelNodeUID = "cancellation.harvesterhci.io/drain"
 )

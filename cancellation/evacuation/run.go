@@ -44,7 +44,7 @@ func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
 	return c.tokens.Subscribe(func(token cancellation.Token) {
 		parent, _ := nodes.Get(token.Parent)
 		node, _ := parent.(string)
-		if token.Subject.Kind == Kind {
+		if token.Subject.Kind == drainKind {
 			node = token.Subject.Name
 			nodes.Add(token.Subject.UID, node)
 		}

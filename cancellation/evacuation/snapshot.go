@@ -100,7 +100,7 @@ func (m move) stoppable() bool {
 	return !m.deleted && (m.token.State == "" || m.token.State == cancellation.Active)
 }
 
-func (s *snapshot) ref() belay.Ref     { return belay.Ref{Kind: Kind, Name: s.node} }
+func (s *snapshot) ref() belay.Ref     { return belay.Ref{Kind: drainKind, Name: s.node} }
 func (s *snapshot) nodeRef() belay.Ref { return kube.Nodes.Ref("", s.node) }
 func (s *snapshot) cancelled() bool    { return s.drain.State == cancellation.Cancelled }
 

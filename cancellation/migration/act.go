@@ -8,9 +8,9 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // act makes a stage's writes in order, and returns any refusal as a blocker.

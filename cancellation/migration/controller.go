@@ -15,12 +15,12 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
-// LabelUID is on a migration's token, and holds the migration's UID.
-const LabelUID = "harvesterhci.io/migration-uid"
+// labelUID is on a migration's token, and holds the migration's UID.
+const labelUID = "harvesterhci.io/migration-uid"
 
 // Role is a part of the work, and the name under which it reports to the token.
 type Role string

@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -188,7 +189,7 @@ func TestAnActiveTokenPlansNothing(t *testing.T) {
 }
 
 func TestJudge(t *testing.T) {
-	asked := cancellation.Request{Abort: true, Reason: "wrong node"}
+	asked := annotations.Request{Abort: true, Reason: "wrong node"}
 	timedOut := func(took time.Duration) edit {
 		return func(s *snapshot) {
 			s.vmi.Spec.Domain.Memory.Guest = ptr.To(resource.MustParse("6Gi"))
@@ -201,7 +202,7 @@ func TestJudge(t *testing.T) {
 	abortRelayed := func(s *snapshot) { s.state().AbortRequested = true }
 	for name, tc := range map[string]struct {
 		s       *snapshot
-		request cancellation.Request
+		request annotations.Request
 		state   cancellation.State
 		kind    cancellation.CauseKind
 		reason  string

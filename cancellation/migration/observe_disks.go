@@ -8,9 +8,9 @@ import (
 
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // observeDisks reads Longhorn before Kubernetes. A ticket is written after its

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
@@ -18,7 +19,7 @@ import (
 
 // terms are what the cluster and the options ask of a token.
 type terms struct {
-	request cancellation.Request
+	request annotations.Request
 	// timeout is the shortest hard deadline that applies, or zero.
 	timeout time.Duration
 	// window is zero if the token's own stands.
@@ -30,7 +31,7 @@ type terms struct {
 // annotation or setting aborts nothing.
 func (p *pass) readTerms(ctx context.Context) terms {
 	t := terms{facts: p.facts.encode()}
-	limit := func(request cancellation.Request, err error) {
+	limit := func(request annotations.Request, err error) {
 		p.notice(err)
 		if request.Timeout > 0 && !p.upgrading() && (t.timeout == 0 || request.Timeout < t.timeout) {
 			t.timeout = request.Timeout
@@ -38,20 +39,20 @@ func (p *pass) readTerms(ctx context.Context) terms {
 	}
 	if p.migration != nil {
 		var err error
-		t.request, err = cancellation.ParseRequest(kubevirt.Migrations.Kind, p.migration)
+		t.request, err = annotations.Parse(kubevirt.Migrations.Kind, p.migration)
 		limit(t.request, err)
 	}
 	if p.workloadUpdate() {
 		t.facts[factWorkloadUpdate] = "true"
 	} else {
-		limit(cancellation.Request{Timeout: p.opts.Timeout}, nil)
+		limit(annotations.Request{Timeout: p.opts.Timeout}, nil)
 	}
 	if p.vmi != nil {
-		limit(cancellation.ParseRequest(kubevirt.VMIs.Kind, p.vmi))
+		limit(annotations.Parse(kubevirt.VMIs.Kind, p.vmi))
 		vm, err := kubevirt.VMs.Get(ctx, p.client, p.vmi.Namespace, p.vmi.Name)
 		p.notice(err)
 		if vm != nil && vm.UID == kubevirt.ControllerUID(p.vmi) {
-			limit(cancellation.ParseRequest(kubevirt.VMs.Kind, vm))
+			limit(annotations.Parse(kubevirt.VMs.Kind, vm))
 		}
 	}
 	if p.token.Facts[factWindow] != "" {
@@ -64,7 +65,7 @@ func (p *pass) readTerms(ctx context.Context) terms {
 		t.facts[factWindow] = result.String()
 		// A hard deadline cannot be taken back, so it waits for the true window.
 		if p.opts.Strict && !p.workloadUpdate() {
-			limit(cancellation.Request{Timeout: result.Window}, nil)
+			limit(annotations.Request{Timeout: result.Window}, nil)
 		}
 	}
 	return t
@@ -84,7 +85,7 @@ func (p *pass) own(ctx context.Context) error {
 		}
 		vouched = kube.Live(ctx)
 	}
-	err := o.Open(vouched, cancellation.Spec{Window: t.window, Timeout: t.timeout, Labels: map[string]string{LabelUID: string(p.subject.UID)}, Facts: t.facts})
+	err := o.Open(vouched, cancellation.Spec{Window: t.window, Timeout: t.timeout, Labels: map[string]string{labelUID: string(p.subject.UID)}, Facts: t.facts})
 	if err != nil || v.State != "" || p.token.State != cancellation.Active {
 		return cmp.Or(err, o.Decide(ctx, v))
 	}

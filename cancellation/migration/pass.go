@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -116,7 +117,7 @@ func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 	// What a VM leaves when it ends after a successful migration is not the migration's.
 	if p.locate() != guest.Ended || !p.hasSucceeded() {
 		trial := *p
-		trial.token = judge(&p.snapshot, cancellation.Request{}).Applied(p.token, p.now)
+		trial.token = judge(&p.snapshot, annotations.Request{}).Applied(p.token, p.now)
 		if plan, err := trial.plan(ctx); err != nil || plan.leftovers {
 			return plan.leftovers, err
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 func participant(role Role) cancellation.Participant {

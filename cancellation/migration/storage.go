@@ -8,7 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 // decideStorage plans for the losing side's attachments and tickets, once its

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/deadline"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -14,7 +15,7 @@ import (
 
 // judge puts the point of no return before any request, so that a request that
 // comes too late is refused instead of recorded.
-func judge(s *snapshot, request cancellation.Request) owner.Verdict {
+func judge(s *snapshot, request annotations.Request) owner.Verdict {
 	switch at := s.locate(); {
 	case at == guest.Switching && s.state().PostCopy():
 		return owner.Commit("the migration is in post-copy: the guest already runs on the target, and stopping it would kill the guest")

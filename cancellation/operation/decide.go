@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/owner"
 )
 
@@ -17,7 +18,7 @@ type standing struct {
 	Status
 	// object is nil once it is gone.
 	object  metav1.Object
-	request cancellation.Request
+	request annotations.Request
 }
 
 func (s standing) abortable() bool { return s.Finished == "" && s.Committed == "" }

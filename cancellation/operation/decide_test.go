@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/owner"
 )
 
@@ -38,7 +39,7 @@ func TestWhatFollowsFromAVerdict(t *testing.T) {
 		"no way to undo":         {standing{}, cancelled, ""},
 		"finished first":         {standing{object: object, Status: Status{Undo: deletes, Finished: "x"}}, cancelled, "Completed"},
 		"committed first":        {standing{object: object, Status: Status{Undo: deletes, Committed: "x"}}, cancelled, "OperationCommitted"},
-		"asked too late":         {standing{object: object, request: cancellation.Request{Abort: true}, Status: Status{Committed: "x", TooLate: belay.Blocker{Reason: "Booted"}}}, committed, "Booted"},
+		"asked too late":         {standing{object: object, request: annotations.Request{Abort: true}, Status: Status{Committed: "x", TooLate: belay.Blocker{Reason: "Booted"}}}, committed, "Booted"},
 		"gone past return":       {standing{Status: Status{Undo: nothing}}, committed, "Lost"},
 	} {
 		undo, _ := tc.undo(context.Background())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
@@ -80,7 +81,7 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 	}
 	var malformed error
 	if s.object != nil {
-		s.request, malformed = cancellation.ParseRequest(p.subject.Kind, s.object)
+		s.request, malformed = annotations.Parse(p.subject.Kind, s.object)
 	}
 	if err := p.own(ctx); err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/examples/internal/rig"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -37,12 +36,14 @@ func abort(s *stage) {
 	s.say("VM %s runs on %s, with one Longhorn disk. It starts to migrate to %s.\n", s.VM.Name, s.Nodes[0], s.Nodes[1])
 	s.narrate()
 	first := s.Migrate("mig-1", s.Nodes[1], kubevirt.Transfer)
-	s.Await("the token", func(e testbed.Entry) bool { return e.Object.GetLabels()[migration.LabelUID] == string(first.UID) })
+	s.Await("the token", func(e testbed.Entry) bool {
+		return e.Object.GetLabels()["harvesterhci.io/migration-uid"] == string(first.UID)
+	})
 	s.stopNarrating()
 
-	listing, err := s.Kubectl("--namespace", s.TokenNamespace, "get", "leases", "--selector", migration.LabelUID)
+	listing, err := s.Kubectl("--namespace", s.TokenNamespace, "get", "leases", "--selector", "harvesterhci.io/migration-uid")
 	s.Must(err)
-	s.say("$ kubectl -n harvester-system get leases -l %s\n%s", migration.LabelUID, listing)
+	s.say("$ kubectl -n harvester-system get leases -l %s\n%s", "harvesterhci.io/migration-uid", listing)
 	s.abortAndVerify(first)
 }
 

@@ -51,7 +51,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 	resume()
 	token := s.awaitAborted(m, cancellation.CauseAnnotation)
 
-	leases, err := s.Kube.CoordinationV1().Leases(s.TokenNamespace).List(s.Context(), metav1.ListOptions{LabelSelector: migration.LabelUID})
+	leases, err := s.Kube.CoordinationV1().Leases(s.TokenNamespace).List(s.Context(), metav1.ListOptions{LabelSelector: "harvesterhci.io/migration-uid"})
 	s.Must(err)
 	if len(leases.Items) != 1 || token.Cause.By != "harvester-belay" {
 		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)

@@ -24,7 +24,7 @@ type recollection struct {
 	// itself was seen.
 	renewTime, changed time.Time
 	proven             bool
-	// lateAfter is the fencing.LateAfter of the Lease.
+	// lateAfter is the kube.LateAfter of the Lease.
 	lateAfter time.Duration
 
 	// Since when each has held without a break, or zero.
@@ -84,7 +84,7 @@ func (m *memory) forget(node string) {
 // saw notes a node's Lease.
 func (m *memory) saw(lease *coordinationv1.Lease) {
 	if lease.Spec.RenewTime != nil {
-		m.edit(lease.Name, func(r *recollection) { r.lateAfter = fencing.LateAfter(lease) })
+		m.edit(lease.Name, func(r *recollection) { r.lateAfter = kube.LateAfter(lease) })
 		m.sawLease(lease.Name, lease.Spec.RenewTime.Time)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
@@ -34,7 +35,7 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 			return s, err
 		}
 	}
-	if s.evidence, err = c.unvetoed.Evidence(ctx, name); errors.Is(err, fencing.ErrUnreadable) {
+	if s.evidence, err = c.unvetoed.Evidence(ctx, name); errors.Is(err, evidenceformat.ErrUnreadable) {
 		return s, kube.Invalid(kube.ConfigMaps.Ref(c.policy.store.Namespace, name), err)
 	} else if err != nil {
 		return s, err
@@ -64,7 +65,7 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 		if err != nil {
 			return err
 		}
-		s.voidRecord = record != nil && record.Labels[fencing.LabelEvidence] != ""
+		s.voidRecord = record != nil && record.Labels[evidenceformat.Label] != ""
 	}
 	switch {
 	case at == phaseFence:

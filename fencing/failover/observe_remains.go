@@ -11,10 +11,10 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func (c *Controller) readPods(ctx context.Context, node string) ([]*corev1.Pod, error) {

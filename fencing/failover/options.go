@@ -36,7 +36,7 @@ type Options struct {
 	NodeSelector string
 	// LookAfter is how long a node's Lease may go unchanged before the fencers
 	// are read. The default is 12 s. It is at least the Lease's own
-	// [fencing.LateAfter].
+	// [fencing.Target.LateAfter].
 	LookAfter time.Duration
 
 	// PowerOff allows powering off a node that is silent and unready. It needs

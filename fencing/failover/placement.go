@@ -13,9 +13,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // workload is a force-deleted launcher, or a pod with claims.
@@ -142,7 +142,7 @@ func (p *placement) claimBlockers(node string, w workload, claim types.Namespace
 	for _, pod := range p.users[claim] {
 		at := pod.Spec.NodeName
 		// A driver that needs no attachment shows only in the pod's running.
-		attached, exists := p.attached[v.AttachmentName(at)]
+		attached, exists := p.attached[kube.AttachmentName(v.Driver, v.Handle, at)]
 		switch {
 		case !attached && (exists || pod.Status.Phase != corev1.PodRunning):
 			blockers = pending(kube.Pods.RefTo(pod), "Claim %s is not attached to node %s yet.", claim.Name, at)

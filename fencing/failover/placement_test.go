@@ -11,8 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func TestDoneMeansAttachedElsewhere(t *testing.T) {
@@ -25,10 +26,10 @@ func TestDoneMeansAttachedElsewhere(t *testing.T) {
 		"attached":           {func(*placement) {}, ""},
 		"no replacement yet": {func(p *placement) { p.users = nil }, ReasonReplacementPending},
 		"none is to come":    {func(p *placement) { p.users, p.restarts = nil, nil }, ""},
-		"attaching":          {func(p *placement) { p.attached[disk.AttachmentName("b")] = false }, ReasonReplacementPending},
+		"attaching":          {func(p *placement) { p.attached[kube.AttachmentName(disk.Driver, disk.Handle, "b")] = false }, ReasonReplacementPending},
 		"needs no attaching": {func(p *placement) { p.attached = nil }, ""},
 		"strict-local": {func(p *placement) {
-			p.attached[disk.AttachmentName("b")] = false
+			p.attached[kube.AttachmentName(disk.Driver, disk.Handle, "b")] = false
 			p.longhorn = map[volume.Volume]longhorn.State{disk: {Presence: longhorn.Present, Name: "h", Phase: "detached", StrictLocal: true}}
 			if p.confine("a", []workload{workloadOf(newPod("db", "StatefulSet"))}, nil); len(p.confined) != 1 {
 				t.Errorf("the warnings are %v", p.confined)
@@ -42,7 +43,7 @@ func TestDoneMeansAttachedElsewhere(t *testing.T) {
 		replacement.Spec.NodeName = "b"
 		p := &placement{
 			restarts: map[types.NamespacedName]bool{key: true}, users: map[types.NamespacedName][]*corev1.Pod{key: {replacement}},
-			volumes: map[types.NamespacedName]volume.Volume{key: disk}, attached: map[string]bool{disk.AttachmentName("b"): true},
+			volumes: map[types.NamespacedName]volume.Volume{key: disk}, attached: map[string]bool{kube.AttachmentName(disk.Driver, disk.Handle, "b"): true},
 		}
 		tc.change(p)
 		got := plan{blockers: p.blockers("a", []workload{workloadOf(newPod("db", "StatefulSet"))})}.reasons()

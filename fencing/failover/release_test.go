@@ -12,9 +12,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // fenced is a node with evidence, marked and tainted, and nothing on it.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 )
@@ -49,7 +49,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	engine.Watch(queue, kube.Leases, corev1.NamespaceNodeLease, c.memory.saw)
 	engine.Watch(queue, kube.ConfigMaps, c.policy.store.Namespace, func(stored *corev1.ConfigMap) {
 		switch {
-		case stored.Labels[fencing.LabelEvidence] != "":
+		case stored.Labels[evidenceformat.Label] != "":
 			stir(stored.Name)
 		case stored.Labels[labelJournal] != "":
 			if j, err := decodeJournal(stored); err == nil {

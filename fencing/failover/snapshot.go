@@ -60,7 +60,7 @@ type snapshot struct {
 	// last change was seen.
 	silentFor time.Duration
 	renewing  bool
-	// lateAfter is the fencing.LateAfter of the Lease.
+	// lateAfter is the kube.LateAfter of the Lease.
 	lateAfter time.Duration
 	// How long each has been seen to hold.
 	unreadyFor, calmFor, fencedFor, backFor time.Duration

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 // unlockTickets releases the locks of a process that died while it removed a ticket.

@@ -52,8 +52,8 @@ func holdOf(vm types.UID) string { return finalizer.Hold(holderPrefix + string(v
 // holdingVMs returns the VMs that hold the object.
 func holdingVMs(obj metav1.Object) []types.UID {
 	var vms []types.UID
-	for _, holder := range finalizer.Holders(obj) {
-		if uid, ok := strings.CutPrefix(holder, holderPrefix); ok {
+	for _, name := range obj.GetFinalizers() {
+		if uid, ok := strings.CutPrefix(name, holdOf("")); ok {
 			vms = append(vms, types.UID(uid))
 		}
 	}

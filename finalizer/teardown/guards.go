@@ -14,10 +14,10 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // The finalizers that have a guard.

@@ -9,9 +9,9 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // reader reads nodes and storage, for the controller and the guards alike.

@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 const readHarvester = "Read the log of Harvester's controller, the deployment harvester in harvester-system."

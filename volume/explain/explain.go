@@ -31,8 +31,8 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // ErrNotFound means that the object asked about does not exist, and that nothing

@@ -16,10 +16,10 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 type reasons = []belay.Reason

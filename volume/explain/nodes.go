@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -21,7 +22,7 @@ func (s *snapshot) Evidence(ctx context.Context, node string) (*fencing.Evidence
 	evidence, asked := s.fenced[node]
 	if !asked && s.opts.Evidence != nil {
 		var err error
-		if evidence, err = s.opts.Evidence.Evidence(ctx, node); !errors.Is(err, fencing.ErrUnreadable) {
+		if evidence, err = s.opts.Evidence.Evidence(ctx, node); !errors.Is(err, evidenceformat.ErrUnreadable) {
 			s.known(err)
 		}
 		s.fenced[node] = evidence

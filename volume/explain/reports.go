@@ -10,8 +10,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func (e *Explainer) newInspector(s *snapshot) (*volume.Inspector, error) {

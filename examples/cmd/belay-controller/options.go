@@ -14,7 +14,7 @@ import (
 	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 const programName = "belay-controller"

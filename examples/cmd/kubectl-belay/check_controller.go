@@ -20,7 +20,7 @@ import (
 	"github.com/belay-k8s/belay/examples/manifests"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 const controllerName = "belay-controller"

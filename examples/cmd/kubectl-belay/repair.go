@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
+	upstream "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -154,7 +155,7 @@ func (r *repairer) find(ctx context.Context, t target) (types.NamespacedName, er
 		return types.NamespacedName{}, err
 	}
 	for _, pv := range pvs {
-		if v, _ := volume.FromPV(pv); v.Driver == longhorn.Driver && v.Handle == t.Name && v.Claim.Name != "" {
+		if v, _ := volume.FromPV(pv); v.Driver == upstream.Driver && v.Handle == t.Name && v.Claim.Name != "" {
 			return v.Claim, nil
 		}
 	}
@@ -190,7 +191,7 @@ func (r *repairer) detach(ctx context.Context, releaser *volume.Releaser, name s
 	if err != nil {
 		return belay.Progress{}, err
 	}
-	if object == nil || object.DeletionTimestamp == nil || !slices.Contains(object.Finalizers, volume.AttacherFinalizer(object.Spec.Attacher)) {
+	if object == nil || object.DeletionTimestamp == nil || !slices.Contains(object.Finalizers, kube.AttacherFinalizer(object.Spec.Attacher)) {
 		return releaser.Detach(ctx, name)
 	}
 	if evidence, err := r.evidence.Evidence(ctx, object.Spec.NodeName); err != nil {

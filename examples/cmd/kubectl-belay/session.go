@@ -24,7 +24,7 @@ import (
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
-	"github.com/belay-k8s/belay/volume/longhorn"
+	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
 // session is what all commands share: the global flags, and the way to the cluster.

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/cancellation/evacuation"
 )
 
 // kind is something that can be named on the command line.
@@ -37,7 +36,7 @@ var (
 	kindClaim     = kind{name: "PersistentVolumeClaim", short: "pvc", groupVersion: core}
 	kindNode      = kind{name: "Node", short: "node", groupVersion: core, clusterWide: true}
 	// A drain is no object. It goes by its node's name.
-	kindDrain = kind{name: evacuation.Kind, short: "drain", clusterWide: true}
+	kindDrain = kind{name: "Drain", short: "drain", clusterWide: true}
 
 	allKinds = []kind{kindVM, kindVMI, kindMigration, kindBackup, kindRestore, kindClaim, kindNode, kindDrain}
 )

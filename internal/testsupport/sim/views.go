@@ -10,10 +10,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 var attachmentNames = map[string]string{

@@ -235,7 +235,7 @@ func (r *rig) awaitOutcome(uid types.UID, want cancellation.Outcome) cancellatio
 func (r *rig) drain() (uid types.UID) {
 	r.t.Helper()
 	r.Until("a drain's token", func() bool {
-		for _, token := range must(r.user.tokens.Find(r.ctx, belay.Ref{Kind: evacuation.Kind, Name: r.node}))(r) {
+		for _, token := range must(r.user.tokens.Find(r.ctx, belay.Ref{Kind: "Drain", Name: r.node}))(r) {
 			uid = token.Subject.UID
 		}
 		return uid != ""

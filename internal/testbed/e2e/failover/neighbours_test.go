@@ -17,13 +17,13 @@ import (
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	backend "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
-	backend "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // Harvester's timers start when belay writes Ready=Unknown. Cut to nothing, they

@@ -158,7 +158,7 @@ func TestKubectlListsTheToken(t *testing.T) {
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.Queued)
 	token := r.token(m)
-	got := must(r.Kubectl("-n", r.TokenNamespace, "get", "leases", "-l", migration.LabelUID, "-o",
+	got := must(r.Kubectl("-n", r.TokenNamespace, "get", "leases", "-l", "harvesterhci.io/migration-uid", "-o",
 		"jsonpath={range .items[*]}{.metadata.name} {.spec.holderIdentity} {.spec.leaseDurationSeconds}{end}"))(r)
 	if want := fmt.Sprintf("harvester-cancellation-%s %s 300", m.UID, m.Name); got != want {
 		t.Errorf("got %q, want %q", got, want)

@@ -8,11 +8,11 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	lhvolume "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
-	lhvolume "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func TestAnOrphanedTicketIsRemoved(t *testing.T) {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"net/http"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -127,7 +129,7 @@ func (c *cluster) runAll(ctx context.Context, host belay.Host) *errgroup.Group {
 func (c *cluster) expectOnlyHolds() {
 	var errs []error
 	for _, claim := range must(c.kube.CoreV1().PersistentVolumeClaims("default").List(c.ctx, metav1.ListOptions{}))(c).Items {
-		if len(finalizer.Holders(&claim)) != 1 {
+		if !strings.Contains(fmt.Sprint(claim.Finalizers), finalizer.Hold("vm.")) {
 			errs = append(errs, errors.New("not held: "+claim.Name))
 		}
 	}

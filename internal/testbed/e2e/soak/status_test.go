@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/volume/explain"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func (w *world) explainer(after time.Duration) *explain.Explainer {

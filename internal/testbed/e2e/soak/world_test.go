@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -104,7 +103,7 @@ func (w *world) sawLease(event standin.Event) {
 }
 
 func (w *world) flightOf(lease metav1.Object) *flight {
-	found, _ := w.flights.Load(types.UID(lease.GetLabels()[migration.LabelUID]))
+	found, _ := w.flights.Load(types.UID(lease.GetLabels()["harvesterhci.io/migration-uid"]))
 	f, _ := found.(*flight)
 	return f
 }

@@ -22,7 +22,7 @@ var uploader = cancellation.Participant{Name: "uploader"}
 func (c cell) export(name string) cancellation.Spec {
 	job, err := c.Kube.CoreV1().ConfigMaps(c.TokenNamespace).Create(c.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	c.Must(err)
-	return cancellation.Spec{Subject: cancellation.SubjectOf("v1", "ConfigMap", job), Participants: []cancellation.Participant{uploader}}
+	return cancellation.Spec{Subject: cancellation.Subject{APIVersion: "v1", Kind: "ConfigMap", Namespace: job.Namespace, Name: name, UID: job.UID}, Participants: []cancellation.Participant{uploader}}
 }
 
 // process is one side of an export. It dies at one of its writes, and is started again.

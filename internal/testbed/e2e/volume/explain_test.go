@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 type question func() (*explain.Tree, error)

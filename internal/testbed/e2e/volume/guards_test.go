@@ -12,11 +12,11 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func (f *fixture) evidence(host belay.Host) *fencing.Store {

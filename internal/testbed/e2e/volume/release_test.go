@@ -18,10 +18,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/volume"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func TestAReleaseLetsKubernetesDetachAndVerifiesInLonghorn(t *testing.T) {

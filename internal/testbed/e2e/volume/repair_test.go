@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func (f *storage) repairer() *belaylonghorn.Repairer {

@@ -13,11 +13,11 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/finalizer"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // storage is two nodes and one claim, "data", with the role "volume".

@@ -15,11 +15,11 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/belay-k8s/belay"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/volume"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 func TestASweepLeavesAMigrationAloneAndRemovesItsOrphanOnRequest(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
-	belaylonghorn "github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // migrating is a VM on Longhorn in the middle of its transfer, with the

@@ -1,6 +1,7 @@
 package volume_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -97,7 +98,7 @@ func TestTeardownWaitsForEveryDiskAndCancelsOnlyItsOwnOperations(t *testing.T) {
 	f.untilDone("the teardown", step)
 	f.gone(vms, "vm1")
 	for _, name := range disks[:2] {
-		if claim := f.get(standin.Claims, f.Namespace, name); claim.GetDeletionTimestamp() != nil || len(finalizer.Holders(claim)) > 0 {
+		if claim := f.get(standin.Claims, f.Namespace, name); claim.GetDeletionTimestamp() != nil || strings.Contains(fmt.Sprint(claim.GetFinalizers()), finalizer.Hold("")) {
 			t.Errorf("claim %s, which nobody deleted: %v", name, claim.Object["metadata"])
 		}
 	}

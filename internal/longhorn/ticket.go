@@ -9,7 +9,6 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume"
 )
 
 // Effect is what Longhorn does when a CSI ticket goes. As a caller's intent,
@@ -132,7 +131,7 @@ func (b *Backend) RemoveTicket(ctx context.Context, seen State, node string, int
 // reports that before it mounts. On any other node, the caller's evidence counts.
 func (b *Backend) mounted(ctx context.Context, handle, name string) ([]belay.Blocker, error) {
 	node, err := kube.Nodes.Get(ctx, b.client, "", name)
-	if !kube.NodeReady(node) || !(volume.Volume{Driver: Driver, Handle: handle}).InUseOn(node) {
+	if !kube.NodeReady(node) || !kube.InUseOn(Driver, handle, node) {
 		return nil, err
 	}
 	return []belay.Blocker{{

@@ -14,9 +14,9 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/volume"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 var nodeNames = []string{"a", "b", "c"}

@@ -22,20 +22,13 @@ type RepairOptions struct {
 	Evidence fencing.Reader
 }
 
-// Repairer ends three states that Longhorn cannot leave by itself. Nothing runs
-// them unasked. Each is a step on a claim's volume: it makes at most one write,
-// refuses with blockers unless its preconditions hold, and is done once the
-// result is verified.
-//
-// It needs what a [volume.Inspector] needs, patch on volumes and volumes/status,
-// delete on engines of longhorn.io, and what [Backend.RemoveTicket] needs.
+// Repairer is described in package volume/longhorn.
 type Repairer struct {
 	backend   *Backend
 	inspector *volume.Inspector
 }
 
-// NewRepairer returns a Repairer that writes through the backend, and so makes a
-// dry run if that does. It does no I/O.
+// NewRepairer is described in package volume/longhorn.
 func NewRepairer(host belay.Host, backend *Backend, opts RepairOptions) (*Repairer, error) {
 	if backend == nil {
 		return nil, errors.New("longhorn.NewRepairer: the backend is nil")
@@ -47,12 +40,7 @@ func NewRepairer(host belay.Host, backend *Backend, opts RepairOptions) (*Repair
 	return &Repairer{backend: backend, inspector: inspector}, nil
 }
 
-// KeepOnly ends a migration that stalled ([ReasonMigrationStalled]), leaving the
-// volume on the survivor, which must be Ready and have a pod that uses it.
-//
-// It stops no pod: it waits until the other side's has been stopped and detached,
-// and removes that side's ticket if it was orphaned. If the volume then stays
-// detached, it clears spec.migrationNodeID.
+// KeepOnly is described in package volume/longhorn.
 func (r *Repairer) KeepOnly(ctx context.Context, claim types.NamespacedName, survivor string) (belay.Progress, error) {
 	if survivor == "" {
 		return belay.Progress{}, errors.New("keep one side of a volume: the surviving node's name is empty")
@@ -60,16 +48,12 @@ func (r *Repairer) KeepOnly(ctx context.Context, claim types.NamespacedName, sur
 	return r.step(ctx, claim, func(report volume.Report, s State) repair { return keepOnly(report, s, survivor) })
 }
 
-// ClearMigration blanks the status.currentMigrationNodeID that keeps an unused
-// volume attaching and detaching ([ReasonMigrationLeftover]). The volume must have
-// no pod, no VolumeAttachment and no ticket of any kind.
+// ClearMigration is described in package volume/longhorn.
 func (r *Repairer) ClearMigration(ctx context.Context, claim types.NamespacedName) (belay.Progress, error) {
 	return r.step(ctx, claim, clearMigration)
 }
 
-// RemoveExtraEngine deletes, of two active engines ([ReasonTwoActiveEngines]), the
-// one that is not on the volume's current node. It refuses if anything may use the
-// volume on that engine's node.
+// RemoveExtraEngine is described in package volume/longhorn.
 func (r *Repairer) RemoveExtraEngine(ctx context.Context, claim types.NamespacedName) (belay.Progress, error) {
 	return r.step(ctx, claim, removeExtraEngine)
 }

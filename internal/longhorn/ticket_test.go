@@ -13,8 +13,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // removeFromB removes the ticket of a migration's target.

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/belay-k8s/belay"
+	. "github.com/belay-k8s/belay/internal/longhorn" //nolint:revive // The tables name many reasons.
 	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	. "github.com/belay-k8s/belay/volume/longhorn" //nolint:revive // The tables name many reasons.
 )
 
 type reasons = []belay.Reason

@@ -10,7 +10,6 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume"
 )
 
 const (
@@ -146,7 +145,7 @@ func (v version) object(namespace, name string) metav1.Object {
 // TicketID returns the ID of the CSI ticket for a volume on a node. It is also
 // the name of Kubernetes' VolumeAttachment.
 func TicketID(handle, node string) string {
-	return volume.Volume{Driver: Driver, Handle: handle}.AttachmentName(node)
+	return kube.AttachmentName(Driver, handle, node)
 }
 
 // Ref names the Volume.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume/longhorn"
 )
 
 // v2Volume is a volume of the v2 data engine, attached to node a.
