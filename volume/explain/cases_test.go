@@ -83,6 +83,10 @@ func TestWhatHoldsADrainOrAnUpgrade(t *testing.T) {
 		}, one(`^LonghornStrayEngine vol-old-e-0: Pod im-c .* is stopped.*orphans.* once every volume is healthy.*delete pdb im-c.*\[Drain c\]`), "node/c drain/c"},
 		"F23 the last replica is on the node": {lastReplica,
 			one(`^LonghornLastReplica vol-lonely: .*default/lonely.*numberOfReplicas.*eviction.*node-drain-policy`), "node/c drain/c"},
+		"a pod that tolerates the cordon has come back": {func(w *world) {
+			lastReplica(w)
+			w.put("pod agent", `spec: {nodeName: c, tolerations: [{operator: Exists}]}`, running)
+		}, one(`^LonghornLastReplica vol-lonely`), ""},
 		"the only other replica has failed": {func(w *world) {
 			lastReplica(w)
 			w.put("Replica copied-b", `spec: {failedAt: LONG}`)
@@ -127,6 +131,11 @@ func TestWhatHoldsADrainOrAnUpgrade(t *testing.T) {
 			upgradeAt(w, "Pre-draining")
 			w.put("Volume vol-root", noRoom, `status: {robustness: degraded}`)
 		}, one(`^LonghornReplicaUnschedulable vol-root: .*\[Drain c Upgrade.harvesterhci.io harvester-system/up\]`), "drain/c"},
+		"an upgrade waits for a rebuild that fails": {func(w *world) {
+			upgradeAt(w, "Pre-draining")
+			w.put("Volume vol-root", `status: {robustness: degraded}`)
+			w.put("Replica vol-root-r-0", `status: {conditions: [{type: RebuildFailed, status: "True", reason: Disconnection}]}`)
+		}, one(`^ReportsError vol-root-r-0: .*Disconnection.*Upgrade`), "drain/c"},
 		"an upgrade waits for a last replica": {func(w *world) { lastReplica(w); upgradeAt(w, "Pre-drained") },
 			one(`^LonghornLastReplica vol-lonely: .*Upgrade`), "drain/c"},
 	})
@@ -174,6 +183,12 @@ func TestAnObjectsOwnComplaintIsRead(t *testing.T) {
 			w.put("pvc root", `status: {conditions: [{type: Resizing, status: "True", lastTransitionTime: LONG}]}`)
 			w.put("Engine vol-root-e-0", `status: {lastExpansionError: no space left}`)
 		}, one(`^ReportsError vol-root-e-0: .*no space left`), "pvc/root vm/vm1"},
+		"a migration has left its guest paused": {paused("PausedByMigrationMonitor"), one(`^ReportsError vm1: .*unpause`), "vm/vm1"},
+		"a volume cannot be reclaimed": {func(w *world) {
+			w.disk(vt.Disk{Name: "old"})
+			w.remove("pvc old")
+			w.put("pv pv-old", `status: {phase: Failed, message: the backend refuses}`)
+		}, one(`^ReportsError pv-old: .*the backend refuses`), ""},
 		"an upgrade has failed": {func(w *world) {
 			w.put("upgrade up", `metadata: {labels: {harvesterhci.io/latestUpgrade: "true"}}`, `status: {conditions: [{type: Completed, status: "False", message: Job has failed}]}`)
 		}, one(`^ReportsError up: .*Job has failed`), ""},
@@ -196,7 +211,13 @@ func TestNoProgressIsAFinding(t *testing.T) {
 		}, one(`^NoProgress vm1: .*no launcher pod`), "vm/vm1"},
 		"kubevirt#3042 a launcher never starts":     {func(w *world) { w.put("pod root-on-a", pending) }, one(`^NoProgress root-on-a: The kubelet of node a`), "vm/vm1"},
 		"harvester#4287 a node stays Post-draining": {func(w *world) { upgradeAt(w, "Post-draining") }, one(`^NoProgress up: .*node c \(Post-draining\)`), ""},
-		"a migration stays Pending":                 {func(w *world) { w.migration("mig", "vm1", "Pending") }, one(`^NoProgress mig: .*no target pod`), "vm/vm1"},
+		"a running VMI has lost its launcher": {func(w *world) {
+			w.remove("pod root-on-a")
+			w.disk(vt.Disk{Name: "root"})
+			w.put("vmi vm1", `status: {conditions: [{type: Ready, status: "False", lastTransitionTime: LONG}]}`)
+		}, one(`^NoProgress vm1: It is Running, and has no launcher`), "vm/vm1"},
+		"a migration's other half never comes": {func(w *world) { w.migration("mig", "vm1", "Synchronizing") }, one(`^NoProgress mig: Its other half`), "vm/vm1"},
+		"a migration stays Pending":            {func(w *world) { w.migration("mig", "vm1", "Pending") }, one(`^NoProgress mig: .*no target pod`), "vm/vm1"},
 		"the target's ports never open": {func(w *world) {
 			w.target(running)
 			w.migration("mig", "vm1", "PreparingTarget")
@@ -273,6 +294,11 @@ func TestASymptomIsFollowedToItsCause(t *testing.T) {
 			w.put("vmrestore r", `metadata: {creationTimestamp: LONG}`, `status: {restores: [{persistentVolumeClaimSpec: {metadata: {name: copy}}}]}`)
 			w.put("BackupTarget default", `status: {conditions: [{type: Unavailable, status: "True", message: access denied}]}`)
 		}, one(`^BackupTargetUnavailable default: .*access denied.*VirtualMachineRestore default/r`), "vmrestore/r"},
+		"a VM is given a disaster recovery volume": {func(w *world) {
+			w.starting()
+			w.put("Volume vol-root", `status: {isStandby: true, restoreRequired: true}`)
+		},
+			one(`^ReportsError vol-root: .*Activate`), "vm/vm1"},
 		"an upload has failed": {func(w *world) { w.backup("Error"); w.put("Backup up", `status: {error: bucket is full}`) },
 			one(`^ReportsError up: .*bucket is full.*nightly`), "vmbackup/nightly"},
 		"virt-handler is down on the target": {func(w *world) {

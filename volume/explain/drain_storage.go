@@ -113,7 +113,7 @@ func (d drain) replicaCauses(r volume.Report, state longhorn.State) []cause {
 	}
 	setting, known := get(s, lh.Settings, state.Namespace, "node-drain-policy")
 	policy := cmp.Or(cmp.Or(setting, &lh.Setting{}).Value, "block-if-contains-last-replica")
-	rebuilding := causesOf(working, state.Rebuilds()...)
+	rebuilding := s.rebuildCauses(state)
 	switch last := here && !elsewhere; {
 	case !known:
 	case policy == "block-for-eviction", policy == "block-for-eviction-if-contains-last-replica" && last:
@@ -160,7 +160,7 @@ func (d drain) degradedWaits() (waits []wait) {
 			idle = stalled(state.Ref(), fmt.Sprintf("The upgrade waits for it to be healthy. It is %s, and no replica is being rebuilt.", state.Robustness),
 				"Read the log of the longhorn-manager that owns the volume, or stop its workload.")
 		}
-		waits = append(waits, wait{subjectOf(r), dated(d.since, first(causesOf(working, state.Rebuilds()...), s.schedulingCauses(state, true), rebuilds, idle, busy))})
+		waits = append(waits, wait{subjectOf(r), dated(d.since, first(s.rebuildCauses(state), s.schedulingCauses(state, true), rebuilds, idle, busy))})
 	}
 	return waits
 }

@@ -67,8 +67,15 @@ func (d drain) evicting(guests []guest) bool {
 		return true
 	}
 	return d.node.Spec.Unschedulable && !slices.ContainsFunc(d.pods(), func(pod *corev1.Pod) bool {
-		return pod.DeletionTimestamp == nil && len(d.s.refusing(pod)) == 0 && !kubevirt.IsHotplug(pod) && !kubevirt.IsLauncher(pod) && !d.isInstanceManager(pod)
+		return pod.DeletionTimestamp == nil && !comesBack(pod) && len(d.s.refusing(pod)) == 0 && !kubevirt.IsHotplug(pod) && !kubevirt.IsLauncher(pod) && !d.isInstanceManager(pod)
 	}) && !slices.ContainsFunc(guests, func(g guest) bool { return len(d.immovable(g)) == 0 })
+}
+
+// comesBack reports whether an evicted pod's replacement may land on the cordoned node.
+func comesBack(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+	})
 }
 
 // pods are those that a drain must evict.

@@ -41,3 +41,24 @@ func ExampleExplainer_Claim() {
 	//       └─ Engine.longhorn.io longhorn-system/vol-disk-e-0 (running, on node-1)
 	//          └─ Replica.longhorn.io longhorn-system/vol-disk-r-0 (on node-1)
 }
+
+// A node has died under a workload.
+func ExampleExplainer_Status() {
+	cluster := volumetest.Cluster{
+		Nodes: []volumetest.Node{{Name: "node-1", NotReady: true}},
+		Disks: []volumetest.Disk{volumetest.Attached("db", volumetest.Using("node-1")), volumetest.Attached("web", volumetest.Using("node-1"))},
+	}
+	explainer, err := explain.New(cluster.Client().Host(), explain.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	status, err := explainer.Status(context.Background(), "")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, finding := range status.Findings {
+		fmt.Println(finding.Severity, finding.Reason, finding.Object, finding.HoldsUp)
+	}
+	// Output:
+	// Critical FencingRequired Node node-1 [Pod default/db-on-node-1 Pod default/web-on-node-1]
+}

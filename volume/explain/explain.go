@@ -197,13 +197,13 @@ func (s *snapshot) addDrain(tree *Tree, node *corev1.Node) {
 			tree.add(w.object)
 		}
 		branch := tree.Children[at]
-		branch.explain(s, w.causes)
-		// A drain's tree also shows what is merely under way.
+		// A drain's tree also shows what is merely under way, or of unknown age.
 		for _, c := range w.causes {
-			if c.depth == working && c.Reason != "" {
-				branch.place([]belay.Blocker{c.Blocker})
+			if (c.depth == working || c.depth == waiting) && c.Reason != "" && (c.Reason != ReasonNoProgress || c.since.IsZero()) {
+				branch.show(c.Blocker)
 			}
 		}
+		branch.explain(s, w.causes)
 	}
 }
 

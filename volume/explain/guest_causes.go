@@ -102,7 +102,13 @@ func (g guest) leftoverCauses() []cause {
 // pauseCauses passes over a pause that a user or a migration asked for.
 func (g guest) pauseCauses() []cause {
 	paused := g.vmiDetail().Status.Conditions.Get("Paused")
-	if g.vmi == nil || g.vmi.Ending() || paused.Status != "True" || paused.Reason != "PausedIOError" {
+	switch {
+	case g.vmi == nil || g.vmi.Ending() || paused.Status != "True":
+		return nil
+	case paused.Reason == "PausedByMigrationMonitor" && !slices.ContainsFunc(g.migrations, func(m *kubevirt.Migration) bool { return !m.Final() }):
+		return dated(lastMove(g.vmi), because(fault, ReasonReportsError, kubevirt.VMIs.RefTo(g.vmi), "KubeVirt paused the guest for a migration that is over.",
+			"Check that only one launcher has the guest, and unpause the VM."))
+	case paused.Reason != "PausedIOError":
 		return nil
 	}
 	var broken []cause
@@ -186,7 +192,10 @@ func (g guest) absenceCauses() []cause {
 	if since.IsZero() {
 		since = g.vmi.CreationTimestamp.Time
 	}
+	ready := g.vmiDetail().Status.Conditions.Get("Ready")
 	switch launched := slices.ContainsFunc(g.pods, func(pod *corev1.Pod) bool { return !kube.PodStopped(pod) }); {
+	case g.vmi.Status.Phase == "Running" && !launched && ready.Status == "False":
+		return dated(ready.Since(), first(g.s.handlerCauses(g.node()), g.s.controllerCauses(), stalled(ref, "It is Running, and has no launcher pod.", readLog+" Stop the VM, and start it.")))
 	case g.vmi.Status.Phase == "Running":
 		return g.s.nodeCauses(g.node())
 	case !launched:

@@ -23,6 +23,11 @@ func complaint(object belay.Ref, c kube.Condition, remedy string) []cause {
 	return dated(c.Since(), because(fault, ReasonReportsError, object, fmt.Sprintf("Its condition %s is %s: %q.", c.Type, c.Status, c.Text()), remedy))
 }
 
+func faulted(volume belay.Ref) []cause {
+	return because(fault, longhorn.ReasonNotServing, volume, "Every replica has failed.",
+		"Bring back the disks of its replicas, and salvage the volume in Longhorn's UI. If they are lost, restore a backup.")
+}
+
 // serviceCauses says why Longhorn cannot serve a volume on any node.
 func (s *snapshot) serviceCauses(r volume.Report) []cause {
 	state, isLonghorn := r.Backend.(longhorn.State)
@@ -34,8 +39,7 @@ func (s *snapshot) serviceCauses(r volume.Report) []cause {
 		for _, replica := range state.Replicas {
 			causes = append(causes, s.nodeCauses(replica.Node)...)
 		}
-		causes = first(causes, because(fault, longhorn.ReasonNotServing, state.Ref(), "Every replica has failed.",
-			"Bring back the disks of its replicas, and salvage the volume in Longhorn's UI. If they are lost, restore a backup."))
+		causes = first(causes, faulted(state.Ref()))
 	}
 	// An attached volume that lacks a replica is only degraded.
 	if state.Phase != "attached" {
@@ -69,8 +73,7 @@ func (s *snapshot) fillingCauses(state longhorn.State) []cause {
 			"Check that the source is healthy. Then delete the copy's claim, and clone again.")
 	case v.Status.Clone.State == "initiated":
 		if source := named(s, lh.Volumes, state.Namespace, v.Status.Clone.Source); source != nil && source.Status.Robustness == "faulted" {
-			return because(fault, longhorn.ReasonNotServing, lh.Volumes.RefTo(source), "Every replica has failed.",
-				"Bring back the disks of its replicas, and salvage the volume in Longhorn's UI. If they are lost, restore a backup.")
+			return faulted(lh.Volumes.RefTo(source))
 		}
 		return busy
 	}
@@ -202,6 +205,18 @@ func (s *snapshot) shareCauses(state longhorn.State) []cause {
 		"Read "+kubectl(state.Namespace, "logs %s", lh.ShareManagerPod(state.Name))+", and the log of the longhorn-manager that owns the volume.")
 }
 
+// rebuildCauses tells a rebuild that runs from one that has failed, and is at best being retried.
+func (s *snapshot) rebuildCauses(state longhorn.State) (causes []cause) {
+	for _, r := range state.Replicas {
+		if c := detail[lh.InstanceDetail](s, lh.Replicas, state.Namespace, r.Name).Status.Conditions.Get("RebuildFailed"); c.Status == "True" {
+			causes = append(causes, complaint(lh.Replicas.Ref(state.Namespace, r.Name), c, "Check the disk of that replica, and the network to its node.")...)
+		} else if r.Rebuilding {
+			return causesOf(working, state.Rebuilds()...)
+		}
+	}
+	return causes
+}
+
 func (s *snapshot) expansionCauses(state longhorn.State) []cause {
 	for _, e := range state.Engines {
 		if failure := detail[lh.InstanceDetail](s, lh.Engines, state.Namespace, e.Name).Status.ExpansionError; failure != "" {
@@ -223,7 +238,6 @@ func (s *snapshot) ticketCauses(state longhorn.State, t longhorn.Ticket) []cause
 	}
 	work := strings.TrimPrefix(t.ID, t.Type+"-")
 	leftOver := ticket(fault, ", for work that no longer exists", "Remove that ticket from spec.attachmentTickets with "+kubectl(state.Namespace, "edit volumeattachments.longhorn.io %s", state.Name)+".")
-	rebuilding := causesOf(working, state.Rebuilds()...)
 	var behind []cause
 	switch t.Type {
 	case "longhorn-api":
@@ -258,7 +272,7 @@ func (s *snapshot) ticketCauses(state longhorn.State, t longhorn.Ticket) []cause
 	case "volume-expansion-controller":
 		behind = s.expansionCauses(state)
 	case "volume-eviction-controller", "volume-rebuilding-controller":
-		behind = first(rebuilding, s.schedulingCauses(state, true))
+		behind = first(s.rebuildCauses(state), s.schedulingCauses(state, true))
 	case "share-manager-controller":
 		behind = s.shareCauses(state)
 	case "bim-ds-controller":

@@ -51,6 +51,8 @@ func (g guest) migrationCauses(m *kubevirt.Migration) []cause {
 	switch {
 	case queued(m):
 		causes = first(g.queueCauses(m), g.s.controllerCauses(), stalled(ref, "It is Pending, with no target pod, and KubeVirt gives no reason.", "Read the log of virt-controller. "+abort))
+	case m.Status.Phase == "WaitingForSync" || m.Status.Phase == "Synchronizing":
+		causes = stalled(ref, "Its other half, in another cluster or namespace, has not answered.", "Check that a migration with the same migrationID exists there, and that the two can connect. Or delete both.")
 	case m.Status.Phase == kubevirt.PhaseRunning:
 		causes = first(faults(g.targetCauses(m, abort)), g.s.handlerCauses(state.SourceNode), g.s.handlerCauses(state.TargetNode), g.transferCauses(m, state, abort))
 	case state.TargetNode == "":

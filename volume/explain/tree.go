@@ -74,14 +74,17 @@ func (t *Tree) place(blockers []belay.Blocker) {
 // explain places the causes that the tree does not show yet, and takes back any advice
 // to wait that one of them makes futile.
 func (t *Tree) explain(s *snapshot, causes []cause) {
-	known := t.AllBlockers()
 	for _, b := range s.shown(causes) {
-		if !slices.ContainsFunc(known, func(k belay.Blocker) bool { return k.Reason == b.Reason && k.Object == b.Object }) {
-			known = append(known, b)
-			t.place([]belay.Blocker{b})
-		}
+		t.show(b)
 	}
 	t.redirect(causes)
+}
+
+// show places a blocker, unless the tree has one of that reason and object.
+func (t *Tree) show(b belay.Blocker) {
+	if !slices.ContainsFunc(t.AllBlockers(), func(k belay.Blocker) bool { return k.Reason == b.Reason && k.Object == b.Object }) {
+		t.place([]belay.Blocker{b})
+	}
 }
 
 // redirect leaves a VM's disks to their own causes, unless no pod will ask for them.

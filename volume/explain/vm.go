@@ -204,5 +204,9 @@ func (g guest) instanceTree(exceptMigration string) *Tree {
 }
 
 func migrationStatus(m *kubevirt.Migration) string {
-	return phrase(string(m.Status.Phase), when(m.DeletionTimestamp != nil, deleting))
+	var why string
+	if state := m.State(); state != nil {
+		why = state.FailureReason
+	}
+	return phrase(string(m.Status.Phase), why, when(m.DeletionTimestamp != nil, deleting))
 }

@@ -61,6 +61,9 @@ func (s *snapshot) arrivalCauses(r volume.Report, node string) []cause {
 			"Save its data from a pod that still has it, or restore a backup. Then stop its workloads, and give them another claim.")
 	}
 	state, isLonghorn := r.Backend.(longhorn.State)
+	if node != "" && s.volumeDetail(state).Status.Standby {
+		return because(fault, ReasonReportsError, state.Ref(), "It is a disaster recovery volume, which no workload can use.", "Activate it in Longhorn's UI.")
+	}
 	causes := s.weigh(slices.Concat(r.ClaimBlockers(), r.BlockersOn(node)))
 	if len(causes) == 0 {
 		// It is attached, so the rest of the volume's troubles are not this pod's.
@@ -277,7 +280,11 @@ func (s *snapshot) deletionCauses(r volume.Report) []cause {
 			return dated(deletedAt(object), first(faults(s.controlCauses(r)), held(state.Ref(), object)))
 		}
 	}
-	if pv := named(s, kube.Volumes, "", r.Volume.PV); pv != nil && pv.DeletionTimestamp != nil {
+	pv := named(s, kube.Volumes, "", r.Volume.PV)
+	if pv != nil && pv.Status.Phase == corev1.VolumeFailed {
+		return because(fault, ReasonReportsError, kube.Volumes.RefTo(pv), fmt.Sprintf("It cannot be reclaimed: %q.", pv.Status.Message), "Clear what that names. Then delete it and its storage.")
+	}
+	if pv != nil && pv.DeletionTimestamp != nil {
 		if r.Claim.Object != nil {
 			return dated(deletedAt(pv), because(fault, reasonVolumeBound, kube.Volumes.RefTo(pv),
 				fmt.Sprintf("It was deleted while %s is bound to it.", subjectOf(r)), "Delete the claim too if its data should go. Otherwise back the data up: a deletion cannot be taken back."))

@@ -52,7 +52,7 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 
-	err = together(ctx, slices.Concat(endpoints.tasks(), w.everywhere, []task{func(ctx context.Context) error {
+	err = together(ctx, slices.Concat(endpoints.tasks(), w.everywhere, []task{logPolicies(host, o.tokenNamespace), func(ctx context.Context) error {
 		host.Log.V(1).Info("Connecting", "server", config.Host, "tokens", o.tokenNamespace, "evidence", o.evidenceNamespace)
 		// Reading the clock is a dry-run create, so it also finds a missing namespace.
 		if _, err := w.tokens.Now(ctx); err != nil {

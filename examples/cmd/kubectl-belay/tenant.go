@@ -34,8 +34,8 @@ func forTenants(s *session, abort *cobra.Command) *cobra.Command {
 		if !apierrors.IsForbidden(err) || kube.ObjectOf(err) != kube.Leases.Ref(s.tokenNamespace, "") {
 			return err
 		}
-		t, _ := parseTarget(args, s.namespace, allKinds...)
-		if t.Namespace == "" {
+		t, other := parseTarget(args, s.namespace, kindVM, kindVMI, kindMigration, kindBackup, kindRestore)
+		if other != nil || command.Flags().Changed("operation") {
 			return err
 		}
 		return newTenant(s, command.Flags()).abort(command.Context(), t)

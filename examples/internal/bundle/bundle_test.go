@@ -87,6 +87,9 @@ func TestABundleReadsAsItsClusterDid(t *testing.T) {
 	if err != nil || !maps.Equal(pod.GetLabels(), map[string]string{"empty": ""}) || pod.GetAnnotations()["quote"] != `say "a"` || len(pod.Object["metadata"].(map[string]any)) != 3 {
 		t.Errorf("got %v and %v", pod, err)
 	}
+	if err := b.Resource(pods).Namespace("default").Delete(t.Context(), "p", metav1.DeleteOptions{}); err == nil || !strings.Contains(err.Error(), "can only be read") {
+		t.Errorf("a write gave %v", err)
+	}
 	_, omitted := b.Resource(pods).Namespace("tenant").List(t.Context(), metav1.ListOptions{})
 	_, failed := b.Resource(corev1.SchemeGroupVersion.WithResource("events")).List(t.Context(), metav1.ListOptions{})
 	if !apierrors.IsForbidden(omitted) || !apierrors.IsForbidden(failed) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"path"
 	"slices"
 
@@ -14,14 +15,23 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 )
 
 // Include says how to have the next bundle hold a namespace.
 const Include = "To include a namespace, add it to Harvester's setting support-bundle-namespaces, and make another bundle."
 
-// Resource implements dynamic.Interface, with Get and List alone.
+// Resource implements dynamic.Interface, whose every other verb than Get and List fails.
 func (b *Bundle) Resource(resource schema.GroupVersionResource) dynamic.NamespaceableResourceInterface {
-	return client{bundle: b, resource: resource}
+	return client{ResourceInterface: nowhere.Resource(resource), bundle: b, resource: resource}
+}
+
+var nowhere = dynamic.NewForConfigOrDie(&rest.Config{Transport: refusal{}})
+
+type refusal struct{}
+
+func (refusal) RoundTrip(*http.Request) (*http.Response, error) {
+	return nil, errors.New("a support bundle can only be read")
 }
 
 type client struct {

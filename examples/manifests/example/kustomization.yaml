@@ -10,6 +10,7 @@ components:
   - ../components/failover
   - ../components/fencer-power
   - ../components/flow-schema
+  - ../components/policies # Take it out on Kubernetes 1.29.
 configMapGenerator:
   - name: belay-fencing
     namespace: belay-system
