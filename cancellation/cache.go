@@ -2,6 +2,7 @@ package cancellation
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -140,7 +141,7 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 	}
 	ctx, before, wasMalformed := c.run.ctx, e.token, e.malformed
 	e.version, e.packed, e.malformed = lease.ResourceVersion, pack(lease), malformed
-	e.held = slices.Contains(lease.Finalizers, Finalizer)
+	e.held = slices.Contains(lease.Finalizers, finalizerUnsettled)
 	e.deleted, e.chore = deletedAt(lease), choreState{}
 	defer c.run.timers.Enqueue(uid)
 	if malformed != nil {
@@ -196,6 +197,12 @@ func (c *cache) tellContexts(e *entry) {
 		close(e.changed)
 		e.changed = nil
 	}
+	e.contexts = slices.DeleteFunc(e.contexts, func(joined *Context) bool {
+		if joined.replaced(e.token) {
+			joined.end(context.Canceled, c.manager.localCause(CauseOutOfTouch, errReplaced.Error()))
+		}
+		return joined.replaced(e.token)
+	})
 	switch t := e.token; {
 	case t.State == Cancelled:
 		c.endContexts(e, t.Cause)

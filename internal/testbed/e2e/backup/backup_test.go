@@ -59,7 +59,7 @@ func TestEveryWayToCancel(t *testing.T) {
 	r := newRig(t, backup.Options{})
 	r.run()
 	lease := func(b operation, args ...string) {
-		_, err := r.Kubectl(append(args, "-n", r.TokenNamespace, "lease/"+cancellation.DefaultNamePrefix+string(b.uid))...)
+		_, err := r.Kubectl(append(args, "-n", r.TokenNamespace, "lease/"+"harvester-cancellation-"+string(b.uid))...)
 		r.Must(err)
 	}
 	for cause, cancel := range map[cancellation.CauseKind]func(operation){
@@ -256,7 +256,7 @@ func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
 		t.Errorf("a dry run gave %+v, and wrote %v", progress, r.client.Writes()[before:])
 	}
 
-	agent := cancellation.Report{Participant: cancellation.Participant{Name: "agent", Stage: backup.Stage - 1}}
+	agent := cancellation.Report{Participant: cancellation.Participant{Name: "agent", Stage: 10 - 1}}
 	_, err = r.tokens.Update(r.ctx, b.uid, cancellation.Change{Report: &agent})
 	r.Must(err)
 	b.must(b.abort())
