@@ -96,8 +96,8 @@ func faults(causes []cause) []cause {
 	return slices.DeleteFunc(slices.Clone(causes), func(c cause) bool { return c.depth < fault })
 }
 
-func (s *snapshot) lasted(since time.Time, factor time.Duration) bool {
-	return !since.IsZero() && s.now.Sub(since) >= factor*s.opts.After
+func (s *snapshot) lasted(since time.Time, factor int) bool {
+	return !since.IsZero() && s.now.Sub(since) >= time.Duration(factor)*s.opts.After
 }
 
 // overdue reports whether a cause is a finding. An error of unknown age is one, and a
