@@ -1,18 +1,34 @@
 package failover_test
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
 )
+
+// unfencing is storage with no fence of its own: a detach takes nothing from a node that runs on.
+type unfencing struct {
+	standin.Driver
+	rig *rig
+}
+
+func (d unfencing) Unpublish(ctx context.Context, volume *corev1.PersistentVolume, node string) error {
+	if node == d.rig.victim && d.rig.Machine(node).Powered() {
+		return nil
+	}
+	return d.Driver.Unpublish(ctx, volume, node)
+}
 
 // Harvester's timers are cut to nothing. The cell fails the test if a disk gets two writers,
 // as it does without the guards.
@@ -33,6 +49,7 @@ func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
 			}
 			r.Enforce(policies...)
 			// Longhorn's replicas would drop the old writer. A shared block device takes both.
+			r.SetDriver(testbed.PlainDriver, unfencing{r.Driver(testbed.PlainDriver), r})
 			r.withStack(tc.release).CreateClaim(testbed.Claim{Name: "shared", Shared: true})
 			r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", longhorn.VolumeOptions{ReplicaNodes: r.Nodes[len(r.Nodes)-1:]}))(r))
 			r.vm = must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Claims: []string{"root", "shared"}, RunStrategy: "RerunOnFailure"}))(r)
