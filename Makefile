@@ -41,6 +41,7 @@ control-plane:
 test: control-plane
 	@for peer in fence_dummy fence_redfish fence_ipmilan fence_apc_snmp ipmi_sim ipmitool snmpget snmpd; do PATH=$$PATH:/usr/sbin; command -v $$peer >/dev/null || \
 		echo "Skipping the tests that need $$peer: install fence-agents, openipmi, ipmitool, snmp and snmpd."; done
+	@for tool in helm promtool; do command -v $$tool >/dev/null || echo "Skipping the tests that need $$tool: install it."; done
 	$(call each,$(TEST) -timeout 20m ./...)
 
 test-long: long-tests long-kubevirt long-etcd-3.6 long-oldest-client long-oldest
