@@ -90,7 +90,9 @@ func (g guest) leftoverCauses() []cause {
 	}
 	blockers, since := g.instanceBlockers(), lastMove(g.vmi)
 	for _, pod := range g.pods {
-		blockers = append(blockers, g.leftoverTarget(pod)...)
+		if left := g.leftoverTarget(pod); len(left) > 0 {
+			blockers, since = append(blockers, left...), latest(since, startedAt(pod))
+		}
 		since = latest(since, lastChange(pod))
 	}
 	for _, m := range g.migrations {

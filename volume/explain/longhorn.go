@@ -239,6 +239,7 @@ func (s *snapshot) ticketCauses(state longhorn.State, t longhorn.Ticket) []cause
 	work := strings.TrimPrefix(t.ID, t.Type+"-")
 	leftOver := ticket(fault, ", for work that no longer exists", "Remove that ticket from spec.attachmentTickets with "+kubectl(state.Namespace, "edit volumeattachments.longhorn.io %s", state.Name)+".")
 	var behind []cause
+	idleSince := extraOf(s, lh.Attachments, state.Namespace, state.Name).written
 	switch t.Type {
 	case "longhorn-api":
 		return ticket(fault, when(t.FrontendDisabled, " in maintenance mode")+", because someone attached it through Longhorn's API or UI",
@@ -246,7 +247,7 @@ func (s *snapshot) ticketCauses(state longhorn.State, t longhorn.Ticket) []cause
 	case "backup-controller":
 		upload, known := get(s, lh.Backups, state.Namespace, work)
 		if upload != nil {
-			behind = s.uploadCauses(upload)
+			behind, idleSince = s.uploadCauses(upload), latest(idleSince, extraOf(s, lh.Backups, state.Namespace, work).written)
 		} else if known {
 			return leftOver
 		}
@@ -281,5 +282,5 @@ func (s *snapshot) ticketCauses(state longhorn.State, t longhorn.Ticket) []cause
 	if behind = deepest(behind); len(behind) > 0 && behind[0].depth == working {
 		return ticket(working, ", for work that is under way", "Let that work finish.")
 	}
-	return first(behind, ticket(waiting, ", and its work shows no progress", "Read the log of the longhorn-manager that owns the volume."))
+	return first(behind, dated(idleSince, ticket(waiting, ", and its work shows no progress", "Read the log of the longhorn-manager that owns the volume.")))
 }

@@ -250,6 +250,10 @@ func (s *snapshot) unusedSince(r volume.Report, a volume.Attachment) time.Time {
 			last = latest(last, lastMove(vmi))
 		}
 	}
+	if a.Object == nil {
+		// Kubernetes has let go, and the tickets say when.
+		last = latest(last, extraOf(s, lh.Attachments, state.Namespace, state.Name).written)
+	}
 	if last.IsZero() {
 		return last
 	}

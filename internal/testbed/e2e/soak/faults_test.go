@@ -87,6 +87,8 @@ type saboteur struct {
 	lossy          atomic.Bool
 	// orphans holds the handles of the volumes whose detaches never reach Longhorn.
 	orphans sync.Map
+	// orphaned holds those to which that has ever happened.
+	orphaned sync.Map
 }
 
 // sabotage sees the reply to each of the controller's writes.
@@ -110,6 +112,7 @@ type forgetfulDriver struct {
 
 func (d forgetfulDriver) Unpublish(ctx context.Context, volume *corev1.PersistentVolume, node string) error {
 	if _, orphan := d.w.saboteur.orphans.Load(volume.Spec.CSI.VolumeHandle); orphan {
+		d.w.saboteur.orphaned.Store(volume.Spec.CSI.VolumeHandle, nil)
 		return nil
 	}
 	return d.Driver.Unpublish(ctx, volume, node)

@@ -49,7 +49,7 @@ func TestSoak(t *testing.T) {
 	w := newWorld(t, width)
 	draw := rand.New(rand.NewPCG(uint64(seed), 0))
 
-	stopWatching := w.watchStatus(t)
+	stopWatching := w.watchStatus(t, time.Minute)
 	var base usage
 	started, done, measuredFrom := time.Now(), 0, 0
 	for round := range rounds {
@@ -70,6 +70,8 @@ func TestSoak(t *testing.T) {
 	t.Logf("at rest after %d migrations: %s; after %d: %s", measuredFrom, base, done, end)
 	harvester, err := backups.Start(w.World)
 	w.Must(err)
+	stopWatching()
+	stopWatching = w.watchStatus(t, 15*time.Second)
 	w.drainAmidBackups(harvester)
 	stopWatching()
 	w.findStalls(harvester)

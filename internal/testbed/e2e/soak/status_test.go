@@ -10,10 +10,12 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/explain"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -26,10 +28,9 @@ func (w *world) explainer(after time.Duration) *explain.Explainer {
 }
 
 // watchStatus fails the test at any finding, until it is stopped. Every fault that a round
-// draws ends by itself, so the cluster is healthy throughout. The stand-ins take a
-// twentieth of real time, and a finding is allowed a third of it.
-func (w *world) watchStatus(t *testing.T) (stop func()) {
-	e := w.explainer(20 * time.Second)
+// draws ends in seconds, and only an orphaned ticket is a finding at once.
+func (w *world) watchStatus(t *testing.T, after time.Duration) (stop func()) {
+	e := w.explainer(after)
 	ctx, cancel := context.WithCancel(w.Context())
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -44,7 +45,9 @@ func (w *world) watchStatus(t *testing.T) (stop func()) {
 			}
 			w.counts.add("status: read while healthy")
 			for _, f := range status.Findings {
-				if !reported[f.Blocker] {
+				if _, injected := w.saboteur.orphaned.Load(f.Object.Name); injected && f.Reason == volume.ReasonOrphaned {
+					w.counts.add("status: found an orphaned ticket")
+				} else if !reported[f.Blocker] {
 					reported[f.Blocker] = true
 					t.Errorf("a healthy cluster has the finding %+v", f)
 				}
@@ -58,7 +61,11 @@ func (w *world) watchStatus(t *testing.T) (stop func()) {
 
 // drainAmidBackups empties a node as kubectl does, while every VM is backed up.
 func (w *world) drainAmidBackups(harvester *backups.Controllers) {
-	ctx, node := w.Context(), w.guests[0].RunsOn()
+	// The first node has every replica, so it could not be drained.
+	ctx, node := w.Context(), w.Nodes[1]
+	if !slices.ContainsFunc(w.guests, func(g *guest) bool { return g.RunsOn() == node }) {
+		node = w.Nodes[2]
+	}
 	finish := harvester.Hold(backups.FinishUpload)
 	for _, g := range w.guests {
 		_, err := harvester.Backup(ctx, "of-"+g.Name, g.Name)
@@ -77,17 +84,20 @@ func (w *world) drainAmidBackups(harvester *backups.Controllers) {
 			if g.RunsOn() == node {
 				return errors.New("it has not")
 			}
-			return w.lh.Cached(g.disk.Handle).RolledBack(g.RunsOn())
+			return nil
 		})
 	}
 	finish()
 	for _, g := range w.guests {
 		w.Within(patience, "the backup of "+g.Name, func() error {
 			b, err := w.Dynamic.Resource(backups.Backups).Namespace(w.Namespace).Get(ctx, "of-"+g.Name, metav1.GetOptions{})
-			if err == nil && b.Object["status"].(map[string]any)["readyToUse"] != true {
-				err = errors.New("it is not ready")
+			if err != nil {
+				return err
 			}
-			return err
+			if ready, _, _ := unstructured.NestedBool(b.Object, "status", "readyToUse"); !ready {
+				return errors.New("it is not ready")
+			}
+			return w.atRest(g, g.RunsOn())
 		})
 	}
 	_, err = w.Kubectl("uncordon", node)
@@ -143,16 +153,10 @@ func (w *world) findStalls(harvester *backups.Controllers) {
 		if w.counts.add("status: found that " + stall.what); cure == nil {
 			continue
 		}
-		source := g.RunsOn()
+		w.Must(ignoreGone(w.Dynamic.Resource(kubevirt.VMIMs).Namespace(w.Namespace).Delete(ctx, subject, metav1.DeleteOptions{})))
 		cure()
-		if _, err := w.Dynamic.Resource(kubevirt.VMIMs).Namespace(w.Namespace).Get(ctx, subject, metav1.GetOptions{}); err == nil {
-			w.Within(patience, "the migration to end", func() error {
-				if g.RunsOn() == source {
-					return errors.New("the guest has not moved")
-				}
-				return w.atRest(g, g.RunsOn())
-			})
-		}
+		w.AwaitGone(kubevirt.VMIMs, w.Namespace, subject)
+		w.Within(patience, "the VM to be at rest", func() error { return w.atRest(g, g.RunsOn()) })
 		w.awaitStatus(e, "no finding after "+stall.what, func(found []explain.Finding) bool { return len(found) == 0 })
 	}
 }
