@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"testing"
 
@@ -16,12 +17,15 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/manifests"
+	"github.com/belay-k8s/belay/internal/testbed/controlplane"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
 func TestATenantAbortsAndSeesTheOutcome(t *testing.T) {
 	site := newSite(t)
 	ctx, o := site.Context(), newOperator(t, site.Cell)
+	// No proxy stands between, as the API server answers a refused write before it has read it.
+	site.Must(controlplane.WriteKubeconfig(o.flags[1], o.Config()))
 	roles, err := manifests.Roles("tenant")
 	site.Must(err)
 	named, asTenant := metav1.ObjectMeta{Name: "tenant"}, kubernetes.NewForConfigOrDie(o.Config())
@@ -44,7 +48,9 @@ func TestATenantAbortsAndSeesTheOutcome(t *testing.T) {
 	o.run(exitFailed, "status", "-A").prints("forbidden.*--namespace")
 	o.run(exitFailed, "abort", "drain/"+site.Nodes[0]).prints("forbidden")
 	o.run(exitOK, "abort", "vm/vm1", "--dry-run").prints("^would annotate ")
-	o.wroteNothing()
+	if out, err := site.Kubectl("get", "vmim", "move", "-n", site.Namespace, "-o", "yaml"); err != nil || strings.Contains(out, cancellation.AnnotationAbort) {
+		t.Fatalf("after a dry run: %v\n%s", err, out)
+	}
 	abort := o.start("abort", "vm/vm1")
 	abort.awaitOutput(site.Cell, "No belay controller has reported")
 
