@@ -33,6 +33,7 @@ func (d unfencing) Unpublish(ctx context.Context, volume *corev1.PersistentVolum
 // Harvester's timers are cut to nothing. The cell fails the test if a disk gets two writers,
 // as it does without the guards.
 func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		generation nodedown.Generation
@@ -58,9 +59,6 @@ func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
 			return r
 		}
 		t.Run(name, func(t *testing.T) {
-			if tc.generation == nodedown.Deleting {
-				testbed.Long(t)
-			}
 			r := cutOffUnder(t, policy.All...)
 			launcher := r.vm.Launcher().Name
 			// Kubernetes does this after five minutes.
@@ -78,7 +76,6 @@ func TestTheGuardsKeepHarvestersTimerFromMakingTwoWriters(t *testing.T) {
 			r.awaitBackInService()
 		})
 		t.Run(name+" without them", func(t *testing.T) {
-			testbed.Long(t)
 			r := cutOffUnder(t)
 			r.Until("a second writer", func() bool {
 				return slices.ContainsFunc(r.Truth.TakeViolations(), func(v string) bool { return strings.Contains(v, "two nodes write") })
