@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/pprof"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,11 +30,11 @@ import (
 // can be killed, and measured apart from the testbed.
 const controllerCommand = "controller"
 
-// usage is a process's live heap, in bytes, and its goroutines.
-type usage struct{ Heap, Goroutines int }
+// usage is a process's live heap, in bytes, its goroutines and its watches.
+type usage struct{ Heap, Goroutines, Watches int }
 
 func (u usage) String() string {
-	return fmt.Sprintf("belay has %d KiB of heap and %d goroutines", u.Heap>>10, u.Goroutines)
+	return fmt.Sprintf("belay has %d KiB of heap, %d goroutines and %d watches", u.Heap>>10, u.Goroutines, u.Watches)
 }
 
 // runController plays all three roles. It answers each line of its input with its
@@ -48,7 +50,10 @@ func runController(args []string) int {
 			runtime.GC()
 			var memory runtime.MemStats
 			runtime.ReadMemStats(&memory)
-			_ = json.NewEncoder(os.Stdout).Encode(usage{int(memory.HeapAlloc), runtime.NumGoroutine()})
+			var stacks strings.Builder
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
+			watches := strings.Count(stacks.String(), "(*StreamWatcher).receive(")
+			_ = json.NewEncoder(os.Stdout).Encode(usage{int(memory.HeapAlloc), runtime.NumGoroutine(), watches})
 		}
 	}()
 	if err := serve(ctx, args[0], migration.Options{Namespace: args[1], KubeVirtNamespace: args[2], LonghornNamespace: args[3]}); err != nil {

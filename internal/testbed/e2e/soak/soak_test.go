@@ -76,8 +76,10 @@ func TestSoak(t *testing.T) {
 	stopWatching()
 	w.findStalls(harvester)
 	t.Logf("seed %d:\n%s", seed, &w.counts)
-	if end.Goroutines > base.Goroutines {
-		t.Errorf("the goroutines grew from %d to %d", base.Goroutines, end.Goroutines)
+	// A resource is watched from its first use, which a rare fault can bring late.
+	const perWatch, resources = 6, 20
+	if end.Watches > resources || end.Goroutines > base.Goroutines+perWatch*(end.Watches-base.Watches) {
+		t.Errorf("at first %s, and now %s", base, end)
 	}
 	if limit := base.Heap + heapSlack + heapPerMigration*(done-measuredFrom); end.Heap > limit {
 		t.Errorf("the heap grew from %d to %d bytes, which is over %d", base.Heap, end.Heap, limit)
