@@ -51,7 +51,10 @@ func (s Schedule) withPolicy(fate Policy, draw func(int) int, event func(Kind) E
 }
 
 func (w *world) handOff() {
-	for moves := 0; moves < 100 && w.handedOff() == nil && w.move(w.choice+moves); moves++ {
+	for moves := range 100 {
+		if w.handedOff() != nil || !w.move(w.choice+moves) {
+			return
+		}
 	}
 }
 
