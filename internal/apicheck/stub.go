@@ -59,9 +59,19 @@ func (s *stubber) declare(object types.Object) {
 		}
 	case *types.TypeName:
 		s.declareType(object)
+	case *types.Func:
+		s.printf("%s%s", types.ObjectString(object, s.qualify), bodyFor(object.Signature().TypeParams()))
 	default:
 		s.printf("%s", types.ObjectString(object, s.qualify))
 	}
+}
+
+// bodyFor gives a generic function the body without which it does not type-check.
+func bodyFor(parameters *types.TypeParamList) string {
+	if parameters.Len() == 0 {
+		return ""
+	}
+	return " {}"
 }
 
 func (s *stubber) declareType(name *types.TypeName) {
@@ -92,7 +102,7 @@ func (s *stubber) declareType(name *types.TypeName) {
 		if len(parameters) > 0 {
 			receiver += "[" + strings.Join(parameters, ", ") + "]"
 		}
-		s.printf("func (%s) %s%s", receiver, method.Name(), strings.TrimPrefix(s.typeOf(method.Type()), "func"))
+		s.printf("func (%s) %s%s%s", receiver, method.Name(), strings.TrimPrefix(s.typeOf(method.Type()), "func"), bodyFor(named.TypeParams()))
 	}
 	s.printf("")
 }
