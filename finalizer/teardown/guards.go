@@ -41,9 +41,6 @@ const (
 	finalizerVolume = "kubernetes.io/pv-protection"
 	// finalizerProvisioner keeps a PersistentVolume until its storage is deleted.
 	finalizerProvisioner = "external-provisioner.volume.kubernetes.io/finalizer"
-	// finalizerLonghornAttacher keeps a VolumeAttachment, and its
-	// PersistentVolume, until the driver has detached it.
-	finalizerLonghornAttacher = attacherPrefix + "driver-longhorn-io"
 )
 
 const attacherPrefix = "external-attacher/"

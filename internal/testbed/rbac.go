@@ -25,7 +25,7 @@ import (
 // Admin is a role that allows everything, for tests of what has no role file.
 const Admin = "cluster-admin"
 
-// Released, before a role's name, means that role as commit 5207119 had it.
+// Released goes before a role's name, and means that role as commit 5207119 had it.
 const Released = "released/"
 
 // ReadRoles returns the Roles and ClusterRoles in a role's manifest.

@@ -41,7 +41,7 @@ func (m *mirror) follow(ctx context.Context, client *kube.Client, namespace stri
 		if ctx.Err() != nil {
 			return
 		}
-		last, watched := m.fail(err)
+		watched, last := m.fail(err)
 		switch {
 		case apierrors.IsNotFound(err), apierrors.IsResourceExpired(err), errors.Is(err, errWatchClosed):
 		case !apierrors.IsForbidden(err) || watched:
@@ -124,7 +124,7 @@ func (m *mirror) replace(listed map[types.NamespacedName]metav1.Object, sound bo
 }
 
 // fail sends reads to the API server, and returns the failure before this one.
-func (m *mirror) fail(err error) (last error, watched bool) {
+func (m *mirror) fail(err error) (watched bool, last error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	last = m.failure
@@ -132,7 +132,7 @@ func (m *mirror) fail(err error) (last error, watched bool) {
 		clear(m.objects)
 		clear(m.indexes)
 	}
-	return last, m.watchers.Len() > 0
+	return m.watchers.Len() > 0, last
 }
 
 func (m *mirror) setState(sound bool, failure error) {

@@ -74,7 +74,7 @@ func (s *session) policiesInForce(ctx context.Context, t target) *[]string {
 			return nil
 		}
 		if p.State == policy.InForce {
-			inForce = append(inForce, string(p.Name))
+			inForce = append(inForce, p.Name)
 		}
 	}
 	return &inForce

@@ -12,7 +12,6 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	upstream "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
@@ -155,7 +154,7 @@ func (r *repairer) find(ctx context.Context, t target) (types.NamespacedName, er
 		return types.NamespacedName{}, err
 	}
 	for _, pv := range pvs {
-		if v, _ := volume.FromPV(pv); v.Driver == upstream.Driver && v.Handle == t.Name && v.Claim.Name != "" {
+		if v, _ := volume.FromPV(pv); v.Driver == lh.Driver && v.Handle == t.Name && v.Claim.Name != "" {
 			return v.Claim, nil
 		}
 	}

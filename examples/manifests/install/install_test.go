@@ -186,7 +186,7 @@ func TestEveryRoleRunsUnderTheChartsOwnRights(t *testing.T) {
 		t.Errorf("the chart's rights fall short: %q", refused)
 	}
 
-	check := append(flags, "check", "--controller-namespace", i.namespace)
+	check := slices.Concat(flags, []string{"check", "--controller-namespace", i.namespace})
 	out := i.run(5, plugin, check...)
 	i.expect(out, "^ok +Kubernetes: v1", "^failed +belay-controller: 0 replicas", "^ok +rights: .*failover-delete", "^ok +fencing file", "^warning +fencers: 2 Ready nodes", "^ok +Harvester's timer")
 	if site.ServesPolicies() {

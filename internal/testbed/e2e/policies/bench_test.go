@@ -74,7 +74,7 @@ func BenchmarkGate(b *testing.B) {
 	for i := range 1000 {
 		open(gated, tokens, migrationKind, gated.Namespace, fmt.Sprint("vm", i))
 	}
-	awaitRefusal(gated, "earlier", func() error { return migrate(gated, "vm999") })
+	_ = awaitRefusal(gated, "earlier", func() error { return migrate(gated, "vm999") })
 	var took [2]time.Duration
 	for b.Loop() {
 		for i, cell := range []*testbed.Cell{bare, gated} {

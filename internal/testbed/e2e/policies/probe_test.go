@@ -109,7 +109,7 @@ func TestAfterAReinstallTheGateWorksOrIsSaidNotTo(t *testing.T) {
 	t.Logf("the gate is %s", state)
 	if state == policy.InForce {
 		open(cell, newManager(cell), migrationKind, cell.Namespace, "vm")
-		awaitRefusal(cell, "earlier", func() error { return migrate(cell, "vm") })
+		_ = awaitRefusal(cell, "earlier", func() error { return migrate(cell, "vm") })
 	} else if state != policy.Stale {
 		t.Errorf("the gate is %s", state)
 	}

@@ -100,7 +100,7 @@ func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
 		[]byte(`{"spec":{"matchResources":{"namespaceSelector":{"matchLabels":null,"matchExpressions":[{"key":"kubernetes.io/metadata.name","operator":"In","values":["kube-node-lease","`+
 			cell.EvidenceNamespace+`"]}]}}}}`), metav1.PatchOptions{}))(cell)
 	leases := as(cell, "attest").CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	awaitRefusal(cell, policy.RoleAttest.Name, func() error {
+	_ = awaitRefusal(cell, policy.RoleAttest.Name, func() error {
 		_, err := leases.Create(ctx, &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: coordinationv1.LeaseSpec{HolderIdentity: &node, RenewTime: &metav1.MicroTime{Time: time.Now()}},
 		}, metav1.CreateOptions{DryRun: dryRun})

@@ -71,7 +71,7 @@ func TestTheGateAndMayMigrateAgree(t *testing.T) {
 	} {
 		vm := fmt.Sprint("vm", i)
 		token := open(cell, tokens, migrationKind, cell.Namespace, vm)
-		awaitRefusal(cell, "the end of that migration", func() error { return migrate(cell, vm) })
+		_ = awaitRefusal(cell, "the end of that migration", func() error { return migrate(cell, vm) })
 		blockers := []belay.Blocker{{Reason: "PodRunning", Message: `"reason":"Quoted"`}, {Reason: "PodRunning"}, {Reason: "FencingRequired"}}
 		must(tokens.Update(t.Context(), token.Subject.UID, cancellation.Change{Report: &cancellation.Report{Participant: cancellation.Participant{Name: "owner"}, Blockers: blockers}}))(cell)
 		refusal := awaitRefusal(cell, "It awaits: PodRunning, FencingRequired.", func() error { return migrate(cell, vm) })
@@ -87,7 +87,7 @@ func TestTheGateAndMayMigrateAgree(t *testing.T) {
 	}
 
 	open(cell, tokens, migrationKind, cell.Namespace, "left")
-	awaitRefusal(cell, "earlier", func() error { return migrate(cell, "left") })
+	_ = awaitRefusal(cell, "earlier", func() error { return migrate(cell, "left") })
 	cell.Must(tokens.DropFinalizers(t.Context()))
 	cell.Eventually("an uninstall to open the gate", func() error { return migrate(cell, "left") })
 }

@@ -170,7 +170,7 @@ func (w *world) restingUsage() usage {
 	for range 10 {
 		w.Must(pause(w.Context(), 200*time.Millisecond))
 		u := w.usage()
-		least = usage{min(least.Heap, u.Heap), min(least.Goroutines, u.Goroutines)}
+		least = usage{min(least.Heap, u.Heap), min(least.Goroutines, u.Goroutines), max(least.Watches, u.Watches)}
 	}
 	return least
 }
