@@ -107,7 +107,7 @@ func (a Attachment) Blockers() []belay.Blocker {
 		return append(blockers, belay.Blocker{
 			Reason: ReasonTaintMissing, Object: kube.Nodes.Ref("", a.Node),
 			Message: fmt.Sprintf("The node is fenced, but Kubernetes still waits for it to unmount volume %s.", a.Volume.PV),
-			Remedy:  fmt.Sprintf("Add the taint %s with the effect NoSchedule, as a failover does.", corev1.TaintNodeOutOfService),
+			Remedy:  fmt.Sprintf("Run `kubectl belay fence %s --failover`, which adds the taint %s.", a.Node, corev1.TaintNodeOutOfService),
 		})
 	}
 	return append(blockers, belay.Blocker{

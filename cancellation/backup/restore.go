@@ -134,7 +134,7 @@ func (s *restoreState) undo() (u operation.Undo) {
 		u.Block(ReasonFinalizer, ref, "The restore "+lingers(s.restore)+".", "Check that Harvester's controller runs.")
 	case !s.mayDelete:
 		u.Block(ReasonVMDeletionOff, ref, "Aborting a restore deletes its new VM, which is not turned on. The restore goes on.",
-			"Run kubectl belay abort with --delete-vm, or set the option DeleteRestoredVM.")
+			"Have an administrator run kubectl belay abort with --delete-vm, or set the controller's --delete-restored-vm, which is the option DeleteRestoredVM.")
 	case vmStays && s.mayHaveRun():
 		u.Block(ReasonMayHaveBooted, kubevirt.VMs.RefTo(s.vm), "The restored VM has its disks and is not starting, so it may have run.",
 			"If it holds nothing of value, delete it yourself.")

@@ -27,7 +27,7 @@ const factGate = "gate"
 // [ErrUnverified], and names what is awaited and the way out. Any other error means that
 // the tokens could not be read.
 //
-// The admission policy belay-migration-gate applies the same rule, and this needs neither
+// The admission policy belay-migration-gate asks the same, and this needs neither
 // it nor any role. While the token manager runs, it makes no request.
 func (c *Controller) MayMigrate(ctx context.Context, vm types.NamespacedName) error {
 	tokens, err := c.tokens.List(engine.Peek(ctx, c.client))

@@ -53,7 +53,7 @@ func TestThreeHostsShareOneToken(t *testing.T) {
 
 	leases, err := s.Kube.CoordinationV1().Leases(s.TokenNamespace).List(s.Context(), metav1.ListOptions{LabelSelector: "harvesterhci.io/migration-uid"})
 	s.Must(err)
-	if len(leases.Items) != 1 || token.Cause.By != "harvester-belay" {
+	if len(leases.Items) != 1 || token.Cause.By != "belay-harvester" {
 		t.Errorf("there are %d tokens, and %q cancelled", len(leases.Items), token.Cause.By)
 	}
 	if !wrote(owner, "create", "leases") || !wrote(compute, "delete", kubevirt.VMIMs.Resource) {

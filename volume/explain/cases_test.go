@@ -81,6 +81,10 @@ func TestWhatHoldsADrainOrAnUpgrade(t *testing.T) {
 			w.disk(vt.Disk{Name: "old", Engines: []vt.Engine{{Active: true}}})
 			w.put("InstanceManager im-c", `status: {instanceEngines: {vol-old-e-0: {}}}`)
 		}, one(`^LonghornStrayEngine vol-old-e-0: Pod im-c .* is stopped.*orphans.* once every volume is healthy.*delete pdb im-c.*\[Drain c\]`), "node/c drain/c"},
+		"a stray engine's budget also keeps a last replica": {func(w *world) {
+			lastReplica(w)
+			w.put("InstanceManager im-c", `status: {instanceEngines: {vol-old-e-0: {}}}`)
+		}, []string{`^LonghornLastReplica vol-lonely`, `^LonghornStrayEngine vol-old-e-0: .*orphans[^ ]* *\[`}, "drain/c"},
 		"F23 the last replica is on the node": {lastReplica,
 			one(`^LonghornLastReplica vol-lonely: .*default/lonely.*numberOfReplicas.*eviction.*node-drain-policy`), "node/c drain/c"},
 		"a pod that tolerates the cordon has come back": {func(w *world) {

@@ -53,9 +53,10 @@ func (d drain) storageWaits(nothingElse bool) (waits []wait) {
 			waits = append(waits, wait{subjectOf(r), causes})
 		}
 	}
+	needed := inUse || len(waits) > 0
 	for _, m := range guards {
 		pod := kube.Pods.RefTo(m)
-		causes := d.strayCauses(m)
+		causes := d.strayCauses(m, needed)
 		if len(causes)+len(waits) == 0 && nothingElse && !inUse {
 			causes = first(s.componentCauses(m.Namespace, lh.LabelApp, lh.AppManager, name), dated(latest(d.since, extraOf(s, lh.InstanceManagers, m.Namespace, m.Name).written),
 				stalled(budgets.RefTo(m), "No engine or replica needs the instance manager, and Longhorn has not lifted its budget.",
@@ -68,9 +69,15 @@ func (d drain) storageWaits(nothingElse bool) (waits []wait) {
 	return waits
 }
 
-// strayCauses finds the engine processes that no Engine accounts for.
-func (d drain) strayCauses(m *lh.InstanceManager) (causes []cause) {
+// strayCauses finds the engine processes that no Engine accounts for. needed means
+// that the budget also protects a volume, so that it must stay.
+func (d drain) strayCauses(m *lh.InstanceManager, needed bool) (causes []cause) {
 	engines, known := list(d.s, lh.Engines, m.Namespace, kube.All)
+	remedy := fmt.Sprintf("End the process: from Longhorn 1.9, delete its entry in %s.", kubectl(m.Namespace, "get orphans.longhorn.io"))
+	if !needed {
+		remedy += fmt.Sprintf(" Or, once every volume is healthy, has a replica on another node, and is not attached to node %s, run %s.",
+			m.Spec.NodeID, kubectl(m.Namespace, "delete pdb %s", m.Name))
+	}
 	for _, name := range sets.List(sets.KeySet(m.Status.Engines)) {
 		why := "no longer exists"
 		if i := slices.IndexFunc(engines, func(e *lh.Engine) bool { return e.Name == name }); i >= 0 {
@@ -88,8 +95,7 @@ func (d drain) strayCauses(m *lh.InstanceManager) (causes []cause) {
 		}
 		causes = append(causes, because(fault, ReasonStrayEngine, lh.Engines.Ref(m.Namespace, name),
 			fmt.Sprintf("Pod %s still lists this engine's process, though the Engine %s. Longhorn therefore keeps that pod's disruption budget.", m.Name, why),
-			fmt.Sprintf("End the process: from Longhorn 1.9, delete its entry in %s. Or, once every volume is healthy and none is attached to node %s, run %s.",
-				kubectl(m.Namespace, "get orphans.longhorn.io"), m.Spec.NodeID, kubectl(m.Namespace, "delete pdb %s", m.Name)))...)
+			remedy)...)
 	}
 	return causes
 }

@@ -59,7 +59,8 @@ func (s *snapshot) handlerCauses(name string) []cause {
 	if node := named(s, kube.Nodes, "", name); node != nil && len(causes) == 0 {
 		if beat := kube.Stamp(node.Annotations[kubevirt.AnnotationHeartbeat]).Time(); !beat.IsZero() && s.now.Sub(beat) > handlerSilence {
 			return dated(beat, because(fault, ReasonComponentDown, kube.Nodes.RefTo(node),
-				fmt.Sprintf("Its virt-handler has sent no heartbeat since %s.", beat.UTC().Format(time.RFC3339)), "Read that virt-handler's log, and delete its pod to restart it. The VMs run on."))
+				fmt.Sprintf("Its virt-handler has sent no heartbeat since %s.", beat.UTC().Format(time.RFC3339)),
+				"Read that virt-handler's log, and delete its pod to restart it. Wait while a migration to or from the node is in post-copy: its stream passes through that pod, and cutting it kills the guest."))
 		}
 	}
 	return causes
@@ -117,9 +118,10 @@ func (g guest) pauseCauses() []cause {
 	for _, r := range g.disks() {
 		broken = slices.Concat(broken, faults(g.s.serviceCauses(r)), faults(g.s.weigh(r.BlockersOn(g.node()))))
 	}
-	remedy := "Stop the VM, and start it. Unpausing does not help: the guest holds a device that has gone."
+	remedy := "If a disk was only full or out of reach, mend that and unpause the VM. If its engine has restarted, unpausing does not help: the guest holds a device that has gone. " +
+		"Stop the VM, and start it, which loses what the guest has not saved."
 	if len(broken) > 0 {
-		remedy = fmt.Sprintf("Clear %s on %s first. Then stop the VM, and start it.", broken[0].Reason, broken[0].Object)
+		remedy = fmt.Sprintf("Clear %s on %s first. Then unpause the VM. If it pauses again, stop the VM, and start it.", broken[0].Reason, broken[0].Object)
 	}
 	return dated(paused.Since(), append(broken, because(fault, ReasonPausedOnError, kubevirt.VMIs.RefTo(g.vmi), "The guest was paused when a disk returned an I/O error.", remedy)...))
 }

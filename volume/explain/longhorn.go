@@ -37,7 +37,10 @@ func (s *snapshot) serviceCauses(r volume.Report) []cause {
 	var causes []cause
 	if state.Robustness == "faulted" {
 		for _, replica := range state.Replicas {
-			causes = append(causes, s.nodeCauses(replica.Node)...)
+			// A node that is down may bring its replica back. One that is fenced or deleted leaves only a salvage.
+			if named(s, kube.Nodes, "", replica.Node) != nil && s.evidence(replica.Node) == nil {
+				causes = append(causes, s.nodeCauses(replica.Node)...)
+			}
 		}
 		causes = first(causes, faulted(state.Ref()))
 	}

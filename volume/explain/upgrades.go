@@ -41,7 +41,8 @@ func (s *snapshot) upgradeCauses(u *harvester.Upgrade, draining bool) []cause {
 	ref := harvester.Upgrades.RefTo(u)
 	jobs := kubectl(u.Namespace, "logs -l %s=%s --tail 50", harvester.LabelUpgrade, u.Name)
 	if c := u.Status.Conditions.Get("Completed"); c.Status == "False" {
-		return complaint(ref, c, "Read "+jobs+". Clear the cause, delete this Upgrade, and start another.")
+		return complaint(ref, c, "Read "+jobs+", and make a support bundle. If it failed while upgrading nodes, do not delete or restart it: ask Harvester's support. "+
+			"If it failed earlier, clear the cause, delete this Upgrade, and start another.")
 	} else if !upgrading(u) {
 		return nil
 	}

@@ -121,6 +121,7 @@ func refuses(b belay.Blocker) bool {
 	return slices.Contains([]belay.Reason{
 		longhorn.ReasonRepairRefused, longhorn.ReasonRemovalRefused, belay.ReasonPodRunning, belay.ReasonFencingRequired,
 		volume.ReasonWouldHandOver, volume.ReasonUnverified, volume.ReasonPVMissing, volume.ReasonDetachFailing,
+		volume.ReasonStillMounted, volume.ReasonPluginMissing,
 	}, b.Reason)
 }
 

@@ -25,7 +25,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer/teardown"
 )
 
-const name = "harvester-belay"
+const name = "belay-harvester"
 
 // Config needs only RestConfig.
 type Config struct {

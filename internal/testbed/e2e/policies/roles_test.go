@@ -89,6 +89,10 @@ func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
 		expect(t, roles+" deletes the notes", api.Delete(ctx, notes.Name, metav1.DeleteOptions{DryRun: dryRun}), policy.RoleAttest, refused)
 	}
 
+	operator := as(cell, "../../../internal/testbed/testdata/every-verb").CoreV1().ConfigMaps(cell.EvidenceNamespace)
+	_, err := operator.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}, metav1.CreateOptions{DryRun: dryRun})
+	expect(t, "an unrelated operator's ConfigMap", err, policy.RoleAttest, false)
+
 	must(admin.Create(ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node, Labels: map[string]string{"fencing.harvesterhci.io/power-sources": "true"}},
 		Data:       map[string]string{"version": "1", "sources": `{"node":"` + node + `","sources":{"redfish":{"distrust":"it lied"}}}`},
