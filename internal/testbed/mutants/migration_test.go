@@ -73,7 +73,7 @@ var migrationGuards = []mutant{
 	{
 		guard: "migration: an overwritten state ends no doubt",
 		file:  "internal/guest/pods.go",
-		old:   " && m.HostHasLauncher() && ", new: " && ",
+		old:   "OnSource && m.HostHasLauncher() && ", new: "OnSource && ",
 		pkg: "cancellation/migration", run: "Test.*/so,_and_then_overwritten",
 	},
 	{
