@@ -30,8 +30,11 @@ type Host struct {
 	// zero value discards.
 	Log logr.Logger
 
-	// Events, if set, receives an Event at each transition.
-	Events EventRecorder
+	// Events, if set, receives an Event at each transition. client-go's
+	// record.EventRecorder fits.
+	Events interface {
+		Event(object runtime.Object, eventType, reason, message string)
+	}
 
 	// Caches are informer stores that the host already fills, by resource.
 	// They spare requests while a step only waits, and spare a Run its own copy.
@@ -46,11 +49,6 @@ type Host struct {
 	// TracerProvider and MeterProvider default to OpenTelemetry's globals.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-}
-
-// EventRecorder is the part of client-go's record.EventRecorder that belay uses.
-type EventRecorder interface {
-	Event(object runtime.Object, eventType, reason, message string)
 }
 
 // Cache is the part of client-go's cache.Store that belay uses. Its objects may

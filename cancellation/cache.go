@@ -199,7 +199,7 @@ func (c *cache) tellContexts(e *entry) {
 	}
 	e.contexts = slices.DeleteFunc(e.contexts, func(joined *Context) bool {
 		if joined.replaced(e.token) {
-			joined.end(context.Canceled, c.manager.localCause(CauseOutOfTouch, errReplaced.Error()))
+			joined.end(context.Canceled, c.manager.localCause(causeOutOfTouch, errReplaced.Error()))
 		}
 		return joined.replaced(e.token)
 	})
@@ -207,9 +207,9 @@ func (c *cache) tellContexts(e *entry) {
 	case t.State == Cancelled:
 		c.endContexts(e, t.Cause)
 	case t.State == Committed && (e.gone || t.Settled()):
-		c.endContexts(e, c.manager.localCause(CauseFinished, t.Commit.Reason))
+		c.endContexts(e, c.manager.localCause(causeFinished, t.Commit.Reason))
 	case e.gone:
-		c.endContexts(e, c.manager.localCause(CauseVerdictUnknown, t.Lease.String()+" vanished"))
+		c.endContexts(e, c.manager.localCause(causeVerdictUnknown, t.Lease.String()+" vanished"))
 	}
 }
 

@@ -18,10 +18,10 @@ const (
 	CauseAnnotation CauseKind = "AbortAnnotation"
 	// CauseSubjectDeleted: the subject was deleted.
 	CauseSubjectDeleted CauseKind = "SubjectDeleted"
-	// CauseBackdated: the Lease's acquireTime was changed.
-	CauseBackdated CauseKind = "Backdated"
-	// CauseLeaseDeleted: the Lease was deleted.
-	CauseLeaseDeleted CauseKind = "LeaseDeleted"
+	// causeBackdated: the Lease's acquireTime was changed.
+	causeBackdated CauseKind = "Backdated"
+	// causeLeaseDeleted: the Lease was deleted.
+	causeLeaseDeleted CauseKind = "LeaseDeleted"
 	// CauseLapsed: a window passed without renewal.
 	CauseLapsed CauseKind = "Lapsed"
 	// CauseDeadline: the hard deadline passed.
@@ -35,18 +35,18 @@ const (
 // Ways in which a Context ends without a cancel. They are local, and no verdict:
 // stop working, but undo nothing.
 const (
-	// CauseOutOfTouch: this process saw no renewal for a window and could record
+	// causeOutOfTouch: this process saw no renewal for a window and could record
 	// nothing, or its manager stopped.
-	CauseOutOfTouch CauseKind = "OutOfTouch"
-	// CauseVerdictUnknown: the Lease vanished before a verdict was seen.
-	CauseVerdictUnknown CauseKind = "VerdictUnknown"
-	// CauseFinished: the token was committed, and is now settled or gone.
-	CauseFinished CauseKind = "Finished"
+	causeOutOfTouch CauseKind = "OutOfTouch"
+	// causeVerdictUnknown: the Lease vanished before a verdict was seen.
+	causeVerdictUnknown CauseKind = "VerdictUnknown"
+	// causeFinished: the token was committed, and is now settled or gone.
+	causeFinished CauseKind = "Finished"
 )
 
 func (k CauseKind) recordable() bool {
 	switch k {
-	case CauseRequested, CauseAnnotation, CauseSubjectDeleted, CauseBackdated, CauseLeaseDeleted,
+	case CauseRequested, CauseAnnotation, CauseSubjectDeleted, causeBackdated, causeLeaseDeleted,
 		CauseLapsed, CauseDeadline, CauseParent, CauseFailed:
 		return true
 	}

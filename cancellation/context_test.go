@@ -55,8 +55,8 @@ func TestCutOffContextEndsLocally(t *testing.T) {
 		spec cancellation.Spec
 		want cancellation.CauseKind
 	}{
-		"window":        {cancellation.Spec{Window: time.Minute}, cancellation.CauseOutOfTouch},
-		"health-tested": {cancellation.Spec{Window: time.Minute, HealthTested: true}, cancellation.CauseOutOfTouch},
+		"window":        {cancellation.Spec{Window: time.Minute}, "OutOfTouch"},
+		"health-tested": {cancellation.Spec{Window: time.Minute, HealthTested: true}, "OutOfTouch"},
 		"hard deadline": {cancellation.Spec{Timeout: time.Minute}, cancellation.CauseDeadline},
 	} {
 		t.Run(name, func(t *testing.T) {

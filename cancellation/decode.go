@@ -15,7 +15,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// decode reads a token from its Lease. Its only error is an *InvalidError.
+// decode reads a token from its Lease. Its only error is an *invalidError.
 func decode(lease *coordinationv1.Lease, namePrefix string) (Token, error) {
 	d := decoder{annotations: lease.Annotations}
 	token := d.token(lease, namePrefix)

@@ -34,7 +34,7 @@ var (
 func checkDecode(lease *coordinationv1.Lease) (understood bool, _ error) {
 	untouched := lease.DeepCopy()
 	token, err := decode(lease, defaultNamePrefix)
-	var invalid *InvalidError
+	var invalid *invalidError
 	switch {
 	case !reflect.DeepEqual(lease, untouched):
 		return false, errors.New("decoding changed the Lease")

@@ -106,7 +106,7 @@ type part struct {
 
 // play is for a token whose owner knows nothing of this participant's work.
 func (p part) play(ctx context.Context) (err error) {
-	if p.Token().Stopped(p.participant.Name) {
+	if p.Token().stopped(p.participant.Name) {
 		return nil
 	}
 	if p.Err() == nil {
@@ -119,7 +119,7 @@ func (p part) play(ctx context.Context) (err error) {
 		return p.undoInTurn(ctx)
 	case ctx.Err() != nil, !errors.As(ended, &cause): // If ctx is another token's Context, so is its Cause.
 		return p.fail(ctx, interrupted, ended)
-	case cause.Kind == CauseFinished:
+	case cause.Kind == causeFinished:
 		return nil
 	case cause.Kind == CauseDeadline && p.Token().State == Committed:
 		err = nil // The work can be neither undone nor taken up again.

@@ -74,7 +74,7 @@ func Example() {
 		panic(err)
 	}
 	token, err := tokens.Settle(ctx, job.UID, cancellation.Aborted, "")
-	fmt.Println(token.State, token.Outcome, token.Stopped("uploader"), err)
+	fmt.Println(token.State, token.Outcome, token.Participants[0].Stopped, err)
 	// Output:
 	// cancelled by "exporter" (Requested): "maintenance"
 	// removing the partial upload

@@ -105,7 +105,7 @@ func (c *cache) start(begin func() *run) *run {
 func (c *cache) stop(why context.Context) (held bool) {
 	c.mu.Lock()
 	defer c.unlock()
-	cause := c.manager.localCause(CauseOutOfTouch, "the manager stopped: "+context.Cause(why).Error())
+	cause := c.manager.localCause(causeOutOfTouch, "the manager stopped: "+context.Cause(why).Error())
 	for _, e := range c.entries {
 		c.endContexts(e, cause)
 		e.gone, held = true, held || e.held

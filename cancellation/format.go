@@ -12,8 +12,6 @@ import (
 
 // Names in the public format of a token's Lease.
 const (
-	// DefaultNamespace holds the tokens unless Options says otherwise.
-	DefaultNamespace = "harvester-system"
 	// defaultNamePrefix comes before the subject's UID in a Lease's name.
 	defaultNamePrefix = "harvester-cancellation-"
 	// labelToken is on every token, with the value "true".

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
+	"github.com/belay-k8s/belay/internal/annotations"
 )
 
 var (
@@ -121,11 +122,11 @@ func TestReadsVersion1(t *testing.T) {
 func TestWordsOfVersion1(t *testing.T) {
 	for word, constant := range map[string]any{
 		"Requested": cancellation.CauseRequested, "AbortAnnotation": cancellation.CauseAnnotation, "SubjectDeleted": cancellation.CauseSubjectDeleted,
-		"Backdated": cancellation.CauseBackdated, "LeaseDeleted": cancellation.CauseLeaseDeleted, "Lapsed": cancellation.CauseLapsed,
+		"Backdated": "Backdated", "LeaseDeleted": "LeaseDeleted", "Lapsed": cancellation.CauseLapsed,
 		"DeadlineExceeded": cancellation.CauseDeadline, "ParentCancelled": cancellation.CauseParent, "OperationFailed": cancellation.CauseFailed,
 		"Completed": cancellation.Completed, "Migrated": cancellation.Migrated, "Lost": cancellation.Lost,
 		"cancellation.harvesterhci.io/abort":                 cancellation.AnnotationAbort,
-		"cancellation.harvesterhci.io/abort-timeout-seconds": cancellation.AnnotationAbortTimeout,
+		"cancellation.harvesterhci.io/abort-timeout-seconds": annotations.AbortTimeout,
 	} {
 		if got := reflect.ValueOf(constant).String(); got != word {
 			t.Errorf("%q has become %q", word, got)

@@ -15,9 +15,9 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// InvalidError says that a token's Lease cannot be understood or has no room for a
+// invalidError says that a token's Lease cannot be understood or has no room for a
 // change. The Lease is left as it is.
-type InvalidError struct {
+type invalidError struct {
 	Object belay.Ref
 	Err    error
 	// Remedy is set where it takes more than correcting a value that Err names.
@@ -29,7 +29,7 @@ type InvalidError struct {
 	full bool
 }
 
-func (e *InvalidError) Error() string {
+func (e *invalidError) Error() string {
 	if e.Remedy == "" {
 		return fmt.Sprintf("%s: %v", e.Object, e.Err)
 	}
@@ -37,15 +37,15 @@ func (e *InvalidError) Error() string {
 }
 
 // Unwrap leads to Err, by way of the error that steps report as InvalidInput.
-func (e *InvalidError) Unwrap() error { return kube.InvalidWithRemedy(e.Object, e.Err, e.Remedy) }
+func (e *invalidError) Unwrap() error { return kube.InvalidWithRemedy(e.Object, e.Err, e.Remedy) }
 
 func kubectl(verb string, lease *coordinationv1.Lease) string {
 	return fmt.Sprintf("`kubectl -n %s %s lease %s`", lease.Namespace, verb, lease.Name)
 }
 
 // unreadable is the error for a Lease that decode has found that fault in.
-func unreadable(lease *coordinationv1.Lease, namePrefix string, fault error) *InvalidError {
-	invalid := &InvalidError{Object: kube.Leases.RefTo(lease), Err: fault}
+func unreadable(lease *coordinationv1.Lease, namePrefix string, fault error) *invalidError {
+	invalid := &invalidError{Object: kube.Leases.RefTo(lease), Err: fault}
 	var subject Subject
 	if json.Unmarshal([]byte(lease.Annotations[keySubject]), &subject) == nil && lease.Name == namePrefix+string(subject.UID) {
 		invalid.subject = subject
@@ -70,7 +70,7 @@ func (r *record) full(what, format string, args ...any) error {
 	if r.lease.ResourceVersion == "" {
 		return fmt.Errorf("%s: %w", r.token.Lease, fault) // It is the Spec that is too large.
 	}
-	return &InvalidError{
+	return &invalidError{
 		Object: r.token.Lease, Err: fault, subject: r.token.Subject, full: true,
 		Remedy: fmt.Sprintf("Remove %s with %s.", what, kubectl("edit", r.lease)),
 	}
@@ -82,7 +82,7 @@ const warnEvery = 30 * time.Minute
 // warn tells the subject that its token cannot be used, which the token itself cannot
 // say. The subject is zero unless the caller knows it.
 func (m *Manager) warn(ctx context.Context, subject Subject, err error) {
-	var invalid *InvalidError
+	var invalid *invalidError
 	if !errors.As(err, &invalid) {
 		return
 	}

@@ -18,19 +18,18 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/telemetry"
-	"github.com/belay-k8s/belay/lease"
 )
 
 // Options configure a Manager. Managers that share tokens must agree on the first
 // two. Any of them may collect a token, so the shortest of their periods applies.
 type Options struct {
-	// Namespace holds the Leases. The default is DefaultNamespace.
+	// Namespace holds the Leases. The default is "harvester-system".
 	Namespace string
 	// NamePrefix defaults to "harvester-cancellation-".
 	NamePrefix string
 	// Leases, if set, is used instead of the host's client. It must be for
 	// Namespace.
-	Leases lease.Client
+	Leases leases.Client
 
 	// Retention is how long a settled token stays for people to read. The default
 	// is an hour.
@@ -47,12 +46,12 @@ type Options struct {
 	// stalled is replaced about a quarter later. The default is 30 seconds.
 	WatchTimeout time.Duration
 	// Patience is how long past the end of its window a Context waits for the API
-	// server before it ends as CauseOutOfTouch. The default is a second.
+	// server before it ends as causeOutOfTouch. The default is a second.
 	Patience time.Duration
 }
 
 func (o *Options) complete() error {
-	o.Namespace, o.NamePrefix = cmp.Or(o.Namespace, DefaultNamespace), cmp.Or(o.NamePrefix, defaultNamePrefix)
+	o.Namespace, o.NamePrefix = cmp.Or(o.Namespace, leases.DefaultNamespace), cmp.Or(o.NamePrefix, defaultNamePrefix)
 	o.Retention, o.AbandonAfter = cmp.Or(o.Retention, time.Hour), cmp.Or(o.AbandonAfter, 7*24*time.Hour)
 	o.DeletionGrace, o.Patience = cmp.Or(o.DeletionGrace, 5*time.Minute), cmp.Or(o.Patience, time.Second)
 	if min(o.Retention, o.AbandonAfter, o.DeletionGrace, o.WatchTimeout, o.Patience) < 0 {
@@ -66,7 +65,7 @@ func (o *Options) complete() error {
 // one, and may use it from any goroutine. Tokens are named by their subject's UID.
 //
 // Its requests are live, retry passing failures for ten seconds, and may be
-// repeated safely. Their errors include ErrNotFound and *InvalidError.
+// repeated safely. Their errors include ErrNotFound and *invalidError.
 type Manager struct {
 	client    *kube.Client
 	opts      Options
@@ -122,7 +121,7 @@ func (m *Manager) Get(ctx context.Context, uid types.UID) (Token, error) {
 }
 
 // List reads every token, oldest first. Leases that cannot be understood hold up
-// no others: it returns the rest, with an *InvalidError for each, joined.
+// no others: it returns the rest, with an *invalidError for each, joined.
 func (m *Manager) List(ctx context.Context) ([]Token, error) {
 	tokens, malformed, err := m.list(ctx)
 	if err != nil {

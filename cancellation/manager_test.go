@@ -36,7 +36,7 @@ func TestMisuseIsNamed(t *testing.T) {
 	m := fake.Manager
 	fake.Open("a")
 	wantError(t, m.Run(ctx), "already running")
-	_, err := m.Cancel(ctx, "a", cancellation.CauseOutOfTouch, "")
+	_, err := m.Cancel(ctx, "a", "OutOfTouch", "")
 	wantError(t, err, `"OutOfTouch" is not a way to cancel`)
 	_, err = m.Settle(ctx, "a", "all done", "")
 	wantError(t, err, `outcome "all done"`)

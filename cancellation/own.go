@@ -112,7 +112,7 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	if token = p.Token(); token.State == Cancelled && token.phases[ownerName] == expected {
 		err = part{Context: p.Context}.undoInTurn(ctx)
 	}
-	if token = p.Token(); token.State == Cancelled && token.Stopped(ownerName) {
+	if token = p.Token(); token.State == Cancelled && token.stopped(ownerName) {
 		err = errors.Join(err, p.record(ctx, p.onThisToken(func(r *record) error {
 			r.settle(Aborted, "")
 			return nil
@@ -127,7 +127,7 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 // playOwned does the work, has conclude wait for the verdict, and undoes the work on a cancel.
 func (p part) playOwned(ctx context.Context, conclude func(context.Context) error) error {
 	name := p.participant.Name
-	if p.Token().Stopped(name) {
+	if p.Token().stopped(name) {
 		return nil
 	}
 	var failed, err error

@@ -282,7 +282,7 @@ func (r *record) finish(p Participant) {
 }
 
 func (r *record) report(report Report) error {
-	if err := r.enrol(report.Participant, report.Stopped || r.token.Stopped(report.Name)); err != nil {
+	if err := r.enrol(report.Participant, report.Stopped || r.token.stopped(report.Name)); err != nil {
 		return err
 	}
 	return r.setBlockers(report)

@@ -119,7 +119,7 @@ func (c *cache) endOverdue(e *entry, a *agenda) {
 			inTouchUntil = latest(inTouchUntil, c.confirmedAt(e, a).Add(t.Window))
 		}
 		if outwaited(inTouchUntil) {
-			c.endContexts(e, m.localCause(CauseOutOfTouch, fmt.Sprintf("saw no renewal of %s for %s, and could record nothing", t.Lease, t.Window)))
+			c.endContexts(e, m.localCause(causeOutOfTouch, fmt.Sprintf("saw no renewal of %s for %s, and could record nothing", t.Lease, t.Window)))
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (m *Manager) chore(ctx context.Context, uid types.UID) (belay.Progress, err
 	var spared time.Time
 	token, err := m.Resolve(ctx, uid)
 	seen := m.cache.version(uid)
-	var malformed *InvalidError
+	var malformed *invalidError
 	switch {
 	case err == nil:
 		spared, err = m.collect(ctx, token)

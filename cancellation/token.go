@@ -129,9 +129,9 @@ func (t Token) Expires() time.Time { return t.Renewed.Add(t.Window) }
 // that time, if there is one. It cannot see the parent.
 func (t Token) Pending(now time.Time) (Cause, bool) {
 	switch kind := t.pending(now); kind {
-	case CauseBackdated:
+	case causeBackdated:
 		return Cause{Kind: kind, Reason: "the Lease's acquireTime was changed"}, true
-	case CauseLeaseDeleted:
+	case causeLeaseDeleted:
 		return Cause{Kind: kind, Reason: "the Lease was deleted"}, true
 	case CauseDeadline:
 		return t.deadlineCause(), true
@@ -148,9 +148,9 @@ func (t Token) pending(now time.Time) CauseKind {
 	case t.State != Active:
 		return ""
 	case t.Backdated:
-		return CauseBackdated
+		return causeBackdated
 	case !t.Deleted.IsZero():
-		return CauseLeaseDeleted
+		return causeLeaseDeleted
 	case !t.Deadline.IsZero() && !now.Before(t.Deadline) && (!lapsed || !t.Expires().Before(t.Deadline)):
 		return CauseDeadline
 	case lapsed:
@@ -167,8 +167,8 @@ func (t Token) lapseCause() Cause {
 	return Cause{Kind: CauseLapsed, Reason: fmt.Sprintf("not renewed for %s", t.Window)}
 }
 
-// Stopped reports whether the named participant has reported that it has stopped.
-func (t Token) Stopped(participant string) bool {
+// stopped reports whether the named participant has reported that it has stopped.
+func (t Token) stopped(participant string) bool {
 	return slices.ContainsFunc(t.Participants, func(r Report) bool { return r.Name == participant && r.Stopped })
 }
 

@@ -75,7 +75,7 @@ func (t *transition) finish(ctx context.Context, after Token, err error) {
 		}
 	}
 	for _, report := range after.Participants {
-		if report.Stopped && !before.Stopped(report.Name) {
+		if report.Stopped && !before.stopped(report.Name) {
 			m.mark(ctx, "belay.stopped", after, telemetry.Participant.String(report.Name))
 		}
 	}

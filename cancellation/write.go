@@ -212,6 +212,6 @@ func (m *Manager) checkAncestry(ctx context.Context, child Token, parent types.U
 
 // unusable reports whether the server answered, but with no token to work on.
 func unusable(err error) bool {
-	var malformed *InvalidError
+	var malformed *invalidError
 	return errors.Is(err, ErrNotFound) || errors.As(err, &malformed)
 }

@@ -148,36 +148,3 @@ func (s State) String() string {
 	}
 	return string(s)
 }
-
-// Heartbeat is a sign of life that does not pass through the API server. It can
-// only veto: silence is never evidence.
-type Heartbeat interface {
-	// Pulse answers at once, from what has been seen so far. An error means
-	// that the heartbeat cannot be read; [ErrNotManaged], that the node has none.
-	// Of a Node that was deleted, only the name is set.
-	Pulse(ctx context.Context, node *corev1.Node) (Pulse, error)
-}
-
-// Pulse is what a Heartbeat shows.
-type Pulse int
-
-// The states of a heartbeat.
-const (
-	// PulseUnknown: it has not been watched for long enough. Callers wait.
-	PulseUnknown Pulse = iota
-	// PulseAlive: it changed recently. Nothing of the node is released.
-	PulseAlive
-	// PulseSilent: it was watched for long enough, and did not change.
-	PulseSilent
-)
-
-func (p Pulse) String() string {
-	switch p {
-	case PulseAlive:
-		return "Alive"
-	case PulseSilent:
-		return "Silent"
-	default:
-		return "Unknown"
-	}
-}

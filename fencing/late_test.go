@@ -28,7 +28,7 @@ func nodeLease(seconds int32) *coordinationv1.Lease {
 func storedAfter(after time.Duration, evidence string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: DefaultNamespace, Name: "node-1", Labels: map[string]string{evidenceformat.Label: "true"},
+			Namespace: evidenceformat.DefaultNamespace, Name: "node-1", Labels: map[string]string{evidenceformat.Label: "true"},
 			CreationTimestamp: metav1.NewTime(lastRenewal.Add(after)),
 		},
 		Data: map[string]string{"version": "1", "evidence": evidence},

@@ -37,7 +37,7 @@ func TestStoredForm(t *testing.T) {
 		Node: "node-1", life: lifeOf(silentNode(), lastRenewal.In(time.FixedZone("east", 3600))),
 		State: Off, Strength: Observed, Method: "redfish", By: "belay", Detail: "PowerState is Off",
 	}
-	got, err := r.encode(DefaultNamespace)
+	got, err := r.encode(evidenceformat.DefaultNamespace)
 	if err != nil {
 		t.Fatal(err)
 	}

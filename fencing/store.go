@@ -14,25 +14,23 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
-
-// DefaultNamespace is where evidence is stored unless configured otherwise.
-const DefaultNamespace = "belay-fencing"
 
 // ErrAlive means that evidence was refused because the node shows life.
 var ErrAlive = errors.New("the node shows signs of life")
 
 // StoreOptions configures a Store.
 type StoreOptions struct {
-	// Namespace holds the evidence; the default is [DefaultNamespace]. Whoever
+	// Namespace holds the evidence; the default is "belay-fencing". Whoever
 	// may write ConfigMaps there can have any node's disks released, so it must
 	// be used for nothing else, least of all for tokens.
 	Namespace string
 	// AllowAssumed accepts [Assumed] evidence.
 	AllowAssumed bool
-	// Heartbeat, if set, vetoes evidence until the node is seen silent. One that
-	// cannot be read vetoes only assumed evidence.
-	Heartbeat Heartbeat
+	// Heartbeat, if set, is a *heartbeat.Reader. It vetoes evidence until the node is seen
+	// silent. One that cannot be read vetoes only assumed evidence.
+	Heartbeat pulse.Heartbeat
 }
 
 // Store keeps evidence in the cluster, so that every controller acts on one
@@ -59,7 +57,7 @@ func NewStore(host belay.Host, opts StoreOptions) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts.Namespace = cmp.Or(opts.Namespace, DefaultNamespace)
+	opts.Namespace = cmp.Or(opts.Namespace, evidenceformat.DefaultNamespace)
 	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
 		return nil, fmt.Errorf("evidence namespace %q: %s", opts.Namespace, problems[0])
 	}
@@ -94,17 +92,17 @@ func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
 }
 
 func (s *Store) vetoed(ctx context.Context, name string, node *corev1.Node, strength Strength) bool {
-	pulse, err := s.pulse(ctx, name, node)
+	beat, err := s.pulse(ctx, name, node)
 	if err != nil {
 		return strength == Assumed && !errors.Is(err, ErrNotManaged)
 	}
-	return pulse != PulseSilent
+	return beat != pulse.Silent
 }
 
 // pulse asks about a deleted Node too: its machine may well run.
-func (s *Store) pulse(ctx context.Context, name string, node *corev1.Node) (Pulse, error) {
+func (s *Store) pulse(ctx context.Context, name string, node *corev1.Node) (pulse.State, error) {
 	if s.opts.Heartbeat == nil {
-		return PulseUnknown, ErrNotManaged
+		return pulse.Unknown, ErrNotManaged
 	}
 	return s.opts.Heartbeat.Pulse(ctx, cmp.Or(node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 }
@@ -196,7 +194,7 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 	if !r.stands(now) {
 		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
 	}
-	if pulse, err := s.pulse(ctx, r.Node, now.node); err == nil && pulse == PulseAlive {
+	if beat, err := s.pulse(ctx, r.Node, now.node); err == nil && beat == pulse.Alive {
 		return nil, fmt.Errorf("%w: node %s still writes its second heartbeat", ErrAlive, r.Node)
 	}
 	if stored != nil {

@@ -19,6 +19,8 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 var (
@@ -29,11 +31,11 @@ var (
 )
 
 type fixedPulse struct {
-	pulse Pulse
+	pulse pulse.State
 	err   error
 }
 
-func (f fixedPulse) Pulse(context.Context, *corev1.Node) (Pulse, error) { return f.pulse, f.err }
+func (f fixedPulse) Pulse(context.Context, *corev1.Node) (pulse.State, error) { return f.pulse, f.err }
 
 // hurried is a clock on which every sleep is over at once.
 type hurried struct{ *clocktesting.FakeClock }
@@ -61,9 +63,9 @@ func TestWhatCountsAsEvidence(t *testing.T) {
 		"observed":                       {observed, StoreOptions{}, true},
 		"assumed":                        {assumed, StoreOptions{}, false},
 		"assumed, and allowed":           {assumed, StoreOptions{AllowAssumed: true}, true},
-		"heartbeat alive":                {observed, StoreOptions{Heartbeat: fixedPulse{pulse: PulseAlive}}, false},
+		"heartbeat alive":                {observed, StoreOptions{Heartbeat: fixedPulse{pulse: pulse.Alive}}, false},
 		"heartbeat unwatched":            {observed, StoreOptions{Heartbeat: fixedPulse{}}, false},
-		"heartbeat silent":               {observed, StoreOptions{Heartbeat: fixedPulse{pulse: PulseSilent}}, true},
+		"heartbeat silent":               {observed, StoreOptions{Heartbeat: fixedPulse{pulse: pulse.Silent}}, true},
 		"heartbeat unreadable":           {observed, StoreOptions{Heartbeat: unreadable}, true},
 		"assumed, heartbeat unreadable":  {assumed, StoreOptions{AllowAssumed: true, Heartbeat: unreadable}, false},
 		"assumed, node has no heartbeat": {assumed, StoreOptions{AllowAssumed: true, Heartbeat: fixedPulse{err: ErrNotManaged}}, true},
@@ -84,7 +86,7 @@ func TestAHeartbeatOutlivesItsNode(t *testing.T) {
 	if _, err := store.Attest(ctx, "node-1", deleted); err != nil {
 		t.Fatal(err)
 	}
-	store.opts.Heartbeat = fixedPulse{pulse: PulseAlive}
+	store.opts.Heartbeat = fixedPulse{pulse: pulse.Alive}
 	if evidence, err := store.Evidence(ctx, "node-1"); evidence != nil || err != nil {
 		t.Errorf("got %v, %v", evidence, err)
 	}
@@ -96,7 +98,7 @@ func TestAHeartbeatOutlivesItsNode(t *testing.T) {
 func TestRefusedEvidence(t *testing.T) {
 	ready, rebooted := silentNode(), silentNode()
 	ready.Status.Conditions[0].Status, rebooted.Status.NodeInfo.BootID = corev1.ConditionTrue, "boot-2"
-	squatter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: DefaultNamespace, Name: "node-1"}}
+	squatter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: evidenceformat.DefaultNamespace, Name: "node-1"}}
 	attest := func(word Attestation, objects ...runtime.Object) error {
 		_, err := storeWith(t, objects...).Attest(ctx, "node-1", word)
 		return err

@@ -93,9 +93,9 @@ func (e *Editor) Add(ctx context.Context, obj Object, name string) (belay.Progre
 		case has(live, name):
 			return belay.Progress{Done: true}, nil
 		case live == nil || live.GetDeletionTimestamp() != nil:
-			return belay.Progress{}, fmt.Errorf("add finalizer %s to %s: %w", name, obj.Ref(), ErrTooLate)
+			return belay.Progress{}, fmt.Errorf("add finalizer %s to %s: %w", name, obj.ref(), ErrTooLate)
 		}
-		action := belay.Action{Verb: "add finalizer", Object: obj.Ref(), Detail: name}
+		action := belay.Action{Verb: "add finalizer", Object: obj.ref(), Detail: name}
 		return e.act(kube.Live(ctx), live, action, Guard{}, func(ctx context.Context) error { return e.set(ctx, obj, live, name, true) })
 	})
 }
@@ -180,7 +180,7 @@ func removal(obj Object, name, why string) belay.Action {
 	if why != "" {
 		name += ", as " + why
 	}
-	return belay.Action{Verb: "remove finalizer", Object: obj.Ref(), Detail: name}
+	return belay.Action{Verb: "remove finalizer", Object: obj.ref(), Detail: name}
 }
 
 func waiting(blockers ...belay.Blocker) belay.Progress {

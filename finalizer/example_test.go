@@ -26,7 +26,7 @@ func ExampleEditor_Step() {
 			if stopped {
 				return nil, nil
 			}
-			return []belay.Blocker{{Reason: belay.ReasonPodRunning, Object: vmi.Ref(), Message: "The guest runs.", Remedy: "Wait."}}, nil
+			return []belay.Blocker{{Reason: belay.ReasonPodRunning, Object: belay.Ref{Kind: vmi.Kind, Namespace: vmi.Namespace, Name: vmi.Name}, Message: "The guest runs.", Remedy: "Wait."}}, nil
 		},
 	}
 	plan := must(finalizer.NewPlan(

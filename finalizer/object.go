@@ -32,8 +32,8 @@ func ObjectOf(resource schema.GroupVersionResource, kind string, obj metav1.Obje
 	return Object{Resource: resource, Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID()}
 }
 
-// Ref names the object for people.
-func (o Object) Ref() belay.Ref { return o.resource().Ref(o.Namespace, o.Name) }
+// ref names the object for people.
+func (o Object) ref() belay.Ref { return o.resource().Ref(o.Namespace, o.Name) }
 
 func (o Object) resource() kube.Resource[unstructured.Unstructured] {
 	return kube.Resource[unstructured.Unstructured]{GVR: o.Resource, Kind: cmp.Or(o.Kind, o.Resource.Resource)}
@@ -46,7 +46,7 @@ func (o Object) validate() error {
 	case o.Name == "":
 		return errors.New("the object has no name")
 	case o.UID == "":
-		return fmt.Errorf("%s has no UID: without one, a new object of that name could be mistaken for it", o.Ref())
+		return fmt.Errorf("%s has no UID: without one, a new object of that name could be mistaken for it", o.ref())
 	}
 	return nil
 }

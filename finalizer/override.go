@@ -46,7 +46,7 @@ func (e *Editor) override(ctx context.Context, obj Object, live *unstructured.Un
 	if !slices.Contains(e.opts.Allow, name) {
 		return waiting(belay.Blocker{
 			Reason:  ReasonFinalizerNotAllowed,
-			Object:  obj.Ref(),
+			Object:  obj.ref(),
 			Message: fmt.Sprintf("Finalizer %s remains, although %s.", name, guard.Why),
 			Remedy:  "Check that its controller is running. If that cannot remove it, put the name on the allow-list.",
 		}), nil
@@ -58,7 +58,7 @@ func (e *Editor) override(ctx context.Context, obj Object, live *unstructured.Un
 	if left := graceLeft(deleted.Time, now, e.opts.Grace); left > 0 {
 		return belay.Progress{RequeueAfter: left, Blockers: []belay.Blocker{{
 			Reason:  ReasonGracePeriod,
-			Object:  obj.Ref(),
+			Object:  obj.ref(),
 			Message: fmt.Sprintf("Finalizer %s is left to its controller for %v after the deletion.", name, e.opts.Grace),
 			Remedy:  "Wait.",
 		}}}, nil
@@ -81,7 +81,7 @@ func graceLeft(deleted, now time.Time, grace time.Duration) time.Duration {
 func notDeleting(obj Object) belay.Blocker {
 	return belay.Blocker{
 		Reason:  ReasonNotDeleting,
-		Object:  obj.Ref(),
+		Object:  obj.ref(),
 		Message: "Nobody has deleted it.",
 		Remedy:  "Delete it, if it should go.",
 	}

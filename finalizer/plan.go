@@ -134,16 +134,16 @@ func checkObjects(ordered []Stage) error {
 	for _, stage := range ordered {
 		for _, removal := range stage.Remove {
 			if first, ok := removedBy[removal.key()]; ok {
-				return fmt.Errorf("finalizer %s of %s is removed twice: by stages %q and %q", removal.Finalizer, removal.Object.Ref(), first, stage.Name)
+				return fmt.Errorf("finalizer %s of %s is removed twice: by stages %q and %q", removal.Finalizer, removal.Object.ref(), first, stage.Name)
 			}
 			if first, ok := awaitedBy[string(removal.Object.UID)]; ok {
-				return fmt.Errorf("the stages form a cycle: %q awaits %s, whose finalizer %s stays until %q", first, removal.Object.Ref(), removal.Finalizer, stage.Name)
+				return fmt.Errorf("the stages form a cycle: %q awaits %s, whose finalizer %s stays until %q", first, removal.Object.ref(), removal.Finalizer, stage.Name)
 			}
 			removedBy[removal.key()] = stage.Name
 		}
 		for _, obj := range stage.Await {
 			if first, ok := awaitedBy[string(obj.UID)]; ok {
-				return fmt.Errorf("%s is awaited twice: by stages %q and %q", obj.Ref(), first, stage.Name)
+				return fmt.Errorf("%s is awaited twice: by stages %q and %q", obj.ref(), first, stage.Name)
 			}
 			awaitedBy[string(obj.UID)] = stage.Name
 		}

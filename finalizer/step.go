@@ -100,7 +100,7 @@ func (e *Editor) await(ctx context.Context, obj Object, assumed map[finalizerKey
 		}
 		blocker := belay.Blocker{
 			Reason:  ReasonFinalizerPending,
-			Object:  obj.Ref(),
+			Object:  obj.ref(),
 			Message: fmt.Sprintf("It is being deleted, and waits for %s.", strings.Join(left, ", ")),
 			Remedy:  "Check that the controllers behind those finalizers are running.",
 		}

@@ -32,21 +32,3 @@ func ExampleLock_Run() {
 	// compacting in epoch 1
 	// <nil>
 }
-
-func ExampleLock_TryAcquire() {
-	var t tokencontract.ExampleT
-	defer t.End()
-	cluster := cancellationtest.New(&t)
-
-	for _, holder := range []string{"first", "second"} {
-		lock, err := lease.NewLock(belay.Host{Clock: cluster.Clock}, "exports", "compactor", lease.LockOptions{Holder: holder, Leases: cluster.Leases})
-		if err != nil {
-			panic(err)
-		}
-		_, err = lock.TryAcquire(context.Background())
-		fmt.Println(holder, err)
-	}
-	// Output:
-	// first <nil>
-	// second Lease exports/compactor is held by "first" until 2030-01-01T00:00:16Z
-}

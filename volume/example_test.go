@@ -63,3 +63,22 @@ func ExampleReleaser_Sweep() {
 	// The volume is published to node node-2, where there is no VolumeAttachment and no pod.
 	// unpublish Volume.longhorn.io longhorn-system/vol-disk: from node node-2
 }
+
+func ExampleReader_Attachments() {
+	ctx, reader := context.Background(), must(volume.NewReader(exampleHost()))
+	disk := must(reader.Claims(ctx, "default", "disk"))[0].Volume
+	for _, node := range []string{"node-1", "node-2"} {
+		on := must(reader.Attachments(ctx, node, disk))[0]
+		fmt.Println(on.Volume.Handle, on.Node, on.InUse, on.Pods, len(on.Blockers()))
+	}
+	// Output:
+	// vol-disk node-1 true [Pod default/disk-on-node-1] 1
+	// vol-disk node-2 false [] 0
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

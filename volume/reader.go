@@ -1,160 +1,78 @@
 package volume
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/kube"
-	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
+	"github.com/belay-k8s/belay/internal/volume"
 )
+
+// Volume is a CSI volume, as a PersistentVolume names it.
+type Volume struct {
+	// PV is the PersistentVolume's name.
+	PV     string `json:"pv"`
+	Driver string `json:"driver"`
+	// Handle is the storage system's name for it, which can differ from PV.
+	Handle string `json:"handle"`
+	// Claim is the claim that the PersistentVolume is bound to, if any.
+	Claim types.NamespacedName `json:"claim"`
+}
+
+// Claim is a PersistentVolumeClaim, followed to its volume.
+type Claim struct {
+	types.NamespacedName
+	// Object is nil if there is no claim of that name.
+	Object *corev1.PersistentVolumeClaim
+	// Volume has a Handle only if the claim is bound to a CSI volume.
+	Volume Volume
+}
+
+// Attachment is what Kubernetes knows about one volume on one node.
+type Attachment struct {
+	Volume Volume
+	Node   string
+	// Object is the VolumeAttachment, or nil if there is none.
+	Object *storagev1.VolumeAttachment
+	// Pods are those on the node that use the volume and have not stopped. A VM's
+	// launcher counts for the disks that were hotplugged into it too.
+	Pods []belay.Ref
+	// InUse means that the node reports the volume as mounted.
+	InUse bool
+
+	whole volume.Attachment
+}
+
+func attachmentOf(a volume.Attachment) Attachment {
+	return Attachment{Volume: Volume(a.Volume), Node: a.Node, Object: a.Object, Pods: a.Pods, InUse: a.InUse, whole: a}
+}
+
+// Blockers returns what keeps the volume on the node. With none, it has left as
+// far as Kubernetes knows; the storage system may still hold it there.
+func (a Attachment) Blockers() []belay.Blocker { return a.whole.Blockers() }
 
 // Reader follows a few claims to their attachments. It reads objects by name,
 // so its cost does not grow with the cluster, and it writes nothing.
-type Reader struct {
-	client   *kube.Client
-	podsOnly bool
-}
+type Reader volume.Reader
 
 // NewReader returns a Reader. It does no I/O.
 func NewReader(host belay.Host) (*Reader, error) {
-	client, err := kube.NewClient(host)
-	if err != nil {
-		return nil, err
-	}
-	return &Reader{client: client}, nil
+	reader, err := volume.NewReader(host)
+	return (*Reader)(reader), err
 }
 
-// PodsOnly returns a Reader that reads no VMIs, and so takes a hotplugged disk to be
-// unused once no pod names it. It is for a caller that knows where the guest runs.
-func (r *Reader) PodsOnly() *Reader { return &Reader{client: r.client, podsOnly: true} }
-
-// Claims follows each named claim to its volume. A claim that is missing,
-// unbound or not CSI says so in its State; an error means unknown.
-//
-// It needs get on persistentvolumeclaims and persistentvolumes.
+// Claims follows each named claim to its volume. An error means unknown.
 func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) ([]Claim, error) {
-	return kube.Each(names, func(name string) (Claim, error) {
-		pvc, err := kube.Claims.Get(ctx, r.client, namespace, name)
-		var pv *corev1.PersistentVolume
-		if pvc != nil && pvc.Spec.VolumeName != "" {
-			pv, err = kube.Volumes.Get(ctx, r.client, "", pvc.Spec.VolumeName)
-		}
-		if err != nil {
-			return Claim{}, err
-		}
-		return follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
-	})
+	claims, err := (*volume.Reader)(r).Claims(ctx, namespace, names...)
+	return each(claims, func(c volume.Claim) Claim { return Claim{c.NamespacedName, c.Object, Volume(c.Volume)} }), err
 }
 
 // Attachments returns the state of each volume on one node, in the order given,
 // whether or not it is attached there.
-//
-// It needs get on volumeattachments and nodes, and list on pods and, where a VM
-// runs, on virtualmachineinstances.
 func (r *Reader) Attachments(ctx context.Context, node string, volumes ...Volume) ([]Attachment, error) {
-	if node == "" {
-		return nil, errors.New("read attachments: the node's name is empty")
-	}
-	if len(volumes) == 0 {
-		return nil, nil
-	}
-	// Attachments first: one that is seen was made for a pod that is seen too, or
-	// has gone. The other way round, one that is just starting would look unused.
-	objects, err := kube.Each(volumes, func(v Volume) (*storagev1.VolumeAttachment, error) {
-		return kube.Attachments.Get(ctx, r.client, "", v.attachmentName(node))
-	})
-	if err != nil {
-		return nil, err
-	}
-	return r.join(ctx, node, volumes, objects)
-}
-
-// Attached returns the state of each volume wherever it has a VolumeAttachment.
-//
-// It needs what Attachments does, and list on volumeattachments.
-func (r *Reader) Attached(ctx context.Context, volumes ...Volume) ([]Attachment, error) {
-	if len(volumes) == 0 {
-		return nil, nil
-	}
-	all, err := kube.Attachments.List(ctx, r.client, "", kube.All)
-	objects, onNode := map[string][]*storagev1.VolumeAttachment{}, map[string][]Volume{}
-	for _, object := range all {
-		if i := slices.IndexFunc(volumes, func(v Volume) bool { return v.PV == kube.VolumeOf(object) }); i >= 0 {
-			node := object.Spec.NodeName
-			objects[node], onNode[node] = append(objects[node], object), append(onNode[node], volumes[i])
-		}
-	}
-	found, failure := kube.Each(sets.List(sets.KeySet(onNode)), func(node string) ([]Attachment, error) {
-		return r.join(ctx, node, onNode[node], objects[node])
-	})
-	return slices.Concat(found...), cmp.Or(err, failure)
-}
-
-// Node returns the state of each VolumeAttachment and lock on a node.
-//
-// It needs what Attachments does, and list on volumeattachments and persistentvolumes.
-func (r *Reader) Node(ctx context.Context, node string) ([]Attachment, error) {
-	objects, err := kube.Attachments.List(ctx, r.client, "", kube.All)
-	objects = slices.DeleteFunc(objects, func(object *storagev1.VolumeAttachment) bool {
-		lock, locked := lh.LockIn(object)
-		return locked && lock.Node != node || !locked && object.Spec.NodeName != node
-	})
-	if len(objects) == 0 {
-		return nil, err
-	}
-	pvs, err := kube.Volumes.List(ctx, r.client, "", kube.All)
-	if err != nil {
-		return nil, err
-	}
-	byName := make(map[string]Volume, len(pvs))
-	for _, pv := range pvs {
-		byName[pv.Name], _ = FromPV(pv)
-	}
-	volumes := make([]Volume, len(objects))
-	for i, object := range objects {
-		volumes[i] = cmp.Or(byName[kube.VolumeOf(object)], Volume{PV: kube.VolumeOf(object)})
-		if lock, locked := lh.LockIn(object); locked {
-			volumes[i] = Volume{Driver: lh.Driver, Handle: lock.Volume}
-		}
-	}
-	return r.join(ctx, node, volumes, objects)
-}
-
-// join adds the node and its pods to each volume's VolumeAttachment there, which may be nil.
-func (r *Reader) join(ctx context.Context, node string, volumes []Volume, objects []*storagev1.VolumeAttachment) ([]Attachment, error) {
-	namespaces := sets.New[string]()
-	for _, v := range volumes {
-		namespaces.Insert(v.Claim.Namespace)
-	}
-	c := &cluster{}
-	if namespaces.Delete("").Len() > 0 {
-		namespace := ""
-		if namespaces.Len() == 1 {
-			namespace, _ = namespaces.PopAny()
-		}
-		var err error
-		if c.pods, err = kube.Pods.List(ctx, r.client, namespace, kube.OnNode(node)); err == nil && !r.podsOnly {
-			c.unmounted, err = addHotplugged(ctx, r.client, namespace, c.pods)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	var err error
-	if c.nodes, err = kube.Nodes.GetEach(ctx, r.client, "", []string{node}); err != nil {
-		return nil, err
-	}
-	x, attachments := c.index(), make([]Attachment, len(volumes))
-	for i, v := range volumes {
-		attachments[i] = x.attachmentOn(node, v, objects[i], x.users[v.Claim])
-	}
-	return attachments, nil
+	found, err := (*volume.Reader)(r).Attachments(ctx, node, each(volumes, func(v Volume) volume.Volume { return volume.Volume(v) })...)
+	return each(found, attachmentOf), err
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // T is the part of testing.TB that a Fake uses.
@@ -34,7 +34,7 @@ type Fake struct {
 	// Clock is the cluster's and every manager's. Move it with Advance.
 	Clock *clocktesting.FakeClock
 	// Leases reaches the Leases directly, as kubectl would.
-	Leases lease.Client
+	Leases leases.Client
 
 	t      T
 	server *server

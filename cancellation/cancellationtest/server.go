@@ -31,7 +31,7 @@ var (
 // revision is one change. Before is nil for a creation, and after for a deletion.
 type revision struct{ before, after *coordinationv1.Lease }
 
-// server is a lease.Client in memory. A Lease is never modified once stored.
+// server is a leases.Client in memory. A Lease is never modified once stored.
 type server struct {
 	clock clock.PassiveClock
 

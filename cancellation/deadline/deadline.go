@@ -29,22 +29,19 @@ const (
 	longest = math.MaxInt32 * time.Second
 )
 
-// Source says where an operand came from.
-type Source string
-
 // The sources, each before those that it overrides.
 const (
-	sourceCaller Source = "Caller"
+	sourceCaller = "Caller"
 
-	SourceVMI             Source = "VirtualMachineInstance"
-	sourceMigrationPolicy Source = "MigrationPolicy"
-	sourceKubeVirt        Source = "KubeVirt"
-	sourceKubeVirtDefault Source = "KubeVirtDefault"
+	sourceVMI             = "VirtualMachineInstance"
+	sourceMigrationPolicy = "MigrationPolicy"
+	sourceKubeVirt        = "KubeVirt"
+	sourceKubeVirtDefault = "KubeVirtDefault"
 
-	sourceLonghorn  Source = "LonghornSetting"
-	sourceHarvester Source = "HarvesterSetting"
+	sourceLonghorn  = "LonghornSetting"
+	sourceHarvester = "HarvesterSetting"
 
-	sourceFallback Source = "Fallback"
+	sourceFallback = "Fallback"
 )
 
 // Inputs are the settings that a window depends on. A zero or nil field is
@@ -77,19 +74,21 @@ type Result struct {
 }
 
 func (r Result) String() string {
-	return fmt.Sprintf("%s = min(migration %s, node down %s)", seconds(r.Window), r.Migration, r.NodeDown)
+	return fmt.Sprintf("%s = min(migration %s, node down %s)", seconds(r.Window), r.Migration.text(), r.NodeDown.text())
 }
 
 // Operand is one of the two timeouts.
 type Operand struct {
 	// Timeout is positive, or Unbounded.
 	Timeout time.Duration
-	Source  Source
+	// Source is Caller, VirtualMachineInstance, MigrationPolicy, KubeVirt, KubeVirtDefault,
+	// LonghornSetting, HarvesterSetting or Fallback.
+	Source string
 	// Detail names the setting and shows the arithmetic.
 	Detail string
 }
 
-func (o Operand) String() string { return fmt.Sprintf("%s [%s]", seconds(o.Timeout), o.Detail) }
+func (o Operand) text() string { return fmt.Sprintf("%s [%s]", seconds(o.Timeout), o.Detail) }
 
 func seconds(d time.Duration) string {
 	if d == Unbounded {
@@ -116,10 +115,10 @@ func (in Inputs) migration() Operand {
 	}
 	for _, candidate := range []struct {
 		rate   *int64
-		source Source
+		source string
 		from   string
 	}{
-		{in.VMIRate, SourceVMI, "frozen in the VMI"},
+		{in.VMIRate, sourceVMI, "frozen in the VMI"},
 		{in.PolicyRate, sourceMigrationPolicy, "MigrationPolicy " + in.PolicyName},
 		{in.KubeVirtRate, sourceKubeVirt, "the KubeVirt CR"},
 		{defaultRate(in.KubeVirtVersion), sourceKubeVirtDefault, "the default of KubeVirt " + in.KubeVirtVersion},

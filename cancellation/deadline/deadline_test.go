@@ -23,7 +23,7 @@ func TestMigrationTimeout(t *testing.T) {
 	for name, tc := range map[string]struct {
 		in      Inputs
 		timeout time.Duration
-		source  Source
+		source  string
 	}{
 		"nothing to read":         {Inputs{}, 800 * time.Second, sourceFallback},
 		"8 GiB on 1.1":            {Inputs{GuestBytes: 8 * gib, KubeVirtVersion: "v1.1.1"}, 7200 * time.Second, sourceKubeVirtDefault},
@@ -34,12 +34,12 @@ func TestMigrationTimeout(t *testing.T) {
 		"exactly one GB":          {Inputs{GuestBytes: 1e9, KubeVirtRate: rate(10)}, 10 * time.Second, sourceKubeVirt},
 		"one byte more":           {Inputs{GuestBytes: 1e9 + 1, KubeVirtRate: rate(10)}, 20 * time.Second, sourceKubeVirt},
 		"policy over CR":          {Inputs{GuestBytes: 1, PolicyRate: rate(2), KubeVirtRate: rate(3)}, 2 * time.Second, sourceMigrationPolicy},
-		"VMI over policy":         {Inputs{GuestBytes: 1, VMIRate: rate(1), PolicyRate: rate(2)}, time.Second, SourceVMI},
+		"VMI over policy":         {Inputs{GuestBytes: 1, VMIRate: rate(1), PolicyRate: rate(2)}, time.Second, sourceVMI},
 		"caller over all":         {Inputs{MigrationTimeout: time.Minute, GuestBytes: 1, VMIRate: rate(1)}, time.Minute, sourceCaller},
 		"zero disables":           {Inputs{GuestBytes: gib, PolicyRate: rate(0), KubeVirtRate: rate(3)}, Unbounded, sourceMigrationPolicy},
 		"negative falls through":  {Inputs{GuestBytes: 1, PolicyRate: rate(-1), KubeVirtRate: rate(3)}, 3 * time.Second, sourceKubeVirt},
 		"unknown size is not 0":   {Inputs{KubeVirtRate: rate(3)}, 800 * time.Second, sourceFallback},
-		"overflow saturates":      {Inputs{GuestBytes: math.MaxInt64, VMIRate: rate(math.MaxInt64)}, longest, SourceVMI},
+		"overflow saturates":      {Inputs{GuestBytes: math.MaxInt64, VMIRate: rate(math.MaxInt64)}, longest, sourceVMI},
 	} {
 		if got := Calculate(tc.in).Migration; got.Timeout != tc.timeout || got.Source != tc.source {
 			t.Errorf("%s: got %v from %s, want %v from %s", name, got.Timeout, got.Source, tc.timeout, tc.source)
@@ -51,7 +51,7 @@ func TestWindow(t *testing.T) {
 	for name, tc := range map[string]struct {
 		in       Inputs
 		window   time.Duration
-		nodeDown Source
+		nodeDown string
 	}{
 		"nothing to read":         {Inputs{}, 300 * time.Second, sourceFallback},
 		"Longhorn over Harvester": {Inputs{LonghornTimeout: 600 * time.Second, HarvesterTimeout: time.Second}, 600 * time.Second, sourceLonghorn},

@@ -86,13 +86,13 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 	for _, trigger := range triggers {
 		blocker := belay.Blocker{Reason: ReasonWillReturn, Object: trigger.Object}
 		switch trigger.Kind {
-		case Eviction:
+		case byEviction:
 			blocker.Message = "An eviction has marked it for evacuation. Neither an abort nor an uncordon clears the mark."
 			blocker.Remedy = "Stop whatever drains the node, and " + hold + ". Before KubeVirt 1.7 (Harvester 1.8), let the VM migrate or restart it."
 			if g.migrates() {
 				blocker.Message += " KubeVirt will migrate it again."
 			}
-		case DrainTaint:
+		case byDrainTaint:
 			blocker.Message = fmt.Sprintf("KubeVirt migrates its VMs for as long as it has the taint %s.", s.drainKey)
 			switch {
 			case s.silent && s.drainKey == kubevirt.DefaultDrainTaintKey:
@@ -103,10 +103,10 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 			default:
 				blocker.Remedy = fmt.Sprintf("Run kubectl taint node %s %s:NoSchedule-, and abort again.", s.node, s.drainKey)
 			}
-		case Maintenance:
+		case byNodeMaintenance:
 			blocker.Message = fmt.Sprintf("It keeps evicting the VMs of %s.", s.node)
 			blocker.Remedy = "Delete it, and " + hold + "."
-		case MaintenanceMode:
+		case byMaintenanceMode:
 			blocker.Message = fmt.Sprintf("Harvester keeps evicting its VMs for as long as it has the annotation %s.", annotationDrainRequested)
 			// Harvester offers its own action for this only once the drain has finished.
 			blocker.Remedy = fmt.Sprintf("Run kubectl annotate node %[1]s %[2]s- %[3]s- %[4]s-, and wait up to four minutes for the running drain to give up. "+

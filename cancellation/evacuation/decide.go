@@ -129,10 +129,10 @@ func mayAdopt(s *snapshot) bool {
 
 // holdsUp returns why an Active drain makes no migration for a VM that should leave.
 func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
-	has := func(kind TriggerKind) bool {
+	has := func(kind string) bool {
 		return slices.ContainsFunc(triggers, func(t Trigger) bool { return t.Kind == kind })
 	}
-	if g.strategy == kubevirt.EvictExternal && !s.opts.MoveExternal && !has(Request) {
+	if g.strategy == kubevirt.EvictExternal && !s.opts.MoveExternal && !has(byRequest) {
 		return []belay.Blocker{external(g)}
 	}
 	if blockers := notNow(s, g); len(blockers) > 0 {
@@ -141,8 +141,8 @@ func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 	switch {
 	case s.tried(g):
 		return []belay.Blocker{attemptEnded(g, "Migrate the VM by hand, or cancel the drain and start another.")}
-	case has(Request), g.marked:
-	case has(MaintenanceMode), g.migrates() && s.now.Sub(s.drain.Opened) < s.opts.HeadStart:
+	case has(byRequest), g.marked:
+	case has(byMaintenanceMode), g.migrates() && s.now.Sub(s.drain.Opened) < s.opts.HeadStart:
 		// Harvester stops some VMs instead of moving them, so only its eviction counts.
 		return []belay.Blocker{routine(g.ref(), "The maintenance is about to evict it.")}
 	}

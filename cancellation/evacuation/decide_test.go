@@ -168,7 +168,7 @@ func TestDecide(t *testing.T) {
 		{"whose deadline would abort it", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseDeadline), moving(evacuation("k")))},
 		{"or whose lapse", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseLapsed), moving(evacuation("k")))},
 		{"or whose own parent's", "EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseParent), moving(evacuation("k")))},
-		{"but a request reaches it", "adopt k, EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy(cancellation.CauseLeaseDeleted), moving(evacuation("k")))},
+		{"but a request reaches it", "adopt k, EvacuationWillReturn, Evacuating", nodeWith(upgraded, cancelledBy("LeaseDeleted"), moving(evacuation("k")))},
 
 		{"an empty node", "Completed", nodeWith(tainted, left)},
 		{"a VM that was never asked to leave", "Completed", nodeWith()},

@@ -3,7 +3,6 @@ package evacuation
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -108,7 +107,7 @@ func hasTaint(node *corev1.Node, key string) bool {
 func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool) (map[types.NamespacedName][]cancellation.Token, error) {
 	all, err := c.tokens.List(ctx)
 	// Another subject's malformed token must not hold up this node.
-	if invalid := new(*cancellation.InvalidError); err != nil && !errors.As(err, invalid) {
+	if err != nil && !kube.IsInvalid(err) {
 		return nil, err
 	}
 	if s.now, err = c.tokens.Now(ctx); err != nil {

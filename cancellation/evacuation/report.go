@@ -11,28 +11,26 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// TriggerKind is a way to ask for a VM to leave its node.
-type TriggerKind string
-
-// The kinds of trigger.
+// The ways to ask for a VM to leave its node.
 const (
-	// Eviction is the mark that a refused eviction leaves on a VMI. It stays until
+	// byEviction is the mark that a refused eviction leaves on a VMI. It stays until
 	// a migration succeeds or a hold clears it.
-	Eviction TriggerKind = "Eviction"
-	// DrainTaint is the taint that the KubeVirt CR names as nodeDrainTaintKey.
-	DrainTaint TriggerKind = "DrainTaint"
-	// Maintenance is a medik8s NodeMaintenance.
-	Maintenance TriggerKind = "NodeMaintenance"
-	// MaintenanceMode is Harvester's, until its drain of the node has succeeded.
-	MaintenanceMode TriggerKind = "MaintenanceMode"
-	// Request is a call to Controller.Start.
-	Request TriggerKind = "Request"
+	byEviction = "Eviction"
+	// byDrainTaint is the taint that the KubeVirt CR names as nodeDrainTaintKey.
+	byDrainTaint = "DrainTaint"
+	// byNodeMaintenance is medik8s'.
+	byNodeMaintenance = "NodeMaintenance"
+	// byMaintenanceMode is Harvester's, until its drain of the node has succeeded.
+	byMaintenanceMode = "MaintenanceMode"
+	// byRequest is a call to Controller.Start.
+	byRequest = "Request"
 )
 
 // Trigger is something that asks for a VM to leave, and the object that holds it.
 type Trigger struct {
-	Kind   TriggerKind `json:"kind"`
-	Object belay.Ref   `json:"object"`
+	// Kind is Eviction, DrainTaint, NodeMaintenance, MaintenanceMode or Request.
+	Kind   string    `json:"kind"`
+	Object belay.Ref `json:"object"`
 }
 
 // Evacuation describes one VM that is leaving a node, or is asked to.
@@ -56,7 +54,7 @@ func (e Evacuation) String() string {
 	}
 	separator := " for "
 	for _, trigger := range e.Triggers {
-		text, separator = text+separator+string(trigger.Kind), " and "
+		text, separator = text+separator+trigger.Kind, " and "
 	}
 	if e.Returns {
 		return text + "; it comes back after an abort"

@@ -122,21 +122,21 @@ func (g *guest) migrates() bool {
 func (s *snapshot) triggers(g *guest) []Trigger {
 	var triggers []Trigger
 	if g.marked {
-		triggers = append(triggers, Trigger{Eviction, g.ref()})
+		triggers = append(triggers, Trigger{byEviction, g.ref()})
 	}
 	if s.tainted && g.migrates() {
-		triggers = append(triggers, Trigger{DrainTaint, s.nodeRef()})
+		triggers = append(triggers, Trigger{byDrainTaint, s.nodeRef()})
 	}
 	if g.migrates() || g.strategy == kubevirt.EvictExternal {
 		for _, maintenance := range s.maintenance {
-			triggers = append(triggers, Trigger{Maintenance, maintenance})
+			triggers = append(triggers, Trigger{byNodeMaintenance, maintenance})
 		}
 		if s.maintenanceMode {
-			triggers = append(triggers, Trigger{MaintenanceMode, s.nodeRef()})
+			triggers = append(triggers, Trigger{byMaintenanceMode, s.nodeRef()})
 		}
 	}
 	if s.drain.Facts[factRequested] != "" && !s.cancelled() {
-		triggers = append(triggers, Trigger{Request, s.ref()})
+		triggers = append(triggers, Trigger{byRequest, s.ref()})
 	}
 	return triggers
 }

@@ -70,7 +70,7 @@ func TestWhatTheBarAllows(t *testing.T) {
 
 func TestAStatusNeverGoesBack(t *testing.T) {
 	settled := noon.Add(time.Second)
-	order := []Status{
+	order := []vmStatus{
 		{UID: "first", Opened: noon, State: cancellation.Active},
 		{UID: "first", Opened: noon, State: cancellation.Cancelled},
 		{UID: "first", Opened: noon, State: cancellation.Cancelled, Outcome: cancellation.Aborted},
@@ -84,7 +84,7 @@ func TestAStatusNeverGoesBack(t *testing.T) {
 			}
 		}
 	}
-	if order[0].behind(Status{UID: "forged", Opened: noon.Add(time.Hour)}, noon) {
+	if order[0].behind(vmStatus{UID: "forged", Opened: noon.Add(time.Hour)}, noon) {
 		t.Error("a status from the future stays")
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // labelUID is on a migration's token, and holds the migration's UID.
@@ -62,7 +62,7 @@ type Options struct {
 	// Evidence lets the losing side be cleared from a node that is fenced.
 	Evidence fencing.Reader
 
-	// AnnotateVMs has the owner keep [AnnotationStatus] on each VirtualMachine that
+	// AnnotateVMs has the owner keep the annotation cancellation.harvesterhci.io/last-migration on each VirtualMachine that
 	// migrates. It takes the right to patch those, which no role of belay's gives it.
 	AnnotateVMs bool
 

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -31,7 +32,7 @@ const factGate = "gate"
 // it nor any role. While the token manager runs, it makes no request.
 func (c *Controller) MayMigrate(ctx context.Context, vm types.NamespacedName) error {
 	tokens, err := c.tokens.List(engine.Peek(ctx, c.client))
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return err
 	}
 	for _, token := range tokens {

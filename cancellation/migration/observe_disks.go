@@ -10,7 +10,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // observeDisks reads Longhorn before Kubernetes. A ticket is written after its

@@ -13,7 +13,7 @@ import (
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // plan is what remains to be done about a migration whose token has a verdict.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // releasedVolumes returns the volumes of claims that have gone, if they were still

@@ -9,6 +9,7 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/owner"
 )
 
 func participant(role Role) cancellation.Participant {
@@ -45,7 +46,7 @@ func (p *pass) reports(plan plan) []cancellation.Report {
 		report := cancellation.Report{Participant: participant(role), Blockers: p.blockers(plan)}
 		if role != Owner {
 			st := plan.stageOf(role)
-			report.Stopped, report.Blockers = st.done || p.token.Stopped(string(role)), st.blockers
+			report.Stopped, report.Blockers = st.done || owner.Stopped(p.token, string(role)), st.blockers
 		}
 		report.Blockers = engine.Distinct(p.newsworthy(report.Blockers), p.noticed)
 		reports = append(reports, report)

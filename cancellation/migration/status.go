@@ -16,13 +16,13 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// AnnotationStatus holds a [Status] as JSON, on a VirtualMachine: see Options.AnnotateVMs.
-const AnnotationStatus = "cancellation.harvesterhci.io/last-migration"
+// annotationStatus holds a vmStatus as JSON, on a VirtualMachine: see Options.AnnotateVMs.
+const annotationStatus = "cancellation.harvesterhci.io/last-migration"
 
-// Status is a VM's latest migration as its token shows it, for a dashboard. It stays when
+// vmStatus is a VM's latest migration as its token shows it, for a dashboard. It stays when
 // the migration and the token have gone. Whoever can edit the VM can edit it, so decide
 // nothing by it: ask [Controller.MayMigrate].
-type Status struct {
+type vmStatus struct {
 	Migration string             `json:"migration"`
 	UID       types.UID          `json:"uid"`
 	Opened    time.Time          `json:"opened"`
@@ -37,8 +37,8 @@ type Status struct {
 	Settled *time.Time `json:"settled,omitempty"`
 }
 
-func statusOf(token cancellation.Token) Status {
-	status := Status{
+func statusOf(token cancellation.Token) vmStatus {
+	status := vmStatus{
 		Migration: token.Subject.Name, UID: token.Subject.UID, Opened: token.Opened, State: token.State,
 		Cause: token.Cause.Kind, Reason: fmt.Sprintf("%.160s", token.Cause.Reason), Outcome: token.Outcome,
 	}
@@ -52,7 +52,7 @@ func statusOf(token cancellation.Token) Status {
 
 // behind reports whether the status is older than what the VM shows, as that of a slow
 // process is. One from the future is someone's edit.
-func (s Status) behind(shown Status, now time.Time) bool {
+func (s vmStatus) behind(shown vmStatus, now time.Time) bool {
 	if s.UID != shown.UID {
 		return s.Opened.Before(shown.Opened) && shown.Opened.Before(now.Add(time.Minute))
 	}
@@ -75,8 +75,8 @@ func (p *pass) publish(ctx context.Context, token cancellation.Token) error {
 		if vm, err = kubevirt.VMs.Get(reads, p.client, p.subject.Namespace, vmName); vm == nil {
 			return err
 		}
-		var shown Status
-		stored := vm.Annotations[AnnotationStatus]
+		var shown vmStatus
+		stored := vm.Annotations[annotationStatus]
 		// A VM that was made after the token only has the name.
 		if stored == string(text) || json.Unmarshal([]byte(stored), &shown) == nil && status.behind(shown, p.now) ||
 			vm.CreationTimestamp.After(token.Opened.Add(time.Second)) {
@@ -86,7 +86,7 @@ func (p *pass) publish(ctx context.Context, token cancellation.Token) error {
 	_, err = p.writer.Write(kube.Live(ctx), engine.Write{
 		Action: belay.Action{Verb: "annotate", Object: kubevirt.VMs.RefTo(vm)}, Target: kubevirt.VMs.Reference(vm), Confirm: engine.ByPreconditions,
 		Do: func(ctx context.Context) error {
-			_, err := kubevirt.VMs.Patch(ctx, p.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{AnnotationStatus: string(text)}}})
+			_, err := kubevirt.VMs.Patch(ctx, p.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationStatus: string(text)}}})
 			return err
 		},
 	})

@@ -114,7 +114,7 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 // name goes by its UID.
 func (c *Controller) nameOf(ctx context.Context, vmi *kubevirt.VMI, uid types.UID) (string, error) {
 	token, err := c.tokens.Get(ctx, uid)
-	if !errors.Is(err, cancellation.ErrNotFound) && !errors.As(err, new(*cancellation.InvalidError)) {
+	if !errors.Is(err, cancellation.ErrNotFound) && !kube.IsInvalid(err) {
 		return token.Subject.Name, err
 	}
 	migrations, err := kubevirt.MigrationsOf(ctx, c.client, vmi.Namespace, vmi.Name)

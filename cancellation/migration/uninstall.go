@@ -14,7 +14,7 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// RemoveMarks takes the bar off every VMI, and [AnnotationStatus] off every VM. Call it when
+// RemoveMarks takes the bar off every VMI, and the annotation cancellation.harvesterhci.io/last-migration off every VM. Call it when
 // uninstalling, after the last controller has stopped. A bar whose target has been deleted
 // and still runs is all that keeps the guest out of that pod: it stays, and is an error.
 func (c *Controller) RemoveMarks(ctx context.Context) error {
@@ -26,7 +26,7 @@ func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vms, err := kubevirt.VMs.List(ctx, c.client, c.opts.Namespace, kube.All)
 	failures = append(failures, kube.UnlessAbsent(err))
 	for _, vm := range vms {
-		if _, marked := vm.Annotations[AnnotationStatus]; marked {
+		if _, marked := vm.Annotations[annotationStatus]; marked {
 			failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.dropStatus(ctx, kube.Key(vm)) }))
 		}
 	}
@@ -53,7 +53,7 @@ func (c *Controller) liftBar(ctx context.Context, key types.NamespacedName) erro
 func (c *Controller) dropStatus(ctx context.Context, key types.NamespacedName) error {
 	vm, err := kubevirt.VMs.Get(ctx, c.client, key.Namespace, key.Name)
 	if vm != nil {
-		_, err = kubevirt.VMs.Patch(ctx, c.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{AnnotationStatus: nil}}})
+		_, err = kubevirt.VMs.Patch(ctx, c.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationStatus: nil}}})
 	}
 	return err
 }

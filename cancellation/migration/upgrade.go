@@ -57,7 +57,7 @@ func (p *pass) observeAncestors(ctx context.Context) error {
 	for token := p.token; p.spared(p.locate()) && token.Parent != "" && len(p.ancestors) < maxAncestors; {
 		var err error
 		token, err = p.tokens.Get(ctx, token.Parent)
-		if err != nil && !errors.Is(err, cancellation.ErrNotFound) && !errors.As(err, new(*cancellation.InvalidError)) {
+		if err != nil && !errors.Is(err, cancellation.ErrNotFound) && !kube.IsInvalid(err) {
 			return err
 		}
 		p.ancestors = append(p.ancestors, token)

@@ -60,7 +60,7 @@ func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
 	took := state.End.Sub(state.Start.Time) + time.Second // Both are rounded down.
 	completion := deadline.Calculate(deadline.Inputs{GuestBytes: vmi.MigrationBytes(), VMIRate: config.CompletionTimeoutPerGiB}).Migration
 	switch {
-	case completion.Source == deadline.SourceVMI && took >= completion.Timeout:
+	case completion.Source == "VirtualMachineInstance" && took >= completion.Timeout:
 		return fmt.Sprintf("at its completion timeout of %s", completion)
 	case state.FailureReason != "":
 		// From 1.9 a stall detector can give up at any time, so the time tells no more.

@@ -104,7 +104,7 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	report := cancellation.Report{Participant: p.d.Participant, Stopped: plan.undone && !p.token.Stopped(p.d.Participant.Name), Blockers: p.progress.Blockers}
+	report := cancellation.Report{Participant: p.d.Participant, Stopped: plan.undone && !owner.Stopped(p.token, p.d.Participant.Name), Blockers: p.progress.Blockers}
 	return errors.Join(unread, p.owner().Update(ctx, cancellation.Change{Report: &report}))
 }
 

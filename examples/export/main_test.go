@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/rig"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/testbed"
 )
 
@@ -29,7 +30,7 @@ func TestTheExport(t *testing.T) {
 		{"0s", "Completed", nil, 2},
 		{"1h", "Aborted", []string{"annotate", "configmap", "export", cancellation.AnnotationAbort + "=wrong day"}, 0},
 		{"1h", "Aborted", []string{"delete", "configmap", "export"}, 0},
-		{"1h", "Aborted", []string{"annotate", "configmap", "export", cancellation.AnnotationAbortTimeout + "=1"}, 0},
+		{"1h", "Aborted", []string{"annotate", "configmap", "export", annotations.AbortTimeout + "=1"}, 0},
 	} {
 		t.Run(strings.Join(tc.kubectl, " "), func(t *testing.T) {
 			t.Parallel()

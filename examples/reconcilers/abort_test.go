@@ -115,7 +115,7 @@ func TestHarvesterAlone(t *testing.T) {
 	s.Eventually("the VM to be free again", func() error { return webhook.MayMigrate(ctx, s.Namespace, vm) })
 	s.Until("the VM to show the outcome", func() bool {
 		shown, err := s.Dynamic.Resource(kubevirt.VMs).Namespace(s.Namespace).Get(ctx, vm, metav1.GetOptions{})
-		return err == nil && strings.Contains(shown.GetAnnotations()[migration.AnnotationStatus], `"Aborted"`)
+		return err == nil && strings.Contains(shown.GetAnnotations()["cancellation.harvesterhci.io/last-migration"], `"Aborted"`)
 	})
 	if !wrote(leader, "delete", kubevirt.VMIMs.Resource) || wrote(follower, "delete", kubevirt.VMIMs.Resource) {
 		t.Errorf("the leader should have done the work: %v", s.Writes())

@@ -9,12 +9,12 @@ import (
 	"github.com/rancher/wrangler/v3/pkg/generic"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/rig"
@@ -66,7 +66,7 @@ func (s *site) startWrangler(config wrangler.Config) (*wrangler.Belay, *testbed.
 	return replica, account
 }
 
-func (s *site) startOwner(recorder belay.EventRecorder) *testbed.Client {
+func (s *site) startOwner(recorder record.EventRecorder) *testbed.Client {
 	_, account := s.startWrangler(wrangler.Config{Recorder: recorder, Migrations: migration.Options{Roles: []migration.Role{migration.Owner}}})
 	return account
 }

@@ -110,7 +110,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	case saveJournal:
 		return true, a.note(ctx, w.journal)
 	case saveBeliefs:
-		return true, a.writeBeliefs(ctx, a.storedBeliefs, w.beliefs, a.node)
+		return true, a.powerSources.Write(ctx, a.storedBeliefs, w.beliefs, a.node)
 	case deleteJournal:
 		return true, kube.ConfigMaps.Delete(ctx, a.client, a.stored)
 	case openToken, cancelToken, commitToken, settleToken, cancelMigration:

@@ -1,76 +1,18 @@
 package failover
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
 )
-
-// beliefs is what the cluster knows of a node's power sources. Real ones say off
-// for an outlet that does not exist, so an off counts only from one that has said
-// on, and has never said off for a machine that went on running.
-type beliefs struct {
-	Node string `json:"node"`
-	// BootID is the boot that each ReadOn and ReadOff is about.
-	BootID string `json:"bootID"`
-	// Sources are keyed by the fencer's name.
-	Sources map[string]belief `json:"sources,omitempty"`
-}
-
-type belief struct {
-	// ReadOn is the hash of the device that read on.
-	ReadOn string `json:"readOn,omitempty"`
-	// ReadOff is the renewTime of the node's Lease just after the source first read
-	// off. Any other renewTime is a later one.
-	ReadOff string `json:"readOff,omitempty"`
-	// Distrust says how the source was caught wrong. It outlasts the boot.
-	Distrust string `json:"distrust,omitempty"`
-}
-
-// during returns what still holds in that boot.
-func (b beliefs) during(bootID string) beliefs {
-	if b.BootID == bootID {
-		return b
-	}
-	next := beliefs{Node: b.Node, BootID: bootID}
-	for name, source := range b.Sources {
-		next = next.with(name, belief{Distrust: source.Distrust})
-	}
-	return next
-}
-
-// with returns a copy in which the fencer has that belief.
-func (b beliefs) with(fencer string, source belief) beliefs {
-	sources := map[string]belief{}
-	maps.Copy(sources, b.Sources)
-	if sources[fencer] = source; source == (belief{}) {
-		delete(sources, fencer)
-	}
-	b.Sources = sources
-	return b
-}
-
-func (b beliefs) any(holds func(belief) bool) bool {
-	for _, source := range b.Sources {
-		if holds(source) {
-			return true
-		}
-	}
-	return false
-}
-
-// outlived reports whether the node has renewed its Lease since the source read off.
-func (b belief) outlived(renewed time.Time) bool {
-	return b.ReadOff != "" && b.ReadOff != renewalStamp(renewed)
-}
-
-func renewalStamp(renewed time.Time) string { return renewed.UTC().Format(time.RFC3339Nano) }
 
 func (r reading) device() string {
 	sum := sha256.Sum256([]byte(r.Device))
@@ -94,7 +36,7 @@ func (s snapshot) dissenter(r reading) int {
 
 // learn returns the beliefs that follow from a step's readings, and from what the
 // node has done since earlier ones.
-func (p policy) learn(s snapshot) beliefs {
+func (p policy) learn(s snapshot) powersource.Record {
 	learned := s.beliefs
 	if s.node == nil || s.beliefsErr != nil {
 		return learned
@@ -107,10 +49,10 @@ func (p policy) learn(s snapshot) beliefs {
 		}
 		switch {
 		case source.Distrust != "":
-		case source.outlived(s.renewed):
+		case source.Outlived(s.renewed):
 			// A kubelet that has just booted renews its Lease before it reports its boot ID.
 			if s.outlivedFor >= 2*p.LookAfter {
-				source = belief{}
+				source = powersource.Source{}
 				if s.beliefs.BootID != "" {
 					source.Distrust = "it read off, and the node went on running without a reboot"
 				}
@@ -118,20 +60,20 @@ func (p policy) learn(s snapshot) beliefs {
 		case r.on() && !r.Partial:
 			source.ReadOn = r.device()
 		case r.stopped() || s.evidence != nil && s.evidence.Method == name:
-			source.ReadOff = renewalStamp(s.renewed)
+			source.ReadOff = powersource.RenewalStamp(s.renewed)
 			// The dissent must stand if the dissenter fails later. But a power-off of
 			// ours may land between two fencers' answers.
 			if s.dissenter(r) >= 0 && (r.confirmed || !slices.Contains(s.journal.Asked, name)) {
 				source.ReadOn = ""
 			}
 		}
-		learned = learned.with(name, source)
+		learned = learned.With(name, source)
 	}
 	return learned
 }
 
 // saveBeliefs stores what a step has learned, and warns of each source that it caught wrong.
-func (p *plan) saveBeliefs(pol policy, before, learned beliefs) {
+func (p *plan) saveBeliefs(pol policy, before, learned powersource.Record) {
 	if maps.Equal(before.Sources, learned.Sources) {
 		return
 	}
@@ -157,7 +99,7 @@ func (p policy) doubt(s snapshot, fencer int, r reading) (why belay.Blocker, dou
 		why.Remedy = "Delete that ConfigMap. If the node is down, make sure that it is off, and attest that."
 	case source.Distrust != "":
 		return distrusted(s.ref(), name, source), true
-	case source.outlived(s.renewed):
+	case source.Outlived(s.renewed):
 		why.Message = fmt.Sprintf("Fencer %s read off, and the node has renewed its Lease since.", name)
 	case r.err != nil:
 		// Which device it would read is not known.
@@ -172,7 +114,7 @@ func (p policy) doubt(s snapshot, fencer int, r reading) (why belay.Blocker, dou
 	return why, true
 }
 
-func distrusted(node belay.Ref, fencer string, source belief) belay.Blocker {
+func distrusted(node belay.Ref, fencer string, source powersource.Source) belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonSourceDistrusted, Object: node,
 		Message: fmt.Sprintf("Fencer %s is distrusted: %s.", fencer, source.Distrust),
@@ -219,4 +161,19 @@ func (p *plan) overturn(pol policy, s snapshot) bool {
 	p.add(write{verb: revokeEvidence, detail: pol.says(i, s.readings[i])})
 	p.wait = soon
 	return true
+}
+
+// recordEvidence first reads the beliefs again. The fencers may have been slow, and
+// another replica may have heard a dissent meanwhile.
+func (a *acting) recordEvidence(ctx context.Context, fencer int) error {
+	name := a.policy.Fencers[fencer].Fencer.Name()
+	_, known, err := a.powerSources.Read(ctx, a.name)
+	if err != nil {
+		return err
+	}
+	if now := known.During(a.beliefs.BootID).Sources[name]; now.Distrust != "" || now.ReadOn != a.beliefs.Sources[name].ReadOn {
+		return kube.ErrChanged
+	}
+	_, err = a.store.Record(ctx, *a.target, name, a.readings[fencer].Reading)
+	return err
 }

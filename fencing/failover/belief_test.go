@@ -12,19 +12,20 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/powersource"
 )
 
 var (
 	firstOff = reading{Reading: off.Reading}
 	noRoute  = reading{err: errors.New("no route")}
-	caught   = belief{Distrust: "it lied"}
+	caught   = powersource.Source{Distrust: "it lied"}
 )
 
 func TestOnlyABelievedOffIsEvidence(t *testing.T) {
 	// bmc leaves the node one fencer, with that belief and reading.
-	bmc := func(source belief, r reading) func(*policy, *snapshot) {
+	bmc := func(source powersource.Source, r reading) func(*policy, *snapshot) {
 		return func(p *policy, s *snapshot) {
-			p.Fencers, s.beliefs, s.readings = p.Fencers[:1], s.beliefs.with("bmc", source), []reading{r}
+			p.Fencers, s.beliefs, s.readings = p.Fencers[:1], s.beliefs.With("bmc", source), []reading{r}
 		}
 	}
 	edited := func(r reading, edit func(*reading)) reading { edit(&r); return r }
@@ -32,22 +33,25 @@ func TestOnlyABelievedOffIsEvidence(t *testing.T) {
 	testDecisions(t, dueForPowerOff, map[string]decisionCase{
 		"on, then off twice": {change: bmc(readOn, off), writes: verbs{saveBeliefs, recordEvidence}},
 		"off once":           {change: bmc(readOn, firstOff), writes: noted, blocked: reasons{ReasonNodeSilent}},
-		"never on":           {change: bmc(belief{}, off), writes: noted, blocked: unverified},
+		"never on":           {change: bmc(powersource.Source{}, off), writes: noted, blocked: unverified},
 		"on, but another device": {
 			change: bmc(readOn, edited(off, func(r *reading) { r.Device = "outlet 11" })), writes: noted, blocked: unverified,
 		},
-		"on for one feed of two": {change: bmc(belief{}, edited(running, func(r *reading) { r.Partial = true })), blocked: unverified},
-		"off before a renewal":   {change: bmc(belief{ReadOn: readOn.ReadOn, ReadOff: "earlier"}, off), blocked: unverified},
+		"on for one feed of two": {change: bmc(powersource.Source{}, edited(running, func(r *reading) { r.Partial = true })), blocked: unverified},
+		"off before a renewal":   {change: bmc(powersource.Source{ReadOn: readOn.ReadOn, ReadOff: "earlier"}, off), blocked: unverified},
 		"distrusted, and off":    {change: bmc(caught, off), blocked: reasons{ReasonSourceDistrusted, belay.ReasonFencingRequired}},
 		"distrusted, and on":     {change: bmc(caught, running), blocked: reasons{ReasonSourceDistrusted, belay.ReasonFencingRequired}},
 		"delegated": {
-			change: bmc(belief{}, edited(off, func(r *reading) { r.Delegated = true })), writes: verbs{saveBeliefs, recordEvidence},
+			change: bmc(powersource.Source{}, edited(off, func(r *reading) { r.Delegated = true })), writes: verbs{saveBeliefs, recordEvidence},
 		},
 		"first on while the node is silent": {
-			change: bmc(belief{}, running), writes: verbs{saveBeliefs, takeLocks, commitToken, saveJournal, powerOff}, blocked: reasons{ReasonPowerOffPending},
+			change: bmc(powersource.Source{}, running), writes: verbs{saveBeliefs, takeLocks, commitToken, saveJournal, powerOff}, blocked: reasons{ReasonPowerOffPending},
 		},
 		"an unreadable record": {
-			change:  func(p *policy, s *snapshot) { bmc(belief{}, off)(p, s); s.beliefsErr = errors.New("version 2") },
+			change: func(p *policy, s *snapshot) {
+				bmc(powersource.Source{}, off)(p, s)
+				s.beliefsErr = errors.New("version 2")
+			},
 			blocked: unverified,
 		},
 	})
@@ -78,7 +82,7 @@ type watched struct {
 	clock   *clocktesting.FakeClock
 	memory  *memory
 	node    *corev1.Node
-	stored  beliefs
+	stored  powersource.Record
 	reading reading
 	reads   int
 	warned  reasons
@@ -136,8 +140,8 @@ func TestEachBootEarnsItsOwnBelief(t *testing.T) {
 	w := newWatched(running)
 	w.live(renewalPeriod)
 	w.node.Status.NodeInfo.BootID, w.reading = "second", noRoute
-	if w.live(renewalPeriod); w.reads != 2 || len(w.stored.during("second").Sources) > 0 {
-		t.Errorf("after %d readings, the new boot has %+v", w.reads, w.stored.during("second"))
+	if w.live(renewalPeriod); w.reads != 2 || len(w.stored.During("second").Sources) > 0 {
+		t.Errorf("after %d readings, the new boot has %+v", w.reads, w.stored.During("second"))
 	}
 }
 

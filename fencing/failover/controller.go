@@ -14,7 +14,8 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // Controller fails nodes over. Keep it between steps: it tells that a Lease is
@@ -35,6 +36,8 @@ type Controller struct {
 	// checks holds one item for each living node whose sources are being read.
 	checks chan struct{}
 	peers  peerList
+
+	powerSources powersource.Store
 }
 
 // New returns a Controller. The store's options say whether assumed evidence
@@ -52,6 +55,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
 		memory: newMemory(client.Clock), checks: make(chan struct{}, maxChecks),
 	}
+	c.powerSources = powersource.Store{Client: client, Namespace: c.policy.store.Namespace}
 	if err := c.policy.check(c.policy.store); err != nil {
 		return nil, fmt.Errorf("failover.Options: %w", err)
 	}

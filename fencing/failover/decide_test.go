@@ -11,6 +11,8 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -51,11 +53,11 @@ var (
 	assumed = reading{Reading: fencing.Reading{State: fencing.Rebooted, Strength: fencing.Assumed}, confirmed: true}
 	unknown = reading{}
 
-	readOn = belief{ReadOn: running.device()}
+	readOn = powersource.Source{ReadOn: running.device()}
 )
 
 // beating is a Heartbeat that is configured. The snapshot has its pulse.
-type beating struct{ fencing.Heartbeat }
+type beating struct{ pulse.Heartbeat }
 
 // dueForPowerOff is a node that runs on, cut off, with every guard content.
 func dueForPowerOff() (policy, snapshot) {
@@ -63,7 +65,7 @@ func dueForPowerOff() (policy, snapshot) {
 		name: "a", node: newNode("a", corev1.ConditionUnknown), outage: "o1", now: epoch,
 		journal: journal{Node: "a", Outage: "o1", Token: "t1"}, stored: &corev1.ConfigMap{},
 		silentFor: time.Minute, unreadyFor: time.Minute, calmFor: time.Minute,
-		beliefs:  beliefs{Node: "a", Sources: map[string]belief{"bmc": readOn, "pdu": readOn}},
+		beliefs:  powersource.Record{Node: "a", Sources: map[string]powersource.Source{"bmc": readOn, "pdu": readOn}},
 		readings: []reading{running, unknown}, token: &cancellation.Token{State: cancellation.Active},
 		peers: []peer{{name: "a", selected: true}, {name: "b", selected: true, healthy: true}, {name: "c", selected: true, healthy: true}},
 	}
@@ -87,7 +89,7 @@ func TestGuards(t *testing.T) {
 			}
 		}
 	}
-	heartbeat := func(pulse fencing.Pulse, err error) func(*policy, *snapshot) {
+	heartbeat := func(pulse pulse.State, err error) func(*policy, *snapshot) {
 		return func(p *policy, s *snapshot) {
 			p.LeaveIsolatedRunning, p.store.Heartbeat, s.pulse, s.pulseErr = true, beating{}, pulse, err
 		}
@@ -117,11 +119,11 @@ func TestGuards(t *testing.T) {
 			s.peers = append(s.peers, peer{etcd: true, healthy: true})
 		}),
 
-		"heartbeat alive":      held(ReasonHeartbeatAlive, heartbeat(fencing.PulseAlive, nil)),
-		"heartbeat unwatched":  held(ReasonHeartbeatUnknown, heartbeat(fencing.PulseUnknown, nil)),
-		"heartbeat unreadable": held(ReasonHeartbeatUnknown, heartbeat(fencing.PulseSilent, errors.New("stale handle"))),
-		"heartbeat silent":     allowed(heartbeat(fencing.PulseSilent, nil)),
-		"no heartbeat here":    allowed(heartbeat(fencing.PulseUnknown, fencing.ErrNotManaged)),
+		"heartbeat alive":      held(ReasonHeartbeatAlive, heartbeat(pulse.Alive, nil)),
+		"heartbeat unwatched":  held(ReasonHeartbeatUnknown, heartbeat(pulse.Unknown, nil)),
+		"heartbeat unreadable": held(ReasonHeartbeatUnknown, heartbeat(pulse.Silent, errors.New("stale handle"))),
+		"heartbeat silent":     allowed(heartbeat(pulse.Silent, nil)),
+		"no heartbeat here":    allowed(heartbeat(pulse.Unknown, fencing.ErrNotManaged)),
 
 		"no token yet": {change: func(_ *policy, s *snapshot) { s.token = nil }, writes: verbs{saveJournal, openToken}},
 		"annotated":    {change: func(_ *policy, s *snapshot) { s.node.Annotations[cancellation.AnnotationAbort] = "" }, writes: verbs{cancelToken}},
@@ -134,7 +136,7 @@ func TestGuards(t *testing.T) {
 		},
 		"cancelled": {
 			change: func(_ *policy, s *snapshot) {
-				s.token.State, s.token.Cause.Kind = cancellation.Cancelled, cancellation.CauseBackdated
+				s.token.State, s.token.Cause.Kind = cancellation.Cancelled, "Backdated"
 			},
 			writes: verbs{saveJournal, settleToken, saveJournal}, blocked: reasons{ReasonCalledOff},
 		},
@@ -176,7 +178,7 @@ func TestReadings(t *testing.T) {
 		"off, says our own":    {change: func(p *policy, s *snapshot) { p.Self, s.readings[0] = "a", off }, writes: verbs{saveBeliefs}, blocked: reasons{ReasonOwnNode}},
 		"off, but beating": {
 			change: func(p *policy, s *snapshot) {
-				p.store.Heartbeat, s.pulse, s.readings[0] = beating{}, fencing.PulseAlive, off
+				p.store.Heartbeat, s.pulse, s.readings[0] = beating{}, pulse.Alive, off
 			},
 			writes: verbs{saveBeliefs}, blocked: reasons{ReasonHeartbeatAlive},
 		},

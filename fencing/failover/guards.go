@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 // Marks that other tools put on a Node.
@@ -122,9 +123,9 @@ func (p *plan) vetoed(pol policy, s snapshot, strength fencing.Strength) bool {
 		return false
 	case s.pulseErr != nil && strength == fencing.Assumed:
 		p.block(ReasonHeartbeatUnknown, "Repair the heartbeat's storage, or power the node off yourself and attest that.", "The node's second heartbeat cannot be read: %v.", s.pulseErr)
-	case s.pulseErr != nil || s.pulse == fencing.PulseSilent:
+	case s.pulseErr != nil || s.pulse == pulse.Silent:
 		return false
-	case s.pulse == fencing.PulseAlive:
+	case s.pulse == pulse.Alive:
 		p.block(ReasonHeartbeatAlive, "Restore the node's network. If a fencer says that it is off, check that fencer's configuration.", "The node still writes its second heartbeat.")
 	default:
 		p.block(ReasonHeartbeatUnknown, "Wait a moment.", "The node's second heartbeat has not been watched for long enough.")

@@ -12,7 +12,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leaselock"
 )
 
 const (
@@ -25,16 +25,16 @@ const (
 
 // locks returns the node's lock, which is medik8s' too, and the one that lets a
 // single control-plane node be down by our doing.
-func (c *Controller) locks(name string, node *corev1.Node) (own, controlPlane *lease.Lock, err error) {
-	opts := lease.LockOptions{Holder: c.policy.LockHolder, Duration: lockDuration}
+func (c *Controller) locks(name string, node *corev1.Node) (own, controlPlane *leaselock.Lock, err error) {
+	opts := leaselock.Options{Holder: c.policy.LockHolder, Duration: lockDuration}
 	if node != nil {
 		opts.Owners = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: node.UID}}
 	}
-	if own, err = lease.NewLock(c.client.Host, c.policy.LockNamespace, shorten("node-"+name), opts); err != nil {
+	if own, err = leaselock.New(c.client.Host, c.policy.LockNamespace, kube.Shorten("node-"+name), opts); err != nil {
 		return nil, nil, err
 	}
 	opts.Holder = "node " + name
-	controlPlane, err = lease.NewLock(c.client.Host, c.policy.store.Namespace, controlPlaneLock, opts)
+	controlPlane, err = leaselock.New(c.client.Host, c.policy.store.Namespace, controlPlaneLock, opts)
 	return own, controlPlane, err
 }
 
@@ -82,7 +82,7 @@ func (c *Controller) unlock(ctx context.Context, name string) error {
 }
 
 func lockError(err error) error {
-	var held *lease.HeldError
+	var held *leaselock.HeldError
 	if !errors.As(err, &held) {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/powersource"
 )
 
 // checkPeriod is how often one process reads the sources of a healthy node.
@@ -60,13 +61,13 @@ func (m *memory) sawBoot(node *corev1.Node) {
 	})
 }
 
-// placeBeliefs adds the stored beliefs to a snapshot that has been placed.
-func (m *memory) placeBeliefs(p policy, s *snapshot, stored beliefs) {
+// placeBeliefs adds the stored powersource.Record to a snapshot that has been placed.
+func (m *memory) placeBeliefs(p policy, s *snapshot, stored powersource.Record) {
 	m.sawBoot(s.node)
-	s.beliefs = stored.during(s.node.Status.NodeInfo.BootID)
-	outlived := s.beliefs.any(func(source belief) bool { return source.outlived(s.renewed) })
+	s.beliefs = stored.During(s.node.Status.NodeInfo.BootID)
+	outlived := s.beliefs.Any(func(source powersource.Source) bool { return source.Outlived(s.renewed) })
 	m.edit(s.name, func(r *recollection) {
-		r.suspect = s.beliefs.any(func(source belief) bool { return source.ReadOff != "" })
+		r.suspect = s.beliefs.Any(func(source powersource.Source) bool { return source.ReadOff != "" })
 		s.outlivedFor = m.held(&r.outlived, outlived && s.alive(p) && readyStatus(s.node) != corev1.ConditionUnknown)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
+	"github.com/belay-k8s/belay/internal/powersource"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -44,9 +45,9 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 	if target == nil || len(c.policy.Fencers) == 0 {
 		return s, nil
 	}
-	var known beliefs
+	var known powersource.Record
 	// A record that cannot be decoded earns no belief, and holds up no attestation.
-	if s.storedBeliefs, known, s.beliefsErr = c.readBeliefs(ctx, name); s.storedBeliefs == nil && s.beliefsErr != nil {
+	if s.storedBeliefs, known, s.beliefsErr = c.powerSources.Read(ctx, name); s.storedBeliefs == nil && s.beliefsErr != nil {
 		return s, s.beliefsErr
 	}
 	s.renewed = target.Renewed

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
 )
 
 // verb is a kind of write, spelt as belay.Action shows it.
@@ -73,7 +74,7 @@ type write struct {
 	optional bool
 
 	journal journal
-	beliefs beliefs
+	beliefs powersource.Record
 	fencer  int
 	pod     *corev1.Pod
 	handle  string

@@ -10,8 +10,9 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 const (
@@ -34,7 +35,7 @@ func (p *plan) release(pol policy, s snapshot) {
 		return
 	}
 	if p.vetoed(pol, s, s.evidence.Strength) {
-		if s.pulseErr == nil && s.pulse == fencing.PulseAlive {
+		if s.pulseErr == nil && s.pulse == pulse.Alive {
 			// Other controllers may not see the heartbeat.
 			p.add(write{verb: revokeEvidence, detail: "its second heartbeat is alive"})
 		}

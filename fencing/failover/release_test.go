@@ -13,8 +13,9 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // fenced is a node with evidence, marked and tainted, and nothing on it.
@@ -59,11 +60,11 @@ func TestRelease(t *testing.T) {
 		},
 		"our own node": {change: func(p *policy, _ *snapshot) { p.Self = "a" }, blocked: reasons{ReasonOwnNode}},
 		"beating": {
-			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse = beating{}, fencing.PulseAlive },
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse = beating{}, pulse.Alive },
 			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
 		},
 		"beating, though deleted": {
-			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse, s.node = beating{}, fencing.PulseAlive, nil },
+			change: func(p *policy, s *snapshot) { p.store.Heartbeat, s.pulse, s.node = beating{}, pulse.Alive, nil },
 			writes: verbs{revokeEvidence}, blocked: reasons{ReasonHeartbeatAlive},
 		},
 		"a pod that tolerates": {change: withPod(func(pod *corev1.Pod) { pod.Spec.Tolerations = []corev1.Toleration{{Operator: "Exists"}} }), writes: verbs{saveJournal, markPodUnready}},

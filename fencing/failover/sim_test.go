@@ -17,7 +17,8 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // fault is one entry of a schedule. It follows the last after some ticks.
@@ -46,7 +47,7 @@ var faultKinds = map[string]func(w *world, m *machine, value int){
 	"distrust cleared": func(_ *world, m *machine, _ int) {
 		for i, name := range simFencers {
 			if m.beliefs.Sources[name].Distrust != "" {
-				m.beliefs, m.told[i].liedIn = m.beliefs.with(name, belief{}), ""
+				m.beliefs, m.told[i].liedIn = m.beliefs.With(name, powersource.Source{}), ""
 			}
 		}
 	},

@@ -13,8 +13,9 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // The model's timers are the real ones.
@@ -69,7 +70,7 @@ type machine struct {
 	// evidenceOf is the outage that the evidence was stored in.
 	evidenceOf string
 	journal    *journal
-	beliefs    beliefs
+	beliefs    powersource.Record
 	lock       simLock
 }
 

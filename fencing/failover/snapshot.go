@@ -13,6 +13,8 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -68,12 +70,12 @@ type snapshot struct {
 	// it has not renewed them lately.
 	holdsLock, lockDue bool
 
-	pulse    fencing.Pulse
+	pulse    pulse.State
 	pulseErr error
 
 	// beliefs are those of this boot, from storedBeliefs unless that is nil or
 	// cannot be decoded.
-	beliefs       beliefs
+	beliefs       powersource.Record
 	storedBeliefs *corev1.ConfigMap
 	beliefsErr    error
 	// renewed is the Lease's renewTime, read after any reading of off. outlivedFor is

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
 	"github.com/belay-k8s/belay/fencing/internal/fixture"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 func Example() {
@@ -32,8 +33,8 @@ func Example() {
 	go func() { _ = reader.Run(ctx) }()
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
-	var pulse fencing.Pulse
-	for pulse != fencing.PulseAlive && ctx.Err() == nil {
+	var beat pulse.State
+	for beat != pulse.Alive && ctx.Err() == nil {
 		time.Sleep(interval)
 		pulse, _ = reader.Pulse(ctx, node)
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 // beatsPerWindow is how many of a writer's intervals a window must span, so that
@@ -43,21 +43,21 @@ func (h *history) alive(now time.Time, window time.Duration) bool {
 
 // pulse judges the history. A failure is reported only when it has lasted for a
 // window, since callers may go on without a heartbeat that cannot be read.
-func (h *history) pulse(now time.Time, window time.Duration) (fencing.Pulse, error) {
+func (h *history) pulse(now time.Time, window time.Duration) (pulse.State, error) {
 	switch {
 	case h.alive(now, window):
-		return fencing.PulseAlive, nil
+		return pulse.Alive, nil
 	case now.Sub(h.good) >= window:
-		return fencing.PulseUnknown, cmp.Or(h.err, fmt.Errorf("the storage hangs: no read has ended for %s", now.Sub(h.good).Round(time.Millisecond)))
+		return pulse.Unknown, cmp.Or(h.err, fmt.Errorf("the storage hangs: no read has ended for %s", now.Sub(h.good).Round(time.Millisecond)))
 	case h.err != nil, h.last == record{}, h.confirmed.Sub(h.since) < window:
-		return fencing.PulseUnknown, nil
+		return pulse.Unknown, nil
 	case h.good.Sub(h.confirmed) > window/2:
 		// Such reads never show silence, so callers would wait for ever.
-		return fencing.PulseUnknown, fmt.Errorf("the storage is too slow for a window of %s: a read took %s", window, h.good.Sub(h.confirmed).Round(time.Millisecond))
+		return pulse.Unknown, fmt.Errorf("the storage is too slow for a window of %s: a read took %s", window, h.good.Sub(h.confirmed).Round(time.Millisecond))
 	case now.Sub(h.confirmed) > window/2:
-		return fencing.PulseUnknown, nil
+		return pulse.Unknown, nil
 	case h.last.interval() > window/beatsPerWindow:
-		return fencing.PulseUnknown, fmt.Errorf("it is written every %s, too seldom for a window of %s", h.last.interval(), window)
+		return pulse.Unknown, fmt.Errorf("it is written every %s, too seldom for a window of %s", h.last.interval(), window)
 	}
-	return fencing.PulseSilent, nil
+	return pulse.Silent, nil
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 func TestAnyDamageToARecordIsNoticed(t *testing.T) {
@@ -33,7 +33,7 @@ func TestAnyDamageToARecordIsNoticed(t *testing.T) {
 // a whole window that ended within the last half of one.
 func TestSilenceIsNeverFalse(t *testing.T) {
 	const window = 10 * time.Second
-	start, counts := time.Unix(0, 0), map[fencing.Pulse]int{}
+	start, counts := time.Unix(0, 0), map[pulse.State]int{}
 	for seed := range int64(200) {
 		random := rand.New(rand.NewSource(seed))
 		// The writer beats every second, and stops at its death.
@@ -51,13 +51,13 @@ func TestSilenceIsNeverFalse(t *testing.T) {
 			}
 			now += took
 			h.observe(start.Add(began), start.Add(now), record{Version: version, Beat: uint64(min(sampled, death) / time.Second)}, failure)
-			pulse, err := h.pulse(start.Add(now), window)
-			counts[pulse]++
-			if pulse == fencing.PulseSilent && (now-death < window || now-began > window/2 || failure != nil) {
+			beat, err := h.pulse(start.Add(now), window)
+			counts[beat]++
+			if beat == pulse.Silent && (now-death < window || now-began > window/2 || failure != nil) {
 				t.Fatalf("seed %d: silent at %s, of a writer that died at %s, after a read from %s that gave %v", seed, now, death, began, failure)
 			}
-			if err != nil && pulse != fencing.PulseUnknown {
-				t.Fatalf("seed %d: %s beside %v", seed, pulse, err)
+			if err != nil && beat != pulse.Unknown {
+				t.Fatalf("seed %d: %s beside %v", seed, beat, err)
 			}
 			now += time.Second
 		}
@@ -73,8 +73,8 @@ func TestSlowStorageIsAnErrorAndNoEndlessWait(t *testing.T) {
 	for began := int64(0); began <= 21; began += 7 {
 		h.observe(at(began), at(began+6), record{Beat: 1}, nil)
 	}
-	if pulse, err := h.pulse(at(28), 10*time.Second); pulse != fencing.PulseUnknown || err == nil || !strings.Contains(err.Error(), "a read took 6s") {
-		t.Errorf("got %s, %v", pulse, err)
+	if beat, err := h.pulse(at(28), 10*time.Second); beat != pulse.Unknown || err == nil || !strings.Contains(err.Error(), "a read took 6s") {
+		t.Errorf("got %s, %v", beat, err)
 	}
 }
 
@@ -83,13 +83,13 @@ func TestOneBadReadIsNoError(t *testing.T) {
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	h := history{good: at(0)}
 	h.observe(at(0), at(0), record{}, errors.New("torn"))
-	if pulse, err := h.pulse(at(0), 10*time.Second); pulse != fencing.PulseUnknown || err != nil {
-		t.Errorf("at the start: got %s, %v", pulse, err)
+	if beat, err := h.pulse(at(0), 10*time.Second); beat != pulse.Unknown || err != nil {
+		t.Errorf("at the start: got %s, %v", beat, err)
 	}
 	h.observe(at(1), at(1), record{Beat: 1}, nil)
 	h.observe(at(2), at(2), record{Beat: 2}, nil)
 	h.observe(at(3), at(3), record{}, errors.New("torn"))
-	if pulse, err := h.pulse(at(3), 10*time.Second); pulse != fencing.PulseAlive || err != nil {
-		t.Errorf("after a change: got %s, %v", pulse, err)
+	if beat, err := h.pulse(at(3), 10*time.Second); beat != pulse.Alive || err != nil {
+		t.Errorf("after a change: got %s, %v", beat, err)
 	}
 }

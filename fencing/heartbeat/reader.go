@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 // ReaderOptions configure a [Reader].
@@ -31,7 +32,7 @@ type ReaderOptions struct {
 	Nodes labels.Selector
 }
 
-// Reader is a [fencing.Heartbeat] that watches the files of all nodes.
+// Reader is a [pulse.Heartbeat] that watches the files of all nodes.
 type Reader struct {
 	clock clock.WithTicker
 	dir   fs.FS
@@ -54,7 +55,7 @@ type file struct {
 // forgetAfter is how many windows a file is watched after it was last wanted.
 const forgetAfter = 100
 
-var _ fencing.Heartbeat = (*Reader)(nil)
+var _ pulse.Heartbeat = (*Reader)(nil)
 
 // NewReader returns a reader of the writers' directory, usually os.DirFS(path).
 // It uses only the host's clock.
@@ -76,17 +77,17 @@ func NewReader(host belay.Host, dir fs.FS, opts ReaderOptions) (*Reader, error) 
 // error, unless [Reader.Run] runs and has watched the node for long enough. A file
 // that has been missing, torn, foreign, unreadable or hanging for a whole window
 // is unknown with an error.
-func (r *Reader) Pulse(_ context.Context, node *corev1.Node) (fencing.Pulse, error) {
+func (r *Reader) Pulse(_ context.Context, node *corev1.Node) (pulse.State, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.opts.Nodes.Matches(labels.Set(node.Labels)) {
 		if f := r.files[node.Name]; f != nil && f.alive(r.clock.Now(), r.opts.Window) {
-			return fencing.PulseAlive, nil
+			return pulse.Alive, nil
 		}
-		return fencing.PulseUnknown, fmt.Errorf("%w: node %s has no storage heartbeat", fencing.ErrNotManaged, node.Name)
+		return pulse.Unknown, fmt.Errorf("%w: node %s has no storage heartbeat", fencing.ErrNotManaged, node.Name)
 	}
 	if !r.running {
-		return fencing.PulseUnknown, nil
+		return pulse.Unknown, nil
 	}
 	pulse, err := r.want(node.Name).pulse(r.clock.Now(), r.opts.Window)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/fixture"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 // run starts a Run method, and returns a function that stops it and waits.
@@ -43,16 +44,16 @@ func writerDir(t *testing.T) string {
 }
 
 // await steps the clocks a second at a time until the node's pulse is as wanted.
-func await(t *testing.T, r *Reader, node string, want fencing.Pulse, wantErr string, clocks ...*clocktesting.FakeClock) {
+func await(t *testing.T, r *Reader, node string, want pulse.State, wantErr string, clocks ...*clocktesting.FakeClock) {
 	t.Helper()
 	for limit := time.After(time.Minute); ; {
-		pulse, err := r.Pulse(context.Background(), fixture.Target(node).Node)
-		if pulse == want && (err != nil) == (wantErr != "") && (err == nil || strings.Contains(err.Error(), wantErr)) {
+		beat, err := r.Pulse(context.Background(), fixture.Target(node).Node)
+		if beat == want && (err != nil) == (wantErr != "") && (err == nil || strings.Contains(err.Error(), wantErr)) {
 			return
 		}
 		select {
 		case <-limit:
-			t.Fatalf("%s is %s, %v; want %s, %q", node, pulse, err, want, wantErr)
+			t.Fatalf("%s is %s, %v; want %s, %q", node, beat, err, want, wantErr)
 		case <-time.After(time.Millisecond):
 		}
 		for _, clock := range clocks {
@@ -85,10 +86,10 @@ func TestAliveThenSilentThenAliveWhateverTheClocksSay(t *testing.T) {
 	run(t, r.Run)
 
 	run(t, writer.Run)
-	await(t, r, "node-1", fencing.PulseAlive, "", clock, nodeClock)
-	await(t, r, "node-1", fencing.PulseSilent, "", clock)
-	await(t, r, "node-1", fencing.PulseAlive, "", clock, nodeClock)
-	await(t, r, "node-1", fencing.PulseSilent, "", clock)
+	await(t, r, "node-1", pulse.Alive, "", clock, nodeClock)
+	await(t, r, "node-1", pulse.Silent, "", clock)
+	await(t, r, "node-1", pulse.Alive, "", clock, nodeClock)
+	await(t, r, "node-1", pulse.Silent, "", clock)
 }
 
 func TestNodeThatLosesItsLabelKeepsItsVeto(t *testing.T) {
@@ -100,9 +101,9 @@ func TestNodeThatLosesItsLabelKeepsItsVeto(t *testing.T) {
 	}
 	run(t, r.Run)
 	stop := run(t, writer.Run)
-	await(t, r, "node-1", fencing.PulseAlive, "", clock)
+	await(t, r, "node-1", pulse.Alive, "", clock)
 	stop()
-	await(t, r, "node-1", fencing.PulseUnknown, "has no storage heartbeat", clock)
+	await(t, r, "node-1", pulse.Unknown, "has no storage heartbeat", clock)
 }
 
 // faultyDir hangs on the directory and on one file, and denies another.
@@ -155,10 +156,10 @@ func TestBadHeartbeatIsUnknownAndHoldsUpNothing(t *testing.T) {
 	stop := run(t, r.Run)
 	for node, c := range cases {
 		if node != "good" {
-			await(t, r, node, fencing.PulseUnknown, c.want, clock)
+			await(t, r, node, pulse.Unknown, c.want, clock)
 		}
 	}
-	await(t, r, "good", fencing.PulseSilent, "", clock)
+	await(t, r, "good", pulse.Silent, "", clock)
 	stop()
 	if hung := faulty.hung.Load(); hung > 2 {
 		t.Errorf("%d reads hang, want one for the file and one for the directory", hung)
@@ -172,8 +173,8 @@ func TestPulseWithoutAWatch(t *testing.T) {
 		t.Errorf("a node that is not selected: got %v", err)
 	}
 	node.Labels = map[string]string{"heartbeat": "true"}
-	if pulse, err := r.Pulse(context.Background(), node); pulse != fencing.PulseUnknown || err != nil {
-		t.Errorf("before Run: got %s, %v; want callers to wait", pulse, err)
+	if beat, err := r.Pulse(context.Background(), node); beat != pulse.Unknown || err != nil {
+		t.Errorf("before Run: got %s, %v; want callers to wait", beat, err)
 	}
 }
 

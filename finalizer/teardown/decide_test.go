@@ -15,7 +15,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 const hold = "hold.cancellation.harvesterhci.io/v1.vm.vm"
@@ -157,7 +157,7 @@ func (w *world) violation(d decision) string {
 	}
 	for _, obj := range d.hold {
 		if obj.Resource != kubevirt.VMs.GVR && obj.Resource != kube.Claims.GVR || deleting(w.find(obj)) {
-			return "it holds " + obj.Ref().String()
+			return "it holds " + obj.Kind + " " + obj.Name
 		}
 	}
 	for _, r := range d.override {

@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -30,7 +31,7 @@ type operation struct {
 // token or delay the VM, and aims no other write.
 func (c *Controller) operations(ctx context.Context, s *snapshot) ([]operation, error) {
 	tokens, err := c.tokens.List(ctx)
-	if invalid := new(cancellation.InvalidError); err != nil && !errors.As(err, &invalid) {
+	if err != nil && !kube.IsInvalid(err) {
 		return nil, err
 	}
 	subjects := map[types.UID]bool{s.vm.UID: true}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestParseRequest(t *testing.T) {
-	const abort, timeout = cancellation.AnnotationAbort, cancellation.AnnotationAbortTimeout
+	const abort, timeout = cancellation.AnnotationAbort, annotations.AbortTimeout
 	for _, test := range []struct {
 		annotations map[string]string
 		want        annotations.Request

@@ -3,6 +3,9 @@ package evidenceformat
 
 import "errors"
 
+// DefaultNamespace is where evidence is stored unless a host says otherwise.
+const DefaultNamespace = "belay-fencing"
+
 // Label is "true" on every ConfigMap that holds evidence.
 const Label = "fencing.harvesterhci.io/evidence"
 

@@ -110,6 +110,9 @@ func InvalidWithRemedy(object belay.Ref, cause error, remedy string) error {
 	return &inputError{object: object, err: cause, remedy: remedy}
 }
 
+// IsInvalid reports whether an object's content, and no failed request, caused the error.
+func IsInvalid(err error) bool { return errors.As(err, new(*inputError)) }
+
 // BlockerFor turns bad input, or a failed request that a quick retry will not
 // cure, into a blocker. It returns false for any other error.
 func BlockerFor(err error) (belay.Blocker, bool) {

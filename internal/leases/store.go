@@ -28,6 +28,9 @@ const (
 	maxRaces = 100
 )
 
+// DefaultNamespace holds the tokens unless a host says otherwise.
+const DefaultNamespace = "harvester-system"
+
 // Store reads and writes the Leases of one namespace. Its calls retry passing
 // failures for ten seconds, and its errors name the Lease. It is safe for
 // concurrent use.

@@ -19,7 +19,6 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/leases"
-	"github.com/belay-k8s/belay/lease"
 )
 
 // heard is an Observer that says each call in a line.
@@ -85,7 +84,7 @@ func TestListReadsEveryPage(t *testing.T) {
 	}
 }
 
-type pagedClient struct{ lease.Client }
+type pagedClient struct{ leases.Client }
 
 func (pagedClient) List(_ context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error) {
 	next := map[string]string{"": "second", "second": "third"}[opts.Continue]

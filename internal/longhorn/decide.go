@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // repair is what a repair decided: one write, or blockers, or neither when done.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func must[T any](value T, err error) T {

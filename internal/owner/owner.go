@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -186,4 +187,9 @@ func (o Owner) did(verb, detail string) {
 	if o.Did != nil {
 		o.Did(belay.Action{Verb: verb, Object: o.Subject.Ref(), Detail: detail})
 	}
+}
+
+// Stopped reports whether the named participant has reported that it has stopped.
+func Stopped(token cancellation.Token, participant string) bool {
+	return slices.ContainsFunc(token.Participants, func(r cancellation.Report) bool { return r.Name == participant && r.Stopped })
 }

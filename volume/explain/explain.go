@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 
@@ -32,7 +33,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // ErrNotFound means that the object asked about does not exist, and that nothing
@@ -58,7 +59,7 @@ type Options struct {
 	// Tokens, if set, has [Explainer.Status] cover tokens.
 	Tokens *cancellation.Manager
 	// EvidenceNamespace is where a failover keeps what it knows of its fencers. The
-	// default is [fencing.DefaultNamespace].
+	// default is "belay-fencing".
 	EvidenceNamespace string
 	// NodesWithFencers should each have a fencer that is believed, as should any node that
 	// once had one.
@@ -83,7 +84,7 @@ func New(host belay.Host, opts Options) (*Explainer, error) {
 	if opts.After < 0 {
 		return nil, errors.New("explain.Options.After is negative")
 	}
-	opts.After, opts.EvidenceNamespace = cmp.Or(opts.After, time.Minute), cmp.Or(opts.EvidenceNamespace, fencing.DefaultNamespace)
+	opts.After, opts.EvidenceNamespace = cmp.Or(opts.After, time.Minute), cmp.Or(opts.EvidenceNamespace, evidenceformat.DefaultNamespace)
 	if opts.Now == nil {
 		opts.Now = client.Clock.Now
 	}

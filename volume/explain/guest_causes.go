@@ -11,7 +11,7 @@ import (
 	locate "github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // handlerSilence is how old a heartbeat is when KubeVirt itself gives a node up.

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
 )
 
 // Evidence implements fencing.Reader. A node whose evidence cannot be read is not fenced.
@@ -73,28 +73,17 @@ func idleNodeCauses(node *corev1.Node) []cause {
 		"The node is not Ready. No VM or volume that can be seen waits for it.", "Check its power, network and kubelet."))
 }
 
-// powerSources is what a failover has stored about a node's fencers.
-type powerSources struct {
-	Node    string `json:"node"`
-	BootID  string `json:"bootID"`
-	Sources map[string]struct {
-		ReadOn   string `json:"readOn"`
-		ReadOff  string `json:"readOff"`
-		Distrust string `json:"distrust"`
-	} `json:"sources"`
-}
-
 // fencerCauses also counts the Ready nodes whose power-off nobody would believe. Such a
 // node is a finding only if it is meant to have a fencer.
 func (s *snapshot) fencerCauses(nodes []*corev1.Node) (causes []cause, untrusted *int) {
-	stored, known := list(s, kube.ConfigMaps, s.opts.EvidenceNamespace, kube.Label("fencing.harvesterhci.io/power-sources", "true"))
+	stored, known := list(s, kube.ConfigMaps, s.opts.EvidenceNamespace, kube.Label(powersource.Label, "true"))
 	if !known {
 		return nil, nil
 	}
-	records := map[string]*powerSources{}
+	records := map[string]*powersource.Record{}
 	for _, object := range stored {
-		if record := new(powerSources); object.Data["version"] == "1" && json.Unmarshal([]byte(object.Data["sources"]), record) == nil {
-			records[record.Node] = record
+		if record, err := powersource.Decode(object); err == nil {
+			records[record.Node] = &record
 		}
 	}
 	untrusted = new(int)

@@ -18,7 +18,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // snapshot is the cluster as one answer sees it. Each read is made once, when it is

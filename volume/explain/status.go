@@ -18,7 +18,7 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // Status is everything that is stuck at one time.

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -19,7 +18,7 @@ func (s *snapshot) tokens() (open []cancellation.Token, invalid []cause, known b
 		return nil, nil, false
 	}
 	tokens, err := s.opts.Tokens.List(kube.Live(s.ctx))
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.As(err, new(*cancellation.InvalidError)) { //nolint:errorlint // It splits one errors.Join.
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && kube.IsInvalid(err) { //nolint:errorlint // It splits one errors.Join.
 		for _, each := range joined.Unwrap() {
 			blocker, _ := kube.BlockerFor(each)
 			invalid = append(invalid, causesOf(fault, blocker)...)

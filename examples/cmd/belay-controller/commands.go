@@ -15,10 +15,10 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
-	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -36,7 +36,7 @@ func newCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			o := options{roles: []string{roleFailover}, fencingConfig: args[0], evidenceNamespace: fencing.DefaultNamespace, outsideCluster: true}
+			o := options{roles: []string{roleFailover}, fencingConfig: args[0], evidenceNamespace: evidenceformat.DefaultNamespace, outsideCluster: true}
 			if _, err := newWorkflows(host, config, o); err != nil {
 				return err
 			}

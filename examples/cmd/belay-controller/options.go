@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
-	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
@@ -29,7 +29,7 @@ func (c *connection) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "the kubeconfig `file` (default $KUBECONFIG, ~/.kube/config, or the pod's account)")
 	flags.StringVar(&c.context, "context", "", "the kubeconfig's context")
 	flags.StringVarP(&c.namespace, "namespace", "n", "", "look after the VMs of this namespace only (default all)")
-	flags.StringVar(&c.tokenNamespace, "token-namespace", cancellation.DefaultNamespace, "where the tokens are")
+	flags.StringVar(&c.tokenNamespace, "token-namespace", leases.DefaultNamespace, "where the tokens are")
 }
 
 func (c connection) config() (*rest.Config, error) {
@@ -66,7 +66,7 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.roles, "roles", []string{allMigrationRoles}, "what to run: any of "+roleNames())
 	flags.StringVar(&o.kubevirtNamespace, "kubevirt-namespace", "", "where the KubeVirt object is (default any)")
 	flags.StringVar(&o.longhornNamespace, "longhorn-namespace", longhorn.DefaultNamespace, "where Longhorn's objects are")
-	flags.StringVar(&o.evidenceNamespace, "evidence-namespace", fencing.DefaultNamespace, "where fencing evidence and the fencers' Secrets are")
+	flags.StringVar(&o.evidenceNamespace, "evidence-namespace", evidenceformat.DefaultNamespace, "where fencing evidence and the fencers' Secrets are")
 
 	flags.DurationVar(&o.migrationTimeout, "migration-timeout", 0, "replace KubeVirt's timeout in a migration's window")
 	flags.DurationVar(&o.nodeDownTimeout, "node-down-timeout", 0, "replace the cluster's node-down timeout in a migration's window")

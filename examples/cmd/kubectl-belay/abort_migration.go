@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // cancelMigration treats an evacuation as one, so as to say whether it comes back.
@@ -64,7 +65,7 @@ func (a *aborter) cancelVM(ctx context.Context, vm target) error {
 // are not yet cleaned up.
 func (a *aborter) migrationsOf(ctx context.Context, vm target) (migrations []belay.Ref, err error) {
 	tokens, err := a.tokens.List(ctx)
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return nil, err
 	}
 	for _, token := range tokens {
@@ -133,7 +134,7 @@ func (a *aborter) adopt(ctx context.Context, report evacuation.Report) error {
 		return nil
 	}
 	tokens, err := a.tokens.List(ctx)
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return err
 	}
 	wholeDrain := report.Token.State == cancellation.Cancelled

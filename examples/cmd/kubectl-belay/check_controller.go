@@ -15,11 +15,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
-	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/examples/manifests"
-	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
 )
 
@@ -42,7 +42,7 @@ func (c *checker) checkController(ctx context.Context) {
 	flags := pflag.NewFlagSet(controllerName, pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.StringSliceVar(&c.roles, "roles", []string{"migration"}, "")
-	tokens, evidence := flags.String("token-namespace", cancellation.DefaultNamespace, ""), flags.String("evidence-namespace", fencing.DefaultNamespace, "")
+	tokens, evidence := flags.String("token-namespace", leases.DefaultNamespace, ""), flags.String("evidence-namespace", evidenceformat.DefaultNamespace, "")
 	storage, file := flags.String("longhorn-namespace", longhorn.DefaultNamespace, ""), flags.String("fencing-config", "", "")
 	deletesVMs := flags.Bool("delete-restored-vm", false, "")
 	if !c.could(controllerName, flags.Parse(pod.Containers[0].Args)) {
@@ -102,12 +102,12 @@ func (c *checker) readFencingFile(ctx context.Context, pod corev1.PodSpec, file 
 func (c *checker) needs(file string) (requests []authorizationv1.ResourceAttributes, err error) {
 	roles, err := manifests.Roles(file)
 	moved := map[string]string{
-		cancellation.DefaultNamespace: c.tokenNamespace, fencing.DefaultNamespace: c.evidenceNamespace,
+		leases.DefaultNamespace: c.tokenNamespace, evidenceformat.DefaultNamespace: c.evidenceNamespace,
 		longhorn.DefaultNamespace: c.longhornNamespace, "medik8s-leases": c.lockNamespace(),
 	}
 	for _, stage := range c.fencing.Fencers {
 		if file == "fencer-seeder" && stage.Seeder != nil {
-			moved[cancellation.DefaultNamespace] = stage.Seeder.Namespace
+			moved[leases.DefaultNamespace] = stage.Seeder.Namespace
 		}
 	}
 	for _, role := range roles {

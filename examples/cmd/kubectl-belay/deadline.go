@@ -68,9 +68,9 @@ func (s *session) guest(ctx context.Context, args []string) (vmi target, migrati
 
 type operandView struct {
 	// Seconds is null for a timeout that is disabled.
-	Seconds *float64        `json:"seconds"`
-	Source  deadline.Source `json:"source"`
-	Detail  string          `json:"detail,omitempty"`
+	Seconds *float64 `json:"seconds"`
+	Source  string   `json:"source"`
+	Detail  string   `json:"detail,omitempty"`
 }
 
 type windowView struct {
@@ -89,8 +89,8 @@ func (s *session) printWindow(result deadline.Result) error {
 	return s.result(windowView{result.Window.Seconds(), view(result.Migration), view(result.NodeDown)}, func() {
 		s.table([][]string{
 			{"OPERAND", "TIMEOUT", "SOURCE", "DETAIL"},
-			{"migration", timeoutText(result.Migration.Timeout), string(result.Migration.Source), result.Migration.Detail},
-			{"node-down", timeoutText(result.NodeDown.Timeout), string(result.NodeDown.Source), result.NodeDown.Detail},
+			{"migration", timeoutText(result.Migration.Timeout), result.Migration.Source, result.Migration.Detail},
+			{"node-down", timeoutText(result.NodeDown.Timeout), result.NodeDown.Source, result.NodeDown.Detail},
 		})
 		s.say("")
 		s.say("Window: %s", result.Window)

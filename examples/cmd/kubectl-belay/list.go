@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 func listCommand(s *session) *cobra.Command {
@@ -39,7 +38,7 @@ sooner. The window starts again with each renewal.`,
 
 func (s *session) list(ctx context.Context, namespace string) error {
 	tokens, err := s.tokens.List(ctx)
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return err
 	}
 	s.warn(err)

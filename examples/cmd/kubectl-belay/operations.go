@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/volume/explain"
 )
 
@@ -24,7 +25,7 @@ import (
 // it returns only the attempts at that one. If there is none, the code is exitNotFound.
 func (s *session) tokensOf(ctx context.Context, t target, operation string) ([]cancellation.Token, error) {
 	tokens, err := s.tokens.List(ctx)
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return nil, err
 	}
 	s.warn(err)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -30,7 +31,7 @@ const name = "belay-harvester"
 // Config needs only RestConfig.
 type Config struct {
 	RestConfig *rest.Config
-	Recorder   belay.EventRecorder
+	Recorder   record.EventRecorder
 	// Lend are controllers whose caches belay reads instead of filling its own. Those of
 	// nodes, claims and volumes serve best. Their factories start after Register.
 	Lend []generic.ControllerMeta

@@ -13,8 +13,6 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
-
-	"github.com/belay-k8s/belay/cancellation"
 )
 
 type runner interface{ Run(context.Context) error }
@@ -47,7 +45,7 @@ func newElection(config Config, workflows []runner) (runner, error) {
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
 			Client: client, LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
-			LeaseMeta: metav1.ObjectMeta{Namespace: cmp.Or(config.Tokens.Namespace, cancellation.DefaultNamespace), Name: name},
+			LeaseMeta: metav1.ObjectMeta{Namespace: cmp.Or(config.Tokens.Namespace, "harvester-system"), Name: name},
 		},
 		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{

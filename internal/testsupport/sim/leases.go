@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // The token's public format.
@@ -24,28 +24,28 @@ const (
 
 var leaseResource = coordinationv1.Resource("leases")
 
-// leases are the tokens. One is never modified once stored.
-type leases struct {
+// leaseStore holds the tokens. One is never modified once stored.
+type leaseStore struct {
 	w   *world
 	all []*coordinationv1.Lease
 }
 
 func leaseName(m *migration) string { return "harvester-cancellation-" + string(m.uid) }
 
-func (l *leases) get(name string) *coordinationv1.Lease {
+func (l *leaseStore) get(name string) *coordinationv1.Lease {
 	if i := slices.IndexFunc(l.all, func(found *coordinationv1.Lease) bool { return found.Name == name }); i >= 0 {
 		return l.all[i]
 	}
 	return nil
 }
 
-func (l *leases) of(m *migration) *coordinationv1.Lease { return l.get(leaseName(m)) }
+func (l *leaseStore) of(m *migration) *coordinationv1.Lease { return l.get(leaseName(m)) }
 
-func (l *leases) drop(name string) {
+func (l *leaseStore) drop(name string) {
 	l.all = slices.DeleteFunc(l.all, func(found *coordinationv1.Lease) bool { return found.Name == name })
 }
 
-func (l *leases) store(next *coordinationv1.Lease, by string) {
+func (l *leaseStore) store(next *coordinationv1.Lease, by string) {
 	w, old := l.w, l.get(next.Name)
 	m := w.migrations[slices.IndexFunc(w.migrations, func(m *migration) bool { return leaseName(m) == next.Name })]
 	if w.tracing {
@@ -74,7 +74,7 @@ func (l *leases) store(next *coordinationv1.Lease, by string) {
 }
 
 // edit is a person's, with kubectl.
-func (l *leases) edit(m *migration, edit func(*coordinationv1.Lease)) {
+func (l *leaseStore) edit(m *migration, edit func(*coordinationv1.Lease)) {
 	if found := l.of(m).DeepCopy(); found != nil {
 		edit(found)
 		l.store(found, "hand")
@@ -83,7 +83,7 @@ func (l *leases) edit(m *migration, edit func(*coordinationv1.Lease)) {
 
 // leaseClient serves a manager that is not running, which neither watches nor deletes.
 type leaseClient struct {
-	lease.Client
+	leases.Client
 	p *process
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // Environment is all that one process of the code under test is given.
@@ -21,7 +21,7 @@ type Environment struct {
 	Index int
 	// Host has a clock that may be minutes off, and Caches that are never stale.
 	Host     belay.Host
-	Leases   lease.Client
+	Leases   leases.Client
 	Evidence fencing.Reader
 }
 

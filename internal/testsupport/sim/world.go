@@ -184,7 +184,7 @@ type world struct {
 	vmi        *vmi
 	migrations []*migration
 	disk       disk
-	tokens     leases
+	tokens     leaseStore
 
 	events    []Event
 	actors    []func() bool

@@ -71,7 +71,7 @@ var collectionCases = map[string]func(*scene){
 		s.open(m, "a")
 		joined := s.join(m, "a", "worker", 0)
 		s.delete("a")
-		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
+		s.wantEnd(joined, "LeaseDeleted")
 		// Two graces pass in turn.
 		for range 2 {
 			s.open(m, "committed")
@@ -79,7 +79,7 @@ var collectionCases = map[string]func(*scene){
 			s.delete("committed")
 			s.inTime("the committed token to go", s.gone("committed"))
 		}
-		s.wantCause(s.open(m, "a"), cancellation.CauseLeaseDeleted)
+		s.wantCause(s.open(m, "a"), "LeaseDeleted")
 		s.ok(m.Settle(s.ctx, "a", cancellation.Aborted, ""))
 		s.want(s.gone("a")(), "the settled token stayed")
 	},

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/owner"
 )
 
 var contextCases = map[string]func(*scene){
@@ -64,7 +65,7 @@ var contextCases = map[string]func(*scene){
 		s.want(s.ended(b, cancellation.CauseDeadline).Local && m.Check("b") == cancellation.Committed, "the deadline was taken for a verdict")
 		s.want(a.Err() == nil, "the context ended: %v", context.Cause(a))
 		s.ok(m.Settle(s.ctx, "a", cancellation.Completed, ""))
-		s.want(s.ended(a, cancellation.CauseFinished).Local, "the outcome was taken for a cancel")
+		s.want(s.ended(a, "Finished").Local, "the outcome was taken for a cancel")
 	},
 
 	"a context also ends with its parent, by leaving, and with its manager": func(s *scene) {
@@ -83,7 +84,7 @@ var contextCases = map[string]func(*scene){
 		s.want(errors.Is(context.Cause(child), why) && child.Value(valueKey{}) == "value", "cause %v", context.Cause(child))
 		s.want(leaver.Err() != nil && stayer.Err() == nil, "the leaver has %v and the stayer %v", leaver.Err(), stayer.Err())
 		stopManager()
-		s.want(s.ended(stayer, cancellation.CauseOutOfTouch).Local && m.Check("a") == cancellation.Unknown, "a stopped manager claims to know")
+		s.want(s.ended(stayer, "OutOfTouch").Local && m.Check("a") == cancellation.Unknown, "a stopped manager claims to know")
 		token := s.ok(m.Get(s.ctx, "a"))
 		s.want(token.State == cancellation.Active && len(token.Participants) == 2, "token %+v", token)
 	},
@@ -96,7 +97,7 @@ var contextCases = map[string]func(*scene){
 		var told sync.Map
 		defer other.Subscribe(func(t cancellation.Token) { told.Store(t.Outcome, nil) })()
 		s.delete("a")
-		s.wantEnd(joined, cancellation.CauseLeaseDeleted)
+		s.wantEnd(joined, "LeaseDeleted")
 		s.ok(owner.Settle(s.ctx, "a", cancellation.Aborted, ""))
 		s.want(s.lease(leaseName("a")) == nil, "the Lease stayed")
 		s.await("the other process to hear the outcome", func() bool { _, heard := told.Load(cancellation.Aborted); return heard })
@@ -110,9 +111,9 @@ var contextCases = map[string]func(*scene){
 		s.destroy("a")
 		s.open(s.cli("cli", defaults), "a")
 		fresh := s.join(m, "a", "worker", 0)
-		s.want(s.ended(old, cancellation.CauseVerdictUnknown).Local && fresh.Err() == nil, "the new context has %v", context.Cause(fresh))
+		s.want(s.ended(old, "VerdictUnknown").Local && fresh.Err() == nil, "the new context has %v", context.Cause(fresh))
 		s.want(errors.Is(old.ReportStopped(s.ctx), cancellation.ErrNotFound), "the old context reported on the new token")
-		s.want(!s.cancel(m, "a").Stopped("worker"), "the new token's worker counts as stopped")
+		s.want(!owner.Stopped(s.cancel(m, "a"), "worker"), "the new token's worker counts as stopped")
 		s.wantEnd(fresh, cancellation.CauseRequested)
 	},
 
@@ -135,8 +136,8 @@ var contextCases = map[string]func(*scene){
 		go func() { turn <- storage.WaitForTurn(cleanup) }()
 		s.run(crasher)
 		s.must(s.join(crasher, "a", "compute", 1).ReportStopped(s.ctx))
-		s.want(s.join(crasher, "a", "compute", 1).Token().Stopped("compute"), "joining again took the report back")
-		s.await("the report to arrive", func() bool { return storage.Token().Stopped("compute") })
+		s.want(owner.Stopped(s.join(crasher, "a", "compute", 1).Token(), "compute"), "joining again took the report back")
+		s.await("the report to arrive", func() bool { return owner.Stopped(storage.Token(), "compute") })
 		s.want(len(turn) == 0, "storage went ahead of the absent participant")
 		s.ok(crasher.Update(s.ctx, "a", cancellation.Change{Report: &cancellation.Report{Participant: cancellation.Participant{Name: "absent"}, Stopped: true}}))
 		s.must(<-turn)

@@ -16,17 +16,17 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // World is an empty namespace for one test.
 type World struct {
 	Namespace string
 	// Leases plays a person with kubectl.
-	Leases lease.Client
+	Leases leases.Client
 	// Host and Client are what belay is given. Client may be nil.
 	Host   belay.Host
-	Client lease.Client
+	Client leases.Client
 	// Pass lets some time go by on a fake clock. It is nil where time passes by
 	// itself.
 	Pass func(time.Duration)

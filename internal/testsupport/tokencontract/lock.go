@@ -11,13 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/belay-k8s/belay/lease"
+	"github.com/belay-k8s/belay/internal/leaselock"
 )
 
 const lockName = "node-one"
 
-func (s *scene) lock(holder string) *lease.Lock {
-	return must(lease.NewLock(s.Host, s.Namespace, lockName, lease.LockOptions{Holder: holder, Duration: time.Hour, Leases: s.Client}))
+func (s *scene) lock(holder string) *leaselock.Lock {
+	return must(leaselock.New(s.Host, s.Namespace, lockName, leaselock.Options{Holder: holder, Duration: time.Hour, Leases: s.Client}))
 }
 
 func (s *scene) expireLock() {
@@ -31,7 +31,7 @@ var lockCases = map[string]func(*scene){
 		s.want(must(s.lock("a").TryAcquire(s.ctx)).Epoch == first.Epoch, "renewing changed the epoch")
 		s.must(b.Release(s.ctx))
 		_, err := b.TryAcquire(s.ctx)
-		var held *lease.HeldError
+		var held *leaselock.HeldError
 		s.want(errors.As(err, &held) && held.Holder == "a" && held.Until.After(first.Expires), "got %v", err)
 
 		s.expireLock()
@@ -41,7 +41,7 @@ var lockCases = map[string]func(*scene){
 		s.must(b.Release(s.ctx))
 		s.want(s.lease(lockName) == nil, "releasing left the Lease")
 		fourth := must(a.TryAcquire(s.ctx))
-		s.want(0 < first.Epoch && first.Epoch < second.Epoch && second.Epoch < third.Epoch && third.Epoch < fourth.Epoch, "epochs %v", []lease.Grant{first, second, third, fourth})
+		s.want(0 < first.Epoch && first.Epoch < second.Epoch && second.Epoch < third.Epoch && third.Epoch < fourth.Epoch, "epochs %v", []leaselock.Grant{first, second, third, fourth})
 	},
 
 	"a lock keeps the rules of medik8s": func(s *scene) {
@@ -62,11 +62,11 @@ var lockCases = map[string]func(*scene){
 		var inside, last atomic.Int64
 		var holders sync.WaitGroup
 		shared := s.lock("")
-		for _, lock := range []*lease.Lock{shared, shared, s.lock(""), s.lock("")} {
+		for _, lock := range []*leaselock.Lock{shared, shared, s.lock(""), s.lock("")} {
 			holders.Add(1)
 			go func() {
 				defer holders.Done()
-				err := lock.Run(s.ctx, func(ctx context.Context, grant lease.Grant) error {
+				err := lock.Run(s.ctx, func(ctx context.Context, grant leaselock.Grant) error {
 					s.want(inside.Add(1) == 1, "two hold the lock")
 					defer inside.Add(-1)
 					s.want(last.Swap(grant.Epoch) < grant.Epoch, "the epoch %d did not grow", grant.Epoch)
@@ -80,10 +80,10 @@ var lockCases = map[string]func(*scene){
 	},
 
 	"a lock's context ends when it is taken, and the taker keeps it": func(s *scene) {
-		err := s.lock("a").Run(s.ctx, func(ctx context.Context, _ lease.Grant) error {
+		err := s.lock("a").Run(s.ctx, func(ctx context.Context, _ leaselock.Grant) error {
 			s.editLease(lockName, func(l *coordinationv1.Lease) { l.Spec.HolderIdentity = ptr.To("thief") })
 			s.await("the context to end", func() bool { return ctx.Err() != nil })
-			s.want(errors.Is(context.Cause(ctx), lease.ErrLost) && errors.Is(context.Cause(ctx), context.Canceled), "cause %v", context.Cause(ctx))
+			s.want(errors.Is(context.Cause(ctx), leaselock.ErrLost) && errors.Is(context.Cause(ctx), context.Canceled), "cause %v", context.Cause(ctx))
 			return nil
 		})
 		s.wantError(err, `taken by "thief"`)

@@ -42,7 +42,7 @@ type warnings struct {
 	bySubject map[types.UID][]string
 }
 
-// Event implements belay.EventRecorder.
+// Event is for belay.Host.Events.
 func (w *warnings) Event(object runtime.Object, eventType, reason, message string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

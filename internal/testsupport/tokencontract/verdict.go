@@ -53,7 +53,7 @@ var verdictCases = map[string]func(*scene){
 		s.edit("a", func(l *coordinationv1.Lease) { l.Spec.AcquireTime.Time = backdated })
 		s.want(s.ok(m.Get(s.ctx, "a")).Backdated, "Get does not show the backdate")
 		token, _ = m.Renew(s.ctx, "a")
-		s.wantCause(token, cancellation.CauseBackdated)
+		s.wantCause(token, "Backdated")
 	},
 
 	"a commit loses to each pending request": func(s *scene) {
@@ -72,7 +72,7 @@ var verdictCases = map[string]func(*scene){
 			after, err := m.Commit(s.ctx, token.Subject.UID, "")
 			s.want(err != nil, "%s was committed", token.Subject.UID)
 			s.wantCause(after, map[string]cancellation.CauseKind{
-				"backdated": cancellation.CauseBackdated, "deleted": cancellation.CauseLeaseDeleted, "lapsed": cancellation.CauseLapsed,
+				"backdated": "Backdated", "deleted": "LeaseDeleted", "lapsed": cancellation.CauseLapsed,
 				"overdue": cancellation.CauseDeadline, "strict": cancellation.CauseDeadline,
 			}[string(token.Subject.UID)])
 		}

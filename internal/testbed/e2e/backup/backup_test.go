@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/backup"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -65,8 +66,8 @@ func TestEveryWayToCancel(t *testing.T) {
 	for cause, cancel := range map[cancellation.CauseKind]func(operation){
 		cancellation.CauseRequested:      func(b operation) { b.must(b.abort()); b.must(b.abort()) },
 		cancellation.CauseSubjectDeleted: func(b operation) { r.remove(backups.Backups, b.key.Name) },
-		cancellation.CauseDeadline:       func(b operation) { b.annotate(cancellation.AnnotationAbortTimeout, "1") },
-		cancellation.CauseBackdated: func(b operation) {
+		cancellation.CauseDeadline:       func(b operation) { b.annotate(annotations.AbortTimeout, "1") },
+		"Backdated": func(b operation) {
 			lease(b, "patch", "--type=merge", "-p", `{"spec":{"acquireTime":"2000-01-01T00:00:00.000000Z"}}`)
 		},
 	} {
@@ -182,7 +183,7 @@ func TestFieldCaseF19AnUnreachableTarget(t *testing.T) {
 	b := r.backUp("nightly")
 	b.awaitBlocker(backup.ReasonFailing)
 
-	b.annotate(cancellation.AnnotationAbortTimeout, "1")
+	b.annotate(annotations.AbortTimeout, "1")
 	blocker := b.awaitBlocker(backup.ReasonFinalizer)
 	token := b.awaitToken("the cancel", func(token cancellation.Token) bool { return token.State == cancellation.Cancelled })
 	if token.Settled() || !strings.Contains(blocker.Message, backups.BackupFinalizer) || !strings.Contains(blocker.Remedy, "backup target") {
@@ -195,7 +196,7 @@ func TestFieldCaseF19AnUnreachableTarget(t *testing.T) {
 func TestTheTimeoutOptionStopsABackup(t *testing.T) {
 	r := newRig(t, backup.Options{Timeout: time.Second})
 	b, _ := r.uploading("nightly")
-	b.annotate(cancellation.AnnotationAbortTimeout, "3600")
+	b.annotate(annotations.AbortTimeout, "3600")
 	b.must(b.step())
 	if progress := b.must(b.step()); !progress.Done && len(progress.Blockers) == 0 && progress.RequeueAfter > 10*time.Second {
 		t.Errorf("the next step is in %s, long after the deadline", progress.RequeueAfter)
@@ -244,7 +245,7 @@ func TestWhatHoldsUpADeletionIsNamed(t *testing.T) {
 	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	b, _ := r.uploading("nightly")
-	b.annotate(cancellation.AnnotationAbortTimeout, "soon")
+	b.annotate(annotations.AbortTimeout, "soon")
 	if blocker := b.stepUntilBlocked(belay.ReasonInvalidInput); !strings.Contains(blocker.Message, `"soon"`) {
 		t.Errorf("the blocker is %s", blocker)
 	}

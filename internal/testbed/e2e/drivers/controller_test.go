@@ -98,8 +98,7 @@ func (c *controller) stepUntil(node, what string, holds func(belay.Progress) boo
 func (c *controller) earnBelief() {
 	c.scene.t.Helper()
 	c.stepUntil(c.scene.victim, "a source to read on", func(belay.Progress) bool {
-		sources, _ := c.Sources(c.scene.Context(), c.scene.victim)
-		return len(sources) > 0 && sources[0].ReadOn
+		return c.scene.HasReadOn(c.scene.victim)
 	})
 }
 

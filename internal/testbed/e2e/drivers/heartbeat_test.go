@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/e2e/drivers/rig"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
@@ -65,24 +66,24 @@ func (s *scene) write(dir, node string) (stop func()) {
 func (s *scene) withHeartbeat() (store fencing.StoreOptions, silence func()) {
 	dir := s.heartbeatDir()
 	stop, w, node := s.write(dir, s.victim), s.watch(os.DirFS(dir)), s.target().Node
-	await := func(want fencing.Pulse) {
+	await := func(want pulse.State) {
 		s.Until("the heartbeat to be "+want.String(), func() bool {
 			pulse, _ := w.Pulse(s.Context(), node)
 			return pulse == want
 		})
 	}
-	await(fencing.PulseAlive)
+	await(pulse.Alive)
 	return fencing.StoreOptions{Heartbeat: w}, func() {
 		stop()
 		// A last write that lands late starts the window again.
 		s.background(func(ctx context.Context) error {
 			for s.Sleep(ctx, 10*time.Second) == nil {
-				pulse, _ := w.Pulse(ctx, node)
-				w.hurry.Store(pulse != fencing.PulseSilent)
+				beat, _ := w.Pulse(ctx, node)
+				w.hurry.Store(beat != pulse.Silent)
 			}
 			return nil
 		})
-		await(fencing.PulseSilent)
+		await(pulse.Silent)
 	}
 }
 

@@ -18,13 +18,13 @@ import (
 
 var hold = evacuation.AbortOptions{Reason: "not today", Hold: true}
 
-func (r *rig) expectReport(report evacuation.Report, m *kubevirt.Migration, returns bool, triggers ...evacuation.TriggerKind) {
+func (r *rig) expectReport(report evacuation.Report, m *kubevirt.Migration, returns bool, triggers ...string) {
 	r.t.Helper()
 	if len(report.Evacuations) != 1 {
 		r.t.Fatalf("the report has %v, want one evacuation", report.Evacuations)
 	}
 	e := report.Evacuations[0]
-	var kinds []evacuation.TriggerKind
+	var kinds []string
 	for _, trigger := range e.Triggers {
 		kinds = append(kinds, trigger.Kind)
 	}
@@ -109,7 +109,7 @@ func TestAnEvacuationThatComesBack(t *testing.T) {
 	r.cordon(false)
 
 	report := must(r.user.Abort(r.ctx, r.node, evacuation.AbortOptions{}))(r)
-	r.expectReport(report, first, true, evacuation.Eviction)
+	r.expectReport(report, first, true, "Eviction")
 	r.expectBlocker(report.Blockers, evacuation.ReasonWillReturn, vm.Name)
 	drain := report.Token.Subject.UID
 	r.awaitOutcome(first.UID, cancellation.Aborted)
@@ -121,7 +121,7 @@ func TestAnEvacuationThatComesBack(t *testing.T) {
 		t.Errorf("Start during a cancelled drain: %v", err)
 	}
 
-	r.expectReport(must(r.user.Abort(r.ctx, r.node, hold))(r), second, false, evacuation.Eviction)
+	r.expectReport(must(r.user.Abort(r.ctx, r.node, hold))(r), second, false, "Eviction")
 	r.awaitOutcome(second.UID, cancellation.Aborted)
 	r.kv.Skip(0)
 	r.awaitOutcome(drain, cancellation.Aborted)
@@ -152,7 +152,7 @@ func TestAHoldNamesWhatMustBeUndone(t *testing.T) {
 	r.Must(first.Await(r.ctx, kubevirt.Transfer))
 
 	report := must(r.user.Abort(r.ctx, r.node, hold))(r)
-	r.expectReport(report, first, true, evacuation.Eviction, evacuation.DrainTaint, evacuation.Maintenance, evacuation.MaintenanceMode)
+	r.expectReport(report, first, true, "Eviction", "DrainTaint", "NodeMaintenance", "MaintenanceMode")
 	toUndo := slices.DeleteFunc(report.Blockers, func(b belay.Blocker) bool { return b.Reason != evacuation.ReasonWillReturn })
 	if len(toUndo) != 4 {
 		t.Errorf("want a blocker for each trigger; got %v", toUndo)
@@ -164,7 +164,7 @@ func TestAHoldNamesWhatMustBeUndone(t *testing.T) {
 	r.taint(false)
 	endMaintenance()
 	requestDrain("null")
-	r.expectReport(must(r.user.AbortVM(r.ctx, keyOf(vm), hold))(r), second, false, evacuation.Eviction)
+	r.expectReport(must(r.user.AbortVM(r.ctx, keyOf(vm), hold))(r), second, false, "Eviction")
 	r.awaitOutcome(second.UID, cancellation.Aborted)
 	r.kv.Skip(0)
 	r.awaitOutcome(report.Token.Subject.UID, cancellation.Aborted)
@@ -182,7 +182,7 @@ func TestAHoldBeforeKubeVirtHadOne(t *testing.T) {
 
 	// No evacuation controller runs yet, so the abort opens the drain's token itself.
 	report := must(r.user.Abort(r.ctx, r.node, hold))(r)
-	r.expectReport(report, first, true, evacuation.Eviction)
+	r.expectReport(report, first, true, "Eviction")
 	r.expectBlocker(report.Blockers, evacuation.ReasonHoldUnavailable, vm.Name)
 	second := r.next(vm, first)
 	r.run(evacuation.Options{})

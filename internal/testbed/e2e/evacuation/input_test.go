@@ -58,7 +58,7 @@ func TestDryRunsAndBadInput(t *testing.T) {
 	m := r.next(vm)
 	r.awaitToken(m.UID, "exists", func(cancellation.Token) bool { return true })
 	report := must(wet.Explain(r.ctx, r.node))(r)
-	r.expectReport(report, m, true, evacuation.Eviction)
+	r.expectReport(report, m, true, "Eviction")
 	plans(report.Progress, "open a token for", "adopt")
 	plans(must(dry.Abort(r.ctx, r.node, hold))(r).Progress, "open a token for", "clear the eviction mark of", "cancel", "abort")
 	if writes := client.Writes(); len(writes) > 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
@@ -166,11 +167,11 @@ func TestF15AssumedEvidenceCountsOnlyOnRequest(t *testing.T) {
 // diskBeat is a second heartbeat that lasts as long as the machine has power.
 type diskBeat struct{ *rig }
 
-func (b diskBeat) Pulse(_ context.Context, node *corev1.Node) (fencing.Pulse, error) {
+func (b diskBeat) Pulse(_ context.Context, node *corev1.Node) (pulse.State, error) {
 	if b.Machine(node.Name).Powered() {
-		return fencing.PulseAlive, nil
+		return pulse.Alive, nil
 	}
-	return fencing.PulseSilent, nil
+	return pulse.Silent, nil
 }
 
 func TestASecondHeartbeatOverrulesAWrongAttestation(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/leaselock"
 	"github.com/belay-k8s/belay/internal/testbed"
-	"github.com/belay-k8s/belay/lease"
 )
 
 // heldOnlyBy waits until the grace period is over and one guard is all that
@@ -83,7 +83,7 @@ func TestEachGuardHoldsAPowerOff(t *testing.T) {
 	r.run(powerOff)
 	r.heldOnlyBy(failover.ReasonExcluded)
 
-	medik8s := must(lease.NewLock(belay.Host{Client: r.Dynamic}, lockNamespace, "node-"+r.victim, lease.LockOptions{Holder: "node-healthcheck", Duration: time.Hour}))(r)
+	medik8s := must(leaselock.New(belay.Host{Client: r.Dynamic}, lockNamespace, "node-"+r.victim, leaselock.Options{Holder: "node-healthcheck", Duration: time.Hour}))(r)
 	must(medik8s.TryAcquire(r.ctx))(r)
 	r.Must(r.patchNode(r.victim, fmt.Sprintf(maintenance, "null")))
 	r.heldOnlyBy(failover.ReasonLocked)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -151,8 +150,8 @@ func (r *rig) earnBelief(c config) {
 	for _, node := range r.Nodes {
 		must(earlier.Step(r.ctx, node))(r)
 	}
-	if sources := must(earlier.Sources(r.ctx, r.victim))(r); !slices.ContainsFunc(sources, func(s failover.Source) bool { return s.ReadOn }) {
-		r.t.Fatalf("no source has read on: %+v", sources)
+	if !r.HasReadOn(r.victim) {
+		r.t.Fatal("no source has read on")
 	}
 }
 

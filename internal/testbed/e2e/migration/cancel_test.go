@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -30,7 +31,7 @@ func TestEachWayToCancel(t *testing.T) {
 		},
 		cancellation.CauseSubjectDeleted: func(r *rig, m *kubevirt.Migration) { r.Must(m.Delete(r.ctx)) },
 		cancellation.CauseDeadline: func(r *rig, m *kubevirt.Migration) {
-			r.annotate(kubevirt.VMIs, m.Namespace, r.vm.Name, cancellation.AnnotationAbortTimeout, "1")
+			r.annotate(kubevirt.VMIs, m.Namespace, r.vm.Name, annotations.AbortTimeout, "1")
 		},
 	} {
 		t.Run(string(cause), func(t *testing.T) {
@@ -56,7 +57,7 @@ func TestDeletingTheLeaseCancels(t *testing.T) {
 	r.Must(r.servedOnlyOn(r.source))
 	r.Until("the write that settles", func() bool {
 		for _, w := range r.Writes() {
-			if body := string(w.Body); w.OK() && strings.Contains(body, `outcome":"Aborted"`) && strings.Contains(body, string(cancellation.CauseLeaseDeleted)) {
+			if body := string(w.Body); w.OK() && strings.Contains(body, `outcome":"Aborted"`) && strings.Contains(body, string("LeaseDeleted")) {
 				return true
 			}
 		}
@@ -104,7 +105,7 @@ func TestBackdateCancelsAnOldToken(t *testing.T) {
 	token := r.awaitWindows(m, 3)
 	backdated := time.Now().Add(-token.Window).UTC().Format(metav1.RFC3339Micro)
 	r.patch(standin.Leases, token.Lease.Namespace, token.Lease.Name, fmt.Sprintf(`{"spec":{"acquireTime":%q}}`, backdated))
-	r.awaitAborted(m, cancellation.CauseBackdated)
+	r.awaitAborted(m, "Backdated")
 }
 
 func TestAHealthyMigrationOutlastsItsWindowAndItsOwner(t *testing.T) {
@@ -141,7 +142,7 @@ func TestHardDeadlines(t *testing.T) {
 			longUnless(t, tc.opts.Strict)
 			r := newRig(t)
 			if tc.annotation != "" {
-				r.annotate(kubevirt.VMs, r.Namespace, r.vm.Name, cancellation.AnnotationAbortTimeout, tc.annotation)
+				r.annotate(kubevirt.VMs, r.Namespace, r.vm.Name, annotations.AbortTimeout, tc.annotation)
 			}
 			m := r.migrate(kubevirt.Transfer)
 			r.run(tc.opts)

@@ -19,6 +19,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -48,7 +49,7 @@ func expectBlocker(t *testing.T, reason belay.Reason, parts ...string) func(bela
 
 func TestAMalformedTimeoutIsNamedAndIgnored(t *testing.T) {
 	r := newRig(t)
-	r.annotate(kubevirt.VMIs, r.Namespace, r.vm.Name, cancellation.AnnotationAbortTimeout, "5 minutes")
+	r.annotate(kubevirt.VMIs, r.Namespace, r.vm.Name, annotations.AbortTimeout, "5 minutes")
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.Transfer)
 	if blocker := r.awaitBlocker(m, belay.ReasonInvalidInput); blocker.Object.Name != r.vm.Name || !strings.Contains(blocker.Message, "5 minutes") {

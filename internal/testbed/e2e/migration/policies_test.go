@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
@@ -142,8 +144,19 @@ func (r *rig) vmKey() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Namespace, Name: r.vm.Name}
 }
 
-func (r *rig) status() (status migration.Status) {
-	if text := r.live(kubevirt.VMs).GetAnnotations()[migration.AnnotationStatus]; text != "" {
+// shownStatus is what a dashboard reads from the VM's annotation.
+type shownStatus struct {
+	Migration, Reason string
+	UID               types.UID
+	State             cancellation.State
+	Cause             cancellation.CauseKind
+	WaitingFor        []belay.Reason
+	Outcome           cancellation.Outcome
+	Settled           *time.Time
+}
+
+func (r *rig) status() (status shownStatus) {
+	if text := r.live(kubevirt.VMs).GetAnnotations()["cancellation.harvesterhci.io/last-migration"]; text != "" {
 		r.Must(json.Unmarshal([]byte(text), &status))
 	}
 	return status
@@ -156,7 +169,7 @@ func (r *rig) unverified() (m *kubevirt.Migration, awaited belay.Reason) {
 	r.cancel(m)
 	r.Must(m.AwaitGone(r.ctx))
 	token := r.awaitToken(m, "waits for the attachment", func(token cancellation.Token) bool {
-		return token.Stopped(string(migration.Compute)) && slices.ContainsFunc(token.Blockers, isAttachment)
+		return owner.Stopped(token, string(migration.Compute)) && slices.ContainsFunc(token.Blockers, isAttachment)
 	})
 	m.Release()
 	return m, token.Blockers[slices.IndexFunc(token.Blockers, isAttachment)].Reason

@@ -17,7 +17,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // onEachRelease runs a test against each played KubeVirt, or against the real one.

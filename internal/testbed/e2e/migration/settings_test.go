@@ -51,7 +51,7 @@ func checkSources(r *rig) {
 		reader := must(deadline.NewReader(r.Host(role), deadline.Options{KubeVirtNamespace: r.TokenNamespace}))(r)
 		return reader.Read(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.vm.Name}, "")
 	}
-	expect := func(got deadline.Operand, seconds int, source deadline.Source) {
+	expect := func(got deadline.Operand, seconds int, source string) {
 		r.t.Helper()
 		if got.Timeout != time.Duration(seconds)*time.Second || got.Source != source {
 			r.t.Errorf("got %s from %s, want %d s from %s", got, got.Source, seconds, source)
@@ -72,7 +72,7 @@ func checkSources(r *rig) {
 	r.Eventually("KubeVirt to see the policy", func() error { _, err := cached.Get("large"); return err })
 	r.migrate(kubevirt.BeforePorts)
 	r.patch(policies, "", "large", `{"spec":{"completionTimeoutPerGiB":10}}`)
-	expect(window().Migration, 450, deadline.SourceVMI)
+	expect(window().Migration, 450, "VirtualMachineInstance")
 
 	const reset = "vm-force-reset-policy"
 	expect(window().NodeDown, 300, "Fallback")

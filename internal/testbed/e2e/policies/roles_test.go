@@ -14,10 +14,9 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/leaselock"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
-	"github.com/belay-k8s/belay/lease"
 )
 
 func as(cell *testbed.Cell, roles ...string) kubernetes.Interface {
@@ -48,8 +47,8 @@ func TestTheRoleTokensWritesOnlyTokens(t *testing.T) {
 		cell.Must(as(cell, "tokens").CoordinationV1().Leases(cell.TokenNamespace).Delete(ctx, token.Lease.Name,
 			*metav1.NewPreconditionDeleteOptions(string(must(cell.Kube.CoordinationV1().Leases(cell.TokenNamespace).Get(ctx, token.Lease.Name, metav1.GetOptions{}))(cell).UID))))
 	}
-	leader := must(lease.NewLock(host, cell.TokenNamespace, "belay-controller-migration", lease.LockOptions{}))(cell)
-	cell.Must(leader.Run(ctx, func(context.Context, lease.Grant) error { return nil }))
+	leader := must(leaselock.New(host, cell.TokenNamespace, "belay-controller-migration", leaselock.Options{}))(cell)
+	cell.Must(leader.Run(ctx, func(context.Context, leaselock.Grant) error { return nil }))
 }
 
 func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
@@ -97,7 +96,7 @@ func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node, Labels: map[string]string{"fencing.harvesterhci.io/power-sources": "true"}},
 		Data:       map[string]string{"version": "1", "sources": `{"node":"` + node + `","sources":{"redfish":{"distrust":"it lied"}}}`},
 	}, metav1.CreateOptions{}))(cell)
-	cell.Must(must(failover.New(host, newManager(cell), store, failover.Options{}))(cell).ClearDistrust(ctx, node))
+	cell.Must(cell.PowerSources(host).ClearDistrust(ctx, node))
 
 	// The role's other half is in a namespace that all cells share.
 	must(cell.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Patch(ctx, cell.Unique(policy.RoleAttest.Name), types.MergePatchType,

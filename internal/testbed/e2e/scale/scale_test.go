@@ -27,6 +27,7 @@ import (
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
@@ -133,7 +134,7 @@ func (c *cluster) expectOnlyHolds() {
 			errs = append(errs, errors.New("not held: "+claim.Name))
 		}
 	}
-	for _, lease := range must(c.kube.CoordinationV1().Leases(cancellation.DefaultNamespace).List(c.ctx, metav1.ListOptions{}))(c).Items {
+	for _, lease := range must(c.kube.CoordinationV1().Leases(leases.DefaultNamespace).List(c.ctx, metav1.ListOptions{}))(c).Items {
 		errs = append(errs, errors.New("a token was opened: "+lease.Name))
 	}
 	must(0, errors.Join(errs[:min(len(errs), 3)]...))(c)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
@@ -30,20 +31,20 @@ var anyMoment = []means{
 		return w.annotate(ctx, kubevirt.VMIMs, f.m.Name, cancellation.AnnotationAbort, `"soak"`)
 	}},
 	{cause: cancellation.CauseSubjectDeleted, abort: func(ctx context.Context, _ *world, f *flight) error { return f.m.Delete(ctx) }},
-	{cause: cancellation.CauseBackdated, abort: func(ctx context.Context, w *world, f *flight) error {
+	{cause: "Backdated", abort: func(ctx context.Context, w *world, f *flight) error {
 		backdate := fmt.Sprintf(`{"spec":{"acquireTime":%q}}`, time.Now().Add(-time.Hour).UTC().Format(metav1.RFC3339Micro))
 		return w.patch(ctx, standin.Leases, w.TokenNamespace, f.lease(), backdate)
 	}},
-	{cause: cancellation.CauseLeaseDeleted, abort: func(ctx context.Context, w *world, f *flight) error {
+	{cause: "LeaseDeleted", abort: func(ctx context.Context, w *world, f *flight) error {
 		return w.Kube.CoordinationV1().Leases(w.TokenNamespace).Delete(ctx, f.lease(), metav1.DeleteOptions{})
 	}},
 	{
 		cause: cancellation.CauseDeadline,
 		abort: func(ctx context.Context, w *world, f *flight) error {
-			return w.annotate(ctx, kubevirt.VMIs, f.Name, cancellation.AnnotationAbortTimeout, `"1"`)
+			return w.annotate(ctx, kubevirt.VMIs, f.Name, annotations.AbortTimeout, `"1"`)
 		},
 		undo: func(ctx context.Context, w *world, f *flight) error {
-			return w.annotate(ctx, kubevirt.VMIs, f.Name, cancellation.AnnotationAbortTimeout, "null")
+			return w.annotate(ctx, kubevirt.VMIs, f.Name, annotations.AbortTimeout, "null")
 		},
 	},
 	{

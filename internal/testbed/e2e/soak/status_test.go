@@ -16,7 +16,7 @@ import (
 	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/backups"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 	"github.com/belay-k8s/belay/volume/explain"
 )
 

@@ -16,9 +16,10 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leaselock"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
-	"github.com/belay-k8s/belay/lease"
 )
 
 func wantError(t *testing.T, err error, parts ...string) {
@@ -46,8 +47,8 @@ func TestKubectlIsAParticipant(t *testing.T) {
 		kind    cancellation.CauseKind
 	}{
 		"a": {[]string{"annotate", "--overwrite", "lease", leaseName("a"), "cancellation.harvesterhci.io/state=Cancelled", "cancellation.harvesterhci.io/reason=maintenance"}, cancellation.CauseRequested},
-		"b": {[]string{"patch", "lease", leaseName("b"), "--type=merge", "-p", backdate}, cancellation.CauseBackdated},
-		"c": {[]string{"delete", "--wait=false", "lease", leaseName("c")}, cancellation.CauseLeaseDeleted},
+		"b": {[]string{"patch", "lease", leaseName("b"), "--type=merge", "-p", backdate}, "Backdated"},
+		"c": {[]string{"delete", "--wait=false", "lease", leaseName("c")}, "LeaseDeleted"},
 	} {
 		c.ok(m.Open(c.Context(), cancellation.Spec{Subject: subject(uid)}))
 		joined := c.join(m, uid, "worker", 0)
@@ -57,7 +58,7 @@ func TestKubectlIsAParticipant(t *testing.T) {
 		}
 	}
 	kubectl("annotate", "--overwrite", "lease", leaseName("a"), `participant.cancellation.harvesterhci.io/worker={"stage":0,"stopped":true}`)
-	if token := c.ok(m.Get(c.Context(), "a")); !token.Stopped("worker") || token.Cause.Reason != "maintenance" {
+	if token := c.ok(m.Get(c.Context(), "a")); !owner.Stopped(token, "worker") || token.Cause.Reason != "maintenance" {
 		t.Errorf("the token is %+v", token)
 	}
 	if out := kubectl("get", "leases", "-l", "cancellation.harvesterhci.io/token"); strings.Count(out, " job-") != 3 {
@@ -224,9 +225,9 @@ func TestNoGoroutineOutlivesRun(t *testing.T) {
 	c.Must(cancelled.Cancel(""))
 	c.ok(m.Open(c.Context(), cancellation.Spec{Subject: subject("b")}))
 	c.join(m, "b", "forgotten", 0)
-	lock, err := lease.NewLock(host, c.TokenNamespace, "lock", lease.LockOptions{Duration: time.Hour})
+	lock, err := leaselock.New(host, c.TokenNamespace, "lock", leaselock.Options{Duration: time.Hour})
 	c.Must(err)
-	c.Must(lock.Run(c.Context(), func(context.Context, lease.Grant) error { return nil }))
+	c.Must(lock.Run(c.Context(), func(context.Context, leaselock.Grant) error { return nil }))
 	stop()
 	c.Eventually("every goroutine to end", func() error { return goleak.Find(before) })
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 	"github.com/belay-k8s/belay/volume/longhorn"
 )
 

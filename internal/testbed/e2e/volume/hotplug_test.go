@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay/finalizer/teardown"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func TestF21AGuestsHotpluggedDiskIsNamedAndNotReleased(t *testing.T) {

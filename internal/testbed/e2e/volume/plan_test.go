@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/finalizer"
+	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
 
@@ -34,7 +35,7 @@ func TestAPlanRemovesAnyNamesInOrder(t *testing.T) {
 	}
 
 	f.remove(claim)
-	if blocker := f.untilBlocked(finalizer.ReasonNotDeleting, step); blocker.Object != vmi.Ref() {
+	if blocker := f.untilBlocked(finalizer.ReasonNotDeleting, step); blocker.Object != (belay.Ref{Kind: vmi.Kind, Namespace: vmi.Namespace, Name: vmi.Name}) {
 		t.Errorf("blocked by %v", blocker)
 	}
 	f.remove(vmi)
@@ -105,13 +106,13 @@ func TestABoundPlanWaitsForItsTurnAndReports(t *testing.T) {
 	_, err = tokens.Update(f.ctx, obj.UID, earlierStopped)
 	f.Must(err)
 	blocker := f.untilBlocked(finalizer.ReasonNotDeleting, step)
-	if token, err := tokens.Get(f.ctx, obj.UID); err != nil || token.Stopped("plan") || len(token.Blockers) != 1 || token.Blockers[0] != blocker {
+	if token, err := tokens.Get(f.ctx, obj.UID); err != nil || owner.Stopped(token, "plan") || len(token.Blockers) != 1 || token.Blockers[0] != blocker {
 		t.Errorf("while blocked: %+v, %v", token, err)
 	}
 
 	f.remove(obj)
 	f.untilDone("the plan", step)
-	if token, err := tokens.Get(f.ctx, obj.UID); err != nil || !token.Stopped("plan") || len(token.Blockers) > 0 {
+	if token, err := tokens.Get(f.ctx, obj.UID); err != nil || !owner.Stopped(token, "plan") || len(token.Blockers) > 0 {
 		t.Errorf("when done: %+v, %v", token, err)
 	}
 }

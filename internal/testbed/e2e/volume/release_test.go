@@ -21,7 +21,7 @@ import (
 	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func TestAReleaseLetsKubernetesDetachAndVerifiesInLonghorn(t *testing.T) {

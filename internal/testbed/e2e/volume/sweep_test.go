@@ -19,7 +19,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func TestASweepLeavesAMigrationAloneAndRemovesItsOrphanOnRequest(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer/teardown"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func TestAMigrationThatOutlivedItsVMIIsCleared(t *testing.T) {

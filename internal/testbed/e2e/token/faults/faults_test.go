@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/leaselock"
 	"github.com/belay-k8s/belay/internal/testbed/faultproxy"
-	"github.com/belay-k8s/belay/lease"
 )
 
 // untimed keeps a watch's timeout from covering for the recovery under test.
@@ -154,7 +154,7 @@ func TestLeaseRecreatedBehindTheWatch(t *testing.T) {
 			_, err := r.owner.Open(r.Context(), cancellation.Spec{Subject: old.Token().Subject})
 			r.must(err)
 			notice(r)
-			r.wantEnd(old, cancellation.CauseVerdictUnknown)
+			r.wantEnd(old, "VerdictUnknown")
 
 			fresh := r.open(cancellation.Spec{})
 			_, err = r.owner.Cancel(r.Context(), uid, cancellation.CauseAnnotation, "")
@@ -175,7 +175,7 @@ func TestWriteFromAStaleCacheResurrectsNothing(t *testing.T) {
 	if !errors.Is(renewErr, cancellation.ErrNotFound) || !errors.Is(getErr, cancellation.ErrNotFound) {
 		t.Fatalf("Renew gave %v, and then Get %v", renewErr, getErr)
 	}
-	r.wantEnd(joined, cancellation.CauseVerdictUnknown)
+	r.wantEnd(joined, "VerdictUnknown")
 }
 
 func TestCutOffParticipantEndsOnlyItsOwnContext(t *testing.T) {
@@ -183,7 +183,7 @@ func TestCutOffParticipantEndsOnlyItsOwnContext(t *testing.T) {
 	r := newRig(t, untimed)
 	joined := r.open(cancellation.Spec{Window: 2 * time.Second, HealthTested: true})
 	r.proxy.Partition()
-	r.wantEnd(joined, cancellation.CauseOutOfTouch)
+	r.wantEnd(joined, "OutOfTouch")
 	r.proxy.Heal()
 	if token, err := r.participant.Resolve(r.Context(), uid); err != nil || token.State != cancellation.Active {
 		t.Fatalf("the token is %s: %v", token.State, err)
@@ -195,14 +195,14 @@ func TestCutOffHolderGivesUpBeforeAnotherTakesTheLock(t *testing.T) {
 	r := newRig(t, untimed)
 	direct := plane.Config()
 	direct.Impersonate.UserName = "belay"
-	opts := lease.LockOptions{Duration: 4 * time.Second}
-	first, err := lease.NewLock(r.host("first", r.proxy.Config()), r.namespace, "lock", opts)
+	opts := leaselock.Options{Duration: 4 * time.Second}
+	first, err := leaselock.New(r.host("first", r.proxy.Config()), r.namespace, "lock", opts)
 	r.must(err)
-	second, err := lease.NewLock(r.host("second", direct), r.namespace, "lock", opts)
+	second, err := leaselock.New(r.host("second", direct), r.namespace, "lock", opts)
 	r.must(err)
-	err = first.Run(r.Context(), func(held context.Context, grant lease.Grant) error {
+	err = first.Run(r.Context(), func(held context.Context, grant leaselock.Grant) error {
 		r.proxy.Partition()
-		var next lease.Grant
+		var next leaselock.Grant
 		r.await("the lock to change hands", func() bool {
 			var err error
 			next, err = second.TryAcquire(r.Context())
@@ -213,7 +213,7 @@ func TestCutOffHolderGivesUpBeforeAnotherTakesTheLock(t *testing.T) {
 		}
 		return nil
 	})
-	if !errors.Is(err, lease.ErrLost) {
+	if !errors.Is(err, leaselock.ErrLost) {
 		t.Errorf("Run gave %v", err)
 	}
 }

@@ -150,7 +150,7 @@ func (r *rig) wantEnd(ctx context.Context, kind cancellation.CauseKind) {
 	r.Helper()
 	r.await("the context to end", func() bool { return ctx.Err() != nil })
 	var cause cancellation.Cause
-	local := kind == cancellation.CauseOutOfTouch || kind == cancellation.CauseVerdictUnknown
+	local := kind == "OutOfTouch" || kind == "VerdictUnknown"
 	if !errors.As(context.Cause(ctx), &cause) || cause.Kind != kind || cause.Local != local {
 		r.Fatalf("the context ended with %v, want %s", context.Cause(ctx), kind)
 	}

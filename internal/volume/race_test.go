@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 // changing serves one cluster for some requests, and another from then on.

@@ -1,4 +1,4 @@
-package lease_test
+package leaselock_test
 
 import (
 	"context"
@@ -16,8 +16,8 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
+	"github.com/belay-k8s/belay/internal/leaselock"
 	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
-	"github.com/belay-k8s/belay/lease"
 )
 
 func TestContract(t *testing.T) { tokencontract.Leases(t, tokencontract.Fake) }
@@ -29,8 +29,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newLock(fake *cancellationtest.Fake, holder string) *lease.Lock {
-	return must(lease.NewLock(belay.Host{Clock: fake.Clock}, "default", "node-one", lease.LockOptions{Holder: holder, Leases: fake.Leases}))
+func newLock(fake *cancellationtest.Fake, holder string) *leaselock.Lock {
+	return must(leaselock.New(belay.Host{Clock: fake.Clock}, "default", "node-one", leaselock.Options{Holder: holder, Leases: fake.Leases}))
 }
 
 func TestLockFormat(t *testing.T) {
@@ -50,7 +50,7 @@ func TestLockIsFreeASecondAfterItsDuration(t *testing.T) {
 	fake, ctx := cancellationtest.New(t), context.Background()
 	must(newLock(fake, "first").TryAcquire(ctx))
 	fake.Advance(16*time.Second - time.Microsecond)
-	if _, err := newLock(fake, "second").TryAcquire(ctx); !errors.As(err, new(*lease.HeldError)) {
+	if _, err := newLock(fake, "second").TryAcquire(ctx); !errors.As(err, new(*leaselock.HeldError)) {
 		t.Fatalf("got %v", err)
 	}
 	fake.Advance(time.Microsecond)
@@ -75,12 +75,12 @@ func TestRunRenewsWhileWorkWindsDown(t *testing.T) {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	own := clocktesting.NewFakeClock(fake.Clock.Now()) // Only the lock waits on this one.
-	lock := must(lease.NewLock(belay.Host{Clock: own}, "default", "node-one", lease.LockOptions{Duration: 10 * time.Minute, Leases: fake.Leases}))
+	lock := must(leaselock.New(belay.Host{Clock: own}, "default", "node-one", leaselock.Options{Duration: 10 * time.Minute, Leases: fake.Leases}))
 	renewed := func() time.Time {
 		return must(fake.Leases.Get(context.Background(), "node-one", metav1.GetOptions{})).Spec.RenewTime.Time
 	}
 	failed := errors.New("the work failed")
-	err := lock.Run(ctx, func(held context.Context, _ lease.Grant) error {
+	err := lock.Run(ctx, func(held context.Context, _ leaselock.Grant) error {
 		stop()
 		<-held.Done()
 		first := renewed()
@@ -95,12 +95,12 @@ func TestRunRenewsWhileWorkWindsDown(t *testing.T) {
 
 func TestRunGivesUpWhenItCannotRenew(t *testing.T) {
 	fake := cancellationtest.New(t)
-	err := newLock(fake, "first").Run(context.Background(), func(held context.Context, _ lease.Grant) error {
+	err := newLock(fake, "first").Run(context.Background(), func(held context.Context, _ leaselock.Grant) error {
 		fake.Disconnect()
 		passUntil(t, fake.Clock, func() bool { return held.Err() != nil })
 		return context.Cause(held)
 	})
-	if !errors.Is(err, lease.ErrLost) || strings.Count(err.Error(), "could not be renewed") != 1 {
+	if !errors.Is(err, leaselock.ErrLost) || strings.Count(err.Error(), "could not be renewed") != 1 {
 		t.Errorf("Run gave %v", err)
 	}
 }
@@ -117,7 +117,7 @@ func TestBadLockOptionsAreNamed(t *testing.T) {
 		{"a", 3500 * time.Millisecond, "duration 3.5s"},
 		{"a", (1 << 31) * time.Second, "2147483647"},
 	} {
-		_, err := lease.NewLock(belay.Host{}, "default", test.name, lease.LockOptions{Duration: test.duration, Leases: leases})
+		_, err := leaselock.New(belay.Host{}, "default", test.name, leaselock.Options{Duration: test.duration, Leases: leases})
 		if err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want an error with %q", err, test.want)
 		}

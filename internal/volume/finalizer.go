@@ -11,12 +11,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// RemoveFinalizer frees a deleted VolumeAttachment whose driver cannot confirm a
-// detach that has in fact happened. It removes the attacher's finalizer and no
-// other, once the grace has passed and [Inspector.DetachedGuard] holds, and leaves
-// an Event. It is done when that finalizer has gone.
-//
-// It needs patch on volumeattachments, and create on events.
+// RemoveFinalizer removes the attacher's finalizer, once [Inspector.DetachedGuard] holds.
 func (r *Releaser) RemoveFinalizer(ctx context.Context, attachment string) (belay.Progress, error) {
 	object, err := kube.Attachments.Get(ctx, r.client, "", attachment)
 	if err != nil {

@@ -1,4 +1,4 @@
-package lease
+package leaselock
 
 import (
 	"context"
@@ -15,12 +15,7 @@ import (
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
-// Run waits for the lock, calls work while renewing it, and releases it only
-// when work has returned. The context of work ends as soon as the lock is taken
-// or deleted, or when two thirds of its duration pass without a renewal; its
-// cause then matches ErrLost and context.Canceled, and Run's error does too.
-//
-// Calls on one Lock take turns, as those on different Locks do.
+// Run holds the lock for as long as work runs.
 func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Grant) error) error {
 	select {
 	case l.running <- struct{}{}:
