@@ -14,7 +14,6 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
 	"github.com/belay-k8s/belay/fencing/internal/fixture"
-	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 func Example() {
@@ -33,12 +32,12 @@ func Example() {
 	go func() { _ = reader.Run(ctx) }()
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
-	var beat pulse.State
-	for beat != pulse.Alive && ctx.Err() == nil {
+	beat, _ := reader.Pulse(ctx, node)
+	for beat.String() != "Alive" && ctx.Err() == nil {
 		time.Sleep(interval)
-		pulse, _ = reader.Pulse(ctx, node)
+		beat, _ = reader.Pulse(ctx, node)
 	}
-	fmt.Println(pulse)
+	fmt.Println(beat)
 	// Output: Alive
 }
 
