@@ -16,6 +16,9 @@ import (
 // which hundreds of keys read, such as a Node, does not keep the workers busy.
 const wakeGap = 5 * time.Millisecond
 
+// waitingPerWorker bounds the steps that are under way, and so how many can share a list.
+const waitingPerWorker = 8
+
 // Loop is a workflow's Run: a Queue whose steps observe the shared view. A key that
 // waits is stepped again as soon as anything that it read by name or filter changes.
 type Loop[K comparable] struct {
@@ -54,8 +57,17 @@ func Watch[T any, P interface {
 }
 
 // Run takes steps until ctx ends, and returns when the workers and watches have stopped.
+// A step that waits for a shared list does not count as a worker.
 func (l *Loop[K]) Run(ctx context.Context, workers int, step func(context.Context, K) (belay.Progress, error)) {
-	l.Queue.Run(ctx, workers, func(ctx context.Context, key K) (belay.Progress, error) {
+	var scans kube.Scans
+	turns := make(chan struct{}, workers)
+	l.Queue.Run(ctx, workers*waitingPerWorker, func(ctx context.Context, key K) (belay.Progress, error) {
+		turns <- struct{}{}
+		defer func() { <-turns }()
+		if ctx.Err() != nil {
+			return belay.Progress{}, ctx.Err()
+		}
+		ctx = kube.Sharing(ctx, &scans, stepAside(turns))
 		l.forget(key)
 		reader := l.view.Reader(l.client, l.namespace, func(readers int) { l.queue.AddAfter(key, time.Duration(readers)*wakeGap) })
 		l.waiting.Store(key, reader)
@@ -71,6 +83,22 @@ func (l *Loop[K]) Run(ctx context.Context, workers int, step func(context.Contex
 	})
 	for i := len(l.ends) - 1; i >= 0; i-- {
 		l.ends[i]()
+	}
+}
+
+// stepAside lets another step have this one's turn during a wait. A step has one turn,
+// however many of its reads wait.
+func stepAside(turns chan struct{}) func(wait func()) {
+	var aside sync.Mutex
+	return func(wait func()) {
+		if aside.TryLock() {
+			<-turns
+			defer func() {
+				turns <- struct{}{}
+				aside.Unlock()
+			}()
+		}
+		wait()
 	}
 }
 

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -108,4 +109,22 @@ func (f Filter) Selector(resource string) (opts metav1.ListOptions, narrows bool
 		return opts, kind == byName
 	}
 	return opts, true
+}
+
+// selector is Selector for one filter, or for several values of one label.
+func selector(resource string, filters []Filter) metav1.ListOptions {
+	opts, _ := filters[0].Selector(resource)
+	if len(filters) > 1 {
+		values := make([]string, len(filters))
+		for i, f := range filters {
+			values[i] = f.Value
+		}
+		opts.LabelSelector = filters[0].Field.label + " in (" + strings.Join(values, ",") + ")"
+	}
+	return opts
+}
+
+func passesAny(filters []Filter, obj metav1.Object) bool {
+	values := filters[0].Field.Of(obj)
+	return slices.ContainsFunc(filters, func(f Filter) bool { return f == All || slices.Contains(values, f.Value) })
 }

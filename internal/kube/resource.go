@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/belay-k8s/belay"
@@ -62,14 +63,28 @@ func (r Resource[T]) GetEach(ctx context.Context, c *Client, namespace string, n
 // List returns the objects that pass the filter, ordered by namespace and name. An
 // empty namespace means all.
 func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, filter Filter) ([]*T, error) {
-	found, known, err := r.find(ctx, namespace, filter)
-	if !known {
-		opts, _ := filter.Selector(r.GVR.Resource)
-		_, err = Pages(ctx, r.in(c, namespace), opts, func(obj metav1.Object) {
-			if filter.Passes(obj) {
-				found = append(found, obj)
-			}
-		})
+	return r.list(ctx, c, namespace, []Filter{filter})
+}
+
+// Labelled is List for the objects whose label has any of the values, in one request.
+func (r Resource[T]) Labelled(ctx context.Context, c *Client, namespace, label string, values []string) ([]*T, error) {
+	var filters []Filter
+	for _, value := range sets.List(sets.New(values...)) {
+		filters = append(filters, Label(label, value))
+	}
+	return r.list(ctx, c, namespace, filters)
+}
+
+func (r Resource[T]) list(ctx context.Context, c *Client, namespace string, filters []Filter) (_ []*T, err error) {
+	var found []metav1.Object
+	for _, filter := range filters {
+		some, known, failure := r.find(ctx, namespace, filter)
+		if found, err = append(found, some...), failure; !known {
+			found, err = r.listLive(ctx, c, namespace, filters)
+		}
+		if !known || err != nil {
+			break
+		}
 	}
 	if err != nil {
 		return nil, r.Fail("list", namespace, "", err)
@@ -84,6 +99,19 @@ func (r Resource[T]) List(ctx context.Context, c *Client, namespace string, filt
 		}
 	}
 	return views, nil
+}
+
+func (r Resource[T]) listLive(ctx context.Context, c *Client, namespace string, filters []Filter) ([]metav1.Object, error) {
+	key := scanKey{client: c, gvr: r.GVR, namespace: namespace}
+	all, err := share(ctx, key, filters, func(filters []Filter) (all []metav1.Object, err error) {
+		_, err = Pages(ctx, r.in(c, namespace), selector(r.GVR.Resource, filters), func(obj metav1.Object) {
+			if passesAny(filters, obj) {
+				all = append(all, obj)
+			}
+		})
+		return all, err
+	})
+	return slices.DeleteFunc(slices.Clone(all), func(obj metav1.Object) bool { return !passesAny(filters, obj) }), err
 }
 
 func (r Resource[T]) find(ctx context.Context, namespace string, filter Filter) ([]metav1.Object, bool, error) {

@@ -111,10 +111,7 @@ func byLabel[T any](ctx context.Context, b *Backend, kind kube.Resource[T], hand
 	if len(handles) == 0 {
 		return kind.List(ctx, b.client, b.namespace, kube.All)
 	}
-	found, err := kube.Each(distinct(handles), func(handle string) ([]*T, error) {
-		return kind.List(ctx, b.client, b.namespace, kube.Label(lh.LabelVolume, handle))
-	})
-	return slices.Concat(found...), err
+	return kind.Labelled(ctx, b.client, b.namespace, lh.LabelVolume, handles)
 }
 
 // join groups the objects by volume: those named, or else all.
