@@ -74,7 +74,7 @@ type Result struct {
 }
 
 func (r Result) String() string {
-	return fmt.Sprintf("%s = min(migration %s, node down %s)", seconds(r.Window), r.Migration.text(), r.NodeDown.text())
+	return fmt.Sprintf("%s = min(migration %s, node down %s)", seconds(r.Window), r.Migration, r.NodeDown)
 }
 
 // Operand is one of the two timeouts.
@@ -88,7 +88,7 @@ type Operand struct {
 	Detail string
 }
 
-func (o Operand) text() string { return fmt.Sprintf("%s [%s]", seconds(o.Timeout), o.Detail) }
+func (o Operand) String() string { return fmt.Sprintf("%s [%s]", seconds(o.Timeout), o.Detail) }
 
 func seconds(d time.Duration) string {
 	if d == Unbounded {
