@@ -45,7 +45,8 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 			}
 		}
 		return now.Add(recheck), m.free(ctx, t)
-	case !t.Settled() && !m.abandoned(ctx, t):
+	// Without its settled token, Own would run the operation again.
+	case (!t.Settled() || t.owned() && t.Subject.APIVersion != "") && !m.abandoned(ctx, t):
 		return now.Add(min(time.Hour, m.opts.AbandonAfter)), nil
 	}
 	return now.Add(recheck), m.discard(ctx, t, now)
@@ -99,7 +100,7 @@ func (m *Manager) abandoned(ctx context.Context, t Token) bool {
 	}
 	gone, err := m.subjectGone(ctx, t.Subject)
 	if err != nil {
-		m.client.Logger(ctx).Error(err, "Keeping an unattended token, as its subject may exist", "lease", t.Lease.String())
+		m.client.Logger(ctx).Error(err, "Keeping a token, as its subject may exist", "lease", t.Lease.String())
 	}
 	return gone
 }

@@ -32,7 +32,7 @@ type Options struct {
 	Leases leases.Client
 
 	// Retention is how long a settled token stays for people to read. The default
-	// is an hour.
+	// is an hour. One that Own opened also stays for as long as its subject exists.
 	Retention time.Duration
 	// AbandonAfter is how long an unsettled token goes unattended before it is
 	// collected, unless its operation may still run. The default is a week.

@@ -57,7 +57,8 @@ func (t Token) in(phases ...phase) []Report {
 // An owner that is away aborts nothing; set spec.Timeout to bound the operation. For a
 // settled token, Own calls neither function. To try again, use [Subject.Operation].
 //
-// It needs get and watch on the subject, unless that has no APIVersion.
+// It needs get and watch on the subject. If that has no APIVersion it is not read, and the
+// outcome is forgotten after Options.Retention.
 func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Context) error) (Token, error) {
 	uid, owner := spec.Subject.UID, Participant{Name: ownerName, Stage: ownerStage}
 	if slices.ContainsFunc(spec.Participants, func(p Participant) bool { return p.Name == ownerName || p.Stage >= ownerStage }) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin"
 )
 
 var uploader = cancellation.Participant{Name: "uploader"}
@@ -143,6 +146,31 @@ func TestAnOwnerNamesASubjectThatItCannotRead(t *testing.T) {
 	if _, err := m.Own(c.Context(), spec, nil, nil); err == nil || m.Check(spec.Subject.UID) != cancellation.Absent {
 		t.Errorf("with no right to the subject: got %v, and the token is %s", err, m.Check(spec.Subject.UID))
 	}
+}
+
+func TestAFinishedExportIsRememberedForAsLongAsItsSubjectExists(t *testing.T) {
+	t.Parallel()
+	c := newCell(t)
+	client, spec := c.Client("tokens", "example-export"), c.export("export")
+	spec.Participants = nil
+	m := c.running(client.Host(), cancellation.Options{Retention: time.Second, AbandonAfter: time.Second})
+	var runs int
+	work := func(context.Context) error { runs++; return nil }
+	c.ok(m.Own(c.Context(), spec, work, nil))
+
+	var looks atomic.Int64
+	client.Intercept(func(r *http.Request) error {
+		if strings.HasSuffix(r.URL.Path, "/configmaps/export") {
+			looks.Add(1)
+		}
+		return nil
+	})
+	c.Until("the collector to come back", func() bool { return looks.Load() >= 2 })
+	if token := c.ok(m.Own(c.Context(), spec, work, nil)); token.Outcome != cancellation.Completed || runs != 1 {
+		t.Errorf("the outcome is %q, and the work ran %d times", token.Outcome, runs)
+	}
+	c.Must(c.Kube.CoreV1().ConfigMaps(c.TokenNamespace).Delete(c.Context(), "export", metav1.DeleteOptions{}))
+	c.AwaitGone(standin.Leases, c.TokenNamespace, leaseName(spec.Subject.UID))
 }
 
 func TestFortyExportsOutlastTheirWindowOnADefaultClient(t *testing.T) {
