@@ -40,13 +40,16 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 		return time.Time{}, nil
 	case !t.Deleted.IsZero():
 		if !t.Settled() || t.owned() {
-			if spared, ok := m.inGrace(ctx, t.Deleted, m.graceEnds(t)); ok {
+			ends := m.graceEnds(t)
+			if t.Settled() && t.resource != "" && !now.Before(ends) && !m.abandoned(ctx, t) {
+				ends = now.Add(min(time.Hour, m.opts.AbandonAfter))
+			}
+			if spared, ok := m.inGrace(ctx, t.Deleted, ends); ok {
 				return spared, nil
 			}
 		}
 		return now.Add(recheck), m.free(ctx, t)
-	// Without its settled token, Own would run the operation again.
-	case (!t.Settled() || t.owned() && t.Subject.APIVersion != "") && !m.abandoned(ctx, t):
+	case (!t.Settled() || t.resource != "") && !m.abandoned(ctx, t):
 		return now.Add(min(time.Hour, m.opts.AbandonAfter)), nil
 	}
 	return now.Add(recheck), m.discard(ctx, t, now)
@@ -98,21 +101,24 @@ func (m *Manager) abandoned(ctx context.Context, t Token) bool {
 	if !t.HealthTested && t.State != Committed {
 		return t.State == Cancelled // An active one is still inside its window.
 	}
-	gone, err := m.subjectGone(ctx, t.Subject)
+	gone, err := m.subjectGone(ctx, t.Subject, t.resource)
 	if err != nil {
 		m.client.Logger(ctx).Error(err, "Keeping a token, as its subject may exist", "lease", t.Lease.String())
 	}
 	return gone
 }
 
-func (m *Manager) subjectGone(ctx context.Context, s Subject) (bool, error) {
+func (m *Manager) subjectGone(ctx context.Context, s Subject, resource string) (bool, error) {
 	if m.client.Client == nil || s.APIVersion == "" {
 		return false, errors.New("looking for it takes belay.Host.Client and the subject's apiVersion")
 	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
 	uid, _ := s.Split()
-	found, err := resourceOf(s, "").Get(ctx, m.client, s.Namespace, s.Name)
+	found, err := resourceOf(s, resource).Get(ctx, m.client, s.Namespace, s.Name)
+	if resource != "" && errors.Is(err, kube.ErrNotServed) {
+		return true, nil // Own did read it there, so its CRD has gone.
+	}
 	return err == nil && (found == nil || found.UID != uid), err
 }
 

@@ -70,6 +70,7 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 		Deleted:      deletedAt(lease),
 		leaseUID:     lease.UID,
 		traceparent:  d.annotations[keyTraceparent],
+		resource:     lease.Annotations[keyResource],
 		attended:     d.time(keyAttended),
 	}
 	d.json(keySubject, &t.Subject, "a JSON object")

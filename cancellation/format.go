@@ -43,6 +43,7 @@ const (
 	keyCommittedBy  = prefix + "committed-by"
 	keyCommittedAt  = prefix + "committed-at"
 	keyBlockers     = prefix + "blockers"
+	keyResource     = prefix + "subject-resource"
 	keyAttended     = prefix + "attended-at"
 	keyOutcome      = prefix + "outcome"
 	keyNote         = prefix + "note"

@@ -91,6 +91,9 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 		if !r.token.owned() {
 			return fmt.Errorf("%s has another owner: give this operation a name, with Subject.Operation", r.token.Lease)
 		}
+		if subject != nil {
+			r.set(keyResource, subject.resource.GVR.Resource)
+		}
 		// A later release of the owner may list more.
 		for _, participant := range spec.Participants {
 			if err := r.expect(participant); err != nil {

@@ -22,6 +22,8 @@ type run struct {
 	timers *engine.Queue[types.UID]
 	// chores make the requests that timers find to be due.
 	chores *engine.Queue[types.UID]
+	// collections has the settled tokens, so that no verdict queues behind them.
+	collections *engine.Queue[types.UID]
 }
 
 // Run follows the tokens through one watch, records pending requests as they fall
@@ -31,7 +33,8 @@ type run struct {
 // deleted it has tried DropFinalizers.
 func (m *Manager) Run(ctx context.Context) error {
 	r := m.cache.start(func() *run {
-		return &run{ctx: ctx, timers: engine.NewQueue[types.UID](m.client), chores: engine.NewQueue[types.UID](m.client)}
+		queue := engine.NewQueue[types.UID]
+		return &run{ctx: ctx, timers: queue(m.client), chores: queue(m.client), collections: queue(m.client)}
 	})
 	if r == nil {
 		return errors.New("the token manager is already running")
@@ -45,6 +48,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	defer tasks.Wait()
 	tasks.Start(func() { r.timers.Run(ctx, 1, m.cache.tick) })
 	tasks.Start(func() { r.chores.Run(ctx, choreWorkers, m.chore) })
+	tasks.Start(func() { r.collections.Run(ctx, choreWorkers, m.chore) })
 	if m.awaitClock(ctx) {
 		tasks.Start(func() { m.store.KeepTime(ctx) })
 		m.store.Watch(ctx, leases.WatchOptions{LabelSelector: tokenSelector, Timeout: m.opts.WatchTimeout}, m.cache)

@@ -51,7 +51,11 @@ func (c *cache) tick(_ context.Context, uid types.UID) (belay.Progress, error) {
 	a := &agenda{now: now}
 	if c.choreDue(e, a) && !e.chore.queued {
 		e.chore.queued, e.chore.began = true, now
-		c.run.chores.Enqueue(uid)
+		if e.token.Settled() {
+			c.run.collections.Enqueue(uid)
+		} else {
+			c.run.chores.Enqueue(uid)
+		}
 	}
 	if len(e.contexts) > 0 {
 		c.endOverdue(e, a)

@@ -115,6 +115,9 @@ type Token struct {
 	// phases and calls are by participant, and never changed in place.
 	phases map[string]phase
 	calls  map[string]string
+	// resource is the subject's, if Own watches it. The token then outlasts its retention
+	// while the subject exists, since without it Own would run the operation again.
+	resource string
 	// attended is the last time that anyone is known to have worked on it.
 	attended time.Time
 }

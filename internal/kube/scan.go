@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -71,20 +72,36 @@ func share(ctx context.Context, key scanKey, filters []Filter, list func([]Filte
 	switch {
 	case own == nil:
 		return list(filters)
-	case !leads:
-		with.aside(func() { <-own.done })
-	case before == nil:
+	case leads && before == nil:
 		with.scans.run(key, own, list)
-	default:
+	case leads:
 		with.aside(func() {
-			<-before.done
+			before.ends(ctx, patience)
 			with.scans.run(key, own, list)
 		})
-	}
-	if !leads && errors.Is(own.err, context.Canceled) {
-		return list(filters) // It was the leader's context that ended.
+	default:
+		var ended bool
+		with.aside(func() { ended = own.ends(ctx, 3*patience) })
+		// The leader's request has stalled, or its context has ended.
+		if !ended || errors.Is(own.err, context.Canceled) {
+			return list(filters)
+		}
 	}
 	return own.found, own.err
+}
+
+// patience is how long one list may hold up the next.
+const patience = 5 * time.Second
+
+func (s *scan) ends(ctx context.Context, within time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	select {
+	case <-s.done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // join adds the filters to the next list, and returns nil if that is full. The first to
@@ -119,7 +136,9 @@ func (s *Scans) run(key scanKey, own *scan, list func([]Filter) ([]metav1.Object
 	own.found, own.err = list(own.filters)
 
 	s.mu.Lock()
-	delete(s.running, key)
+	if s.running[key] == own {
+		delete(s.running, key)
+	}
 	s.mu.Unlock()
 	close(own.done)
 }
