@@ -73,7 +73,7 @@ func decide(s standing, token cancellation.Token, self cancellation.Participant,
 	default:
 		token.Participants = slices.DeleteFunc(slices.Clone(token.Participants), func(r cancellation.Report) bool { return r.Name == self.Name })
 		if p.Blockers, p.undone = token.Late(math.MaxInt), true; len(p.Blockers) == 0 {
-			p.outcome = cancellation.Aborted
+			p.outcome, p.note = cancellation.Aborted, undo.Note
 		}
 	}
 	return p

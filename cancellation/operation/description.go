@@ -34,6 +34,9 @@ type Description[T any] struct {
 	Name string
 	// Attempt, if set, numbers the operations that one object has in turn.
 	Attempt func(*T) int
+	// Recurs is for an object that does not count them. Whenever it has no unsettled
+	// token and is not Finished, that is the next attempt.
+	Recurs bool
 	// Participant is who undoes it, and in which stage. The default is "operation", in 0.
 	Participant cancellation.Participant
 
@@ -61,6 +64,10 @@ type Seen[T any] struct {
 	// Facts are those of earlier answers. Anyone who can edit the Lease can edit them,
 	// so let them say where to look, and never what to destroy.
 	Facts map[string]string
+	// Token has no State until it is opened. It tells work that has finished from work
+	// that an abort has undone. Now is the cluster's time.
+	Token cancellation.Token
+	Now   time.Time
 }
 
 // Status is how far an operation has come. With no text set, it runs and is healthy.
@@ -92,6 +99,8 @@ type Undo struct {
 	Writes []Write
 	// Blockers are what the abort waits for.
 	Blockers []belay.Blocker
+	// Note goes with the outcome Aborted, and says what the abort could not take back.
+	Note string
 	// Again, if set, replaces that second observation with a quicker one. It and the
 	// write have ten seconds together.
 	Again func(context.Context) (Undo, error)
@@ -100,6 +109,9 @@ type Undo struct {
 // Write is a change to an object exactly as it was read: the same UID and resourceVersion.
 type Write struct {
 	belay.Action
+	// Do makes a write that is neither a Delete nor a Patch. It brings its own guard.
+	Do func(context.Context) error
+
 	resource Resource
 	object   metav1.Object
 	patch    map[string]any

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -28,8 +29,8 @@ const (
 )
 
 // pass is one look at one operation, and the writes that follow from it.
-type pass[T any] struct {
-	*Controller[T]
+type pass struct {
+	*Controller
 	subject cancellation.Subject
 	// abort is the caller's request to cancel.
 	abort owner.Verdict
@@ -41,7 +42,7 @@ type pass[T any] struct {
 	progress belay.Progress
 }
 
-func (p *pass[T]) run(ctx context.Context) (belay.Progress, error) {
+func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 	err := p.advance(ctx)
 	// Nobody may be watching this process's log.
 	if failure, _ := engine.Failed(err); len(failure.Blockers) > 0 && p.token.State != "" {
@@ -62,7 +63,7 @@ func (p *pass[T]) run(ctx context.Context) (belay.Progress, error) {
 	return p.progress, err
 }
 
-func (p *pass[T]) advance(ctx context.Context) (err error) {
+func (p *pass) advance(ctx context.Context) (err error) {
 	if err := p.owner().Read(ctx); err != nil || p.token.Settled() {
 		p.progress.Done = p.token.Settled()
 		return err
@@ -109,16 +110,16 @@ func (p *pass[T]) advance(ctx context.Context) (err error) {
 }
 
 // observe comes after the token is read, so that the object is no older than a verdict.
-func (p *pass[T]) observe(ctx context.Context) (s standing, err error) {
-	object, err := p.resource.Get(ctx, p.client, p.subject.Namespace, p.subject.Name)
+func (p *pass) observe(ctx context.Context) (s standing, err error) {
+	object, err := p.get(ctx, types.NamespacedName{Namespace: p.subject.Namespace, Name: p.subject.Name})
 	if err != nil {
 		return s, err
 	}
-	seen := Seen[T]{Subject: p.subject, Facts: maps.Clone(p.token.Facts)}
-	if uid, _ := p.subject.Split(); object != nil && p.meta(object).GetUID() == uid {
-		seen.Object, seen.Superseded, s.object = object, p.current(p.subject, object) != p.subject, p.meta(object)
+	seen := Seen[struct{}]{Subject: p.subject, Facts: maps.Clone(p.token.Facts), Token: p.token, Now: p.now}
+	if uid, _ := p.subject.Split(); object != nil && object.GetUID() == uid {
+		seen.Superseded, s.object = !p.d.Recurs && p.current(p.subject, object, nil) != p.subject, object
 	}
-	s.Status, err = p.d.Observe(ctx, seen)
+	s.Status, err = p.describe(ctx, seen, s.object)
 	return s, err
 }
 
@@ -137,7 +138,7 @@ func (s standing) undo(ctx context.Context) (*Undo, error) {
 	return &undo, nil
 }
 
-func (p *pass[T]) owner() owner.Owner {
+func (p *pass) owner() owner.Owner {
 	return owner.Owner{
 		Tokens: p.tokens, Subject: p.subject, DryRun: p.d.DryRun, Token: &p.token, Now: &p.now,
 		Did: func(action belay.Action) { p.progress.Actions = append(p.progress.Actions, action) },
@@ -145,7 +146,7 @@ func (p *pass[T]) owner() owner.Owner {
 }
 
 // own brings the token up to date: it exists, holds the facts, and has any verdict that is due.
-func (p *pass[T]) own(ctx context.Context) error {
+func (p *pass) own(ctx context.Context) error {
 	s, o := p.status, p.owner()
 	if s.Finished != "" {
 		return nil
@@ -174,15 +175,16 @@ func untyped(r Resource) kube.Resource[metav1.PartialObjectMetadata] {
 }
 
 // writes confirms each by observing and deciding again.
-func (p *pass[T]) writes(undo Undo) (writes []engine.Write) {
+func (p *pass) writes(undo Undo) (writes []engine.Write) {
 	again := undo.Again
 	if again == nil {
 		again = p.undoAgain
 	}
+	uid, _ := p.subject.Split()
 	for _, w := range undo.Writes {
 		resource := untyped(w.resource)
-		writes = append(writes, engine.Write{
-			Action: w.Action, Target: resource.Reference(w.object),
+		write := engine.Write{
+			Action: w.Action, Target: p.resource.Reference(&metav1.ObjectMeta{Namespace: p.subject.Namespace, Name: p.subject.Name, UID: uid}),
 			Confirm: func(ctx context.Context) ([]belay.Blocker, error) {
 				now, err := again(ctx)
 				if err == nil && !slices.ContainsFunc(now.Writes, func(wanted Write) bool { return wanted.Action == w.Action && reflect.DeepEqual(wanted.patch, w.patch) }) {
@@ -190,19 +192,23 @@ func (p *pass[T]) writes(undo Undo) (writes []engine.Write) {
 				}
 				return nil, err
 			},
-			Do: func(ctx context.Context) error {
+			Do: w.Do,
+		}
+		if w.object != nil {
+			write.Target, write.Do = resource.Reference(w.object), func(ctx context.Context) error {
 				if w.Verb == "delete" {
 					return resource.Delete(ctx, p.client, w.object)
 				}
 				_, err := resource.Patch(ctx, p.client, w.object, w.patch)
 				return err
-			},
-		})
+			}
+		}
+		writes = append(writes, write)
 	}
 	return writes
 }
 
-func (p *pass[T]) undoAgain(ctx context.Context) (Undo, error) {
+func (p *pass) undoAgain(ctx context.Context) (Undo, error) {
 	s, err := p.observe(ctx)
 	if err != nil {
 		return Undo{}, err
