@@ -97,6 +97,8 @@ type Status struct {
 type Undo struct {
 	// Writes are made in order. Each is made only if observing again still calls for it.
 	Writes []Write
+	// Unordered means that no write counts on another, so one that fails holds up none.
+	Unordered bool
 	// Blockers are what the abort waits for.
 	Blockers []belay.Blocker
 	// Note goes with the outcome Aborted, and says what the abort could not take back.

@@ -98,7 +98,7 @@ func (p *pass) advance(ctx context.Context) (err error) {
 		p.progress.Done = err == nil
 		return err
 	}
-	made, err := p.writer.InOrder(ctx, p.writes(plan.Undo))
+	made, err := p.write(ctx, plan.Undo)
 	unusable, unread := engine.Failed(errors.Join(malformed, unread))
 	p.progress.Actions = append(p.progress.Actions, made.Actions...)
 	p.progress.Blockers = slices.Concat(made.Blockers, plan.Blockers, unusable.Blockers)
@@ -172,6 +172,17 @@ func (p *pass) own(ctx context.Context) error {
 
 func untyped(r Resource) kube.Resource[metav1.PartialObjectMetadata] {
 	return kube.Resource[metav1.PartialObjectMetadata]{GVR: r.GroupVersionResource, Kind: r.Kind}
+}
+
+func (p *pass) write(ctx context.Context, undo Undo) (made belay.Progress, err error) {
+	if !undo.Unordered {
+		return p.writer.InOrder(ctx, p.writes(undo))
+	}
+	for _, write := range p.writes(undo) {
+		result, failure := p.writer.Write(ctx, write)
+		made.Actions, made.Blockers, err = append(made.Actions, result.Actions...), append(made.Blockers, result.Blockers...), errors.Join(err, failure)
+	}
+	return made, err
 }
 
 // writes confirms each by observing and deciding again.
