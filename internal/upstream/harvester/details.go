@@ -1,7 +1,6 @@
 package harvester
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/internal/kube"
@@ -37,12 +36,6 @@ const (
 	NodePaused      = "Node-upgrade paused"
 	NodeFailed      = "Failed"
 )
-
-// EnteringMaintenance reports whether maintenance mode was asked for, and is not yet reached.
-func EnteringMaintenance(node *corev1.Node) bool {
-	_, asked := node.Annotations["harvesterhci.io/drain-requested"]
-	return asked || node.Annotations["harvesterhci.io/maintain-status"] == "running"
-}
 
 // SnapshotDetail is more of a [Snapshot] or a [SnapshotContent].
 type SnapshotDetail struct {

@@ -1,0 +1,218 @@
+package maintenance
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/cancellation/evacuation"
+	"github.com/belay-k8s/belay/internal/annotations"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+)
+
+// The token's facts, which are part of its stored format. None licenses a write alone.
+const (
+	// factCordoned says that the node was seen cordoned before the request.
+	factCordoned = "cordoned-before"
+	// factGuests lists the VMs that were seen on the node.
+	factGuests = "guests"
+	// factWithdrawn is set once the request is, and holds when the maintenance began.
+	factWithdrawn = "withdrawn"
+	// factEvicted is when a VM was last seen evicted since, and factOutlasted when
+	// one was first seen so after Harvester's drain must have ended.
+	factEvicted   = "evicted"
+	factOutlasted = "outlasted"
+)
+
+// withdrawal is what the withdrawal erases from the Node, kept there in the same write.
+// It is the abort's licence to go on: a token alone would be only a claim.
+type withdrawal struct {
+	Token types.UID `json:"token"`
+	At    time.Time `json:"at"`
+	Began time.Time `json:"began"`
+	// Draining means that Harvester's drain had not ended.
+	Draining bool `json:"draining,omitempty"`
+	// Forced means that the drain was, or may have been, a forced one.
+	Forced bool `json:"forced,omitempty"`
+	// Cordoned means that the cordon is not the maintenance's.
+	Cordoned bool `json:"cordoned,omitempty"`
+}
+
+// withdrawalOf returns nil if there is none, or an earlier maintenance left it behind.
+func withdrawalOf(node *corev1.Node, token types.UID) (*withdrawal, error) {
+	text, found := node.Annotations[annotations.MaintenanceWithdrawn]
+	if !found {
+		return nil, nil
+	}
+	var w withdrawal
+	if err := json.Unmarshal([]byte(text), &w); err != nil {
+		return nil, kube.Invalid(kube.Nodes.RefTo(node), fmt.Errorf("annotation %s: %w", annotations.MaintenanceWithdrawn, err))
+	}
+	if w.Token != token && asked(node) {
+		return nil, nil
+	}
+	return &w, nil
+}
+
+func asked(node *corev1.Node) bool {
+	return harvester.EnteringMaintenance(node) || harvester.InMaintenance(node)
+}
+
+// snapshot is one node's maintenance.
+type snapshot struct {
+	Options
+	// client is for the writes that a plan holds.
+	client *kube.Client
+
+	node       *corev1.Node
+	withdrawal *withdrawal
+	token      types.UID
+	facts      map[string]string
+	now        time.Time
+
+	vmis []*kubevirt.VMI
+	vms  []*kubevirt.VM
+	// others is when each other node's maintenance began.
+	others []time.Time
+	drain  evacuation.Report
+	// migrating means that an evacuation is under way, and could be aborted.
+	migrating bool
+}
+
+func (s *snapshot) withdrawn() bool { return s.withdrawal != nil || s.facts[factWithdrawn] != "" }
+
+// when returns the time in a fact, or zero.
+func (s *snapshot) when(fact string) time.Time {
+	at, _ := time.Parse(time.RFC3339Nano, s.facts[fact])
+	return at
+}
+
+// learn adds to the facts what will not show later.
+func (s *snapshot) learn() {
+	for _, vmi := range s.vmis {
+		if !s.withdrawn() && vmi.Status.NodeName == s.node.Name && !s.wasHere(vmi) {
+			s.facts[factGuests] += id(vmi) + ","
+		}
+	}
+	if s.withdrawal == nil {
+		return
+	}
+	s.facts[factWithdrawn] = s.withdrawal.Began.Format(time.RFC3339Nano)
+	if !s.evicted() {
+		return
+	}
+	// Each change of a fact wakes the step again.
+	if s.now.Sub(s.when(factEvicted)) > s.Quiet/4 {
+		s.facts[factEvicted] = s.now.Format(time.RFC3339Nano)
+	}
+	if s.facts[factOutlasted] == "" && s.now.Sub(s.withdrawal.At) > harvester.DrainTimeout+slack {
+		s.facts[factOutlasted] = s.now.Format(time.RFC3339Nano)
+	}
+}
+
+// id is the same for a VM and its VMIs, and short enough for a fact to hold a thousand.
+func id(vm metav1.Object) string {
+	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(kube.Key(vm).String())))
+}
+
+func (s *snapshot) wasHere(vm metav1.Object) bool {
+	return strings.Contains(s.facts[factGuests], id(vm))
+}
+
+// evicted reports whether a VM on the node has an eviction's mark.
+func (s *snapshot) evicted() bool {
+	return slices.ContainsFunc(s.vmis, func(vmi *kubevirt.VMI) bool {
+		return vmi.Status.NodeName == s.node.Name && vmi.Marked() && !vmi.Ending()
+	})
+}
+
+// cordonedAt is zero for a node that is not cordoned, or does not say.
+func cordonedAt(node *corev1.Node) time.Time {
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil && node.Spec.Unschedulable {
+			return taint.TimeAdded.Time
+		}
+	}
+	return cordon(node).At
+}
+
+func cordon(node *corev1.Node) harvester.Authorship {
+	return harvester.AuthorOf(node, "spec", "unschedulable")
+}
+
+// began estimates when Harvester stopped the VMs, which it does just before it cordons.
+func began(node *corev1.Node) time.Time {
+	if cordon(node).Harvester {
+		return cordonedAt(node)
+	}
+	return requestedAt(node)
+}
+
+func requestedAt(node *corev1.Node) time.Time {
+	if at := harvester.AuthorOf(node, "metadata", "annotations", harvester.AnnotationDrainRequested).At; !at.IsZero() {
+		return at
+	}
+	return harvester.AuthorOf(node, "metadata", "annotations", harvester.AnnotationMaintainStatus).At
+}
+
+// record returns the withdrawal that has been made, or else the one to make.
+func (s *snapshot) record() withdrawal {
+	if s.withdrawal != nil {
+		return *s.withdrawal
+	}
+	_, forced := s.node.Annotations[harvester.AnnotationDrainForced]
+	w := withdrawal{Token: s.token, At: s.now, Began: began(s.node), Draining: harvester.DrainRequested(s.node)}
+	w.Forced = forced || !w.Draining
+	if w.Cordoned = s.node.Spec.Unschedulable && (cordon(s.node).Other || s.facts[factCordoned] != ""); w.Cordoned {
+		w.Began = requestedAt(s.node)
+	}
+	return w
+}
+
+func halted(vm *kubevirt.VM) bool {
+	return vm.Spec.RunStrategy == "Halted" && vm.DeletionTimestamp == nil
+}
+
+// slack is the most that lies between two things that Harvester does at once.
+const slack = 30 * time.Second
+
+// mayHaveStopped reports whether the maintenance stops such a VM. One that the abort has
+// started is not started twice: Harvester also halts a VM that is over its quota.
+func (s *snapshot) mayHaveStopped(vm *kubevirt.VM) bool {
+	if node, noted := vm.Annotations[harvester.AnnotationStoppedFor]; noted {
+		return node == s.node.Name
+	}
+	return vm.Annotations[annotations.RestartedFor] != s.node.Name && (harvester.StopsForMaintenance(vm) || s.record().Forced)
+}
+
+// stopped reports whether Harvester halted the VM for this maintenance. Where it has left
+// no note, the VM must have been seen on the node, or halted as this maintenance began.
+// If another began then too, that is only a suspicion.
+func (s *snapshot) stopped(vm *kubevirt.VM, start time.Time) (sure, suspected bool) {
+	if !halted(vm) {
+		return false, false
+	}
+	by := harvester.AuthorOf(vm, "spec", "runStrategy")
+	near := func(at time.Time) bool { return by.At.Sub(at).Abs() <= slack }
+	switch {
+	case vm.Annotations[harvester.AnnotationStoppedFor] != "":
+		return !by.Other, false
+	case !by.Harvester:
+		return false, false
+	case s.wasHere(vm):
+		return true, false
+	case !near(start) || !vm.CreationTimestamp.Time.Before(by.At):
+		// Harvester makes clones and restored VMs halted.
+		return false, false
+	}
+	return !slices.ContainsFunc(s.others, near), true
+}
