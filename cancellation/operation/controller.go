@@ -61,7 +61,7 @@ func New[T any, P interface {
 	resource := kube.Resource[T]{GVR: d.Resource.GroupVersionResource, Kind: d.Resource.Kind, Mirror: kube.Everywhere}
 	d.Participant.Name = cmp.Or(d.Participant.Name, "operation")
 	return &Controller{
-		d:        Description[struct{}]{Name: d.Name, Recurs: d.Recurs, Participant: d.Participant, Window: d.Window, Timeout: d.Timeout, Namespace: d.Namespace, DryRun: d.DryRun},
+		d:        Description[struct{}]{Name: d.Name, Recurs: d.Recurs, SpendsAbort: d.SpendsAbort, Participant: d.Participant, Window: d.Window, Timeout: d.Timeout, Namespace: d.Namespace, DryRun: d.DryRun},
 		resource: untyped(d.Resource), client: client, tokens: tokens, writer: engine.NewWriter(client, d.DryRun),
 		get: func(ctx context.Context, key types.NamespacedName) (metav1.Object, error) {
 			object, err := resource.Get(ctx, client, key.Namespace, key.Name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -34,6 +35,8 @@ func judge(s standing, asked owner.Verdict, expired bool) owner.Verdict {
 		return owner.Cancel(cancellation.CauseAnnotation, s.request.Reason)
 	case s.object == nil || s.object.GetDeletionTimestamp() != nil:
 		return owner.Cancel(cancellation.CauseSubjectDeleted, "it was deleted before it was seen to finish")
+	case s.Withdrawn != "":
+		return owner.Cancel(cancellation.CauseRequested, s.Withdrawn)
 	case s.Stalled != "" && expired:
 		return owner.Cancel(cancellation.CauseLapsed, s.Stalled)
 	}
@@ -54,15 +57,17 @@ type plan struct {
 func decide(s standing, token cancellation.Token, self cancellation.Participant, undo *Undo) (p plan) {
 	cancelled := token.State == cancellation.Cancelled
 	switch {
+	case s.Finished != "" && s.Lost:
+		p.outcome, p.note = cancellation.Lost, strings.TrimSpace("It "+s.Finished+". "+s.Note)
+	case s.Finished != "" && (cancelled || s.request.Abort):
+		p.outcome, p.note = cancellation.Completed, strings.TrimSpace("The abort came too late: it "+s.Finished+". "+s.Note)
 	case s.Finished != "":
-		p.outcome = cancellation.Completed
-		if cancelled {
-			p.note = "The abort came too late: it " + s.Finished + "."
-		}
+		p.outcome, p.note = cancellation.Completed, s.Note
 	case s.object == nil && (token.State == cancellation.Committed || s.Committed != ""):
 		p.outcome, p.note = cancellation.Lost, "It was deleted past its point of no return, before it finished."
 	case s.Committed != "" && (cancelled || s.request.Abort):
 		p.Block(cmp.Or[belay.Reason](s.TooLate.Reason, ReasonCommitted), token.Subject.Ref(), "It cannot be aborted: "+s.Committed+".", cmp.Or(s.TooLate.Remedy, "Let it finish."))
+		p.Blockers = append(p.Blockers, s.Blockers...)
 	case !cancelled:
 		p.Blockers = s.Blockers
 	case undo == nil:

@@ -38,6 +38,7 @@ func TestWhatFollowsFromAVerdict(t *testing.T) {
 		"a part was not read":    {standing{Status: Status{Undo: nothing, Incomplete: unread}}, cancelled, ""},
 		"no way to undo":         {standing{}, cancelled, ""},
 		"finished first":         {standing{object: object, Status: Status{Undo: deletes, Finished: "x"}}, cancelled, "Completed"},
+		"failed first":           {standing{object: object, Status: Status{Undo: deletes, Finished: "x", Lost: true}}, cancelled, "Lost"},
 		"committed first":        {standing{object: object, Status: Status{Undo: deletes, Committed: "x"}}, cancelled, "OperationCommitted"},
 		"asked too late":         {standing{object: object, request: annotations.Request{Abort: true}, Status: Status{Committed: "x", TooLate: belay.Blocker{Reason: "Booted"}}}, committed, "Booted"},
 		"gone past return":       {standing{Status: Status{Undo: nothing}}, committed, "Lost"},
@@ -66,6 +67,7 @@ func TestOnlyWorkThatIsStalledLapses(t *testing.T) {
 		{Status{}, true, ""},
 		{Status{Stalled: "x"}, false, ""},
 		{Status{Stalled: "x"}, true, cancellation.Cancelled},
+		{Status{Withdrawn: "x"}, false, cancellation.Cancelled},
 		{Status{Stalled: "x", Committed: "x"}, true, cancellation.Committed},
 	} {
 		if got := judge(standing{Status: tc.Status, object: &metav1.ObjectMeta{}}, owner.Verdict{}, tc.expired); got.State != tc.want {

@@ -37,6 +37,9 @@ type Description[T any] struct {
 	// Recurs is for an object that does not count them. Whenever it has no unsettled
 	// token and is not Finished, that is the next attempt.
 	Recurs bool
+	// SpendsAbort removes the abort annotation before each outcome, so that it does not cancel
+	// the next attempt too. That takes the right to patch the object.
+	SpendsAbort bool
 	// Participant is who undoes it, and in which stage. The default is "operation", in 0.
 	Participant cancellation.Participant
 
@@ -75,6 +78,13 @@ type Status struct {
 	// Finished says why there is nothing to abort, as in "has finished". The outcome is
 	// Completed, and an object that has no token gets none.
 	Finished string
+	// Lost, beside Finished, makes the outcome Lost: it is over, and did not end well.
+	Lost bool
+	// Note goes with either outcome.
+	Note string
+	// Withdrawn says how it was called off by other means. That cancels the token, so
+	// that Undo verifies it.
+	Withdrawn string
 	// Committed says why it can no longer be undone, as in "its VM has booted".
 	Committed string
 	// TooLate, if set, has the reason and the remedy for an abort that comes after that.
@@ -101,6 +111,8 @@ type Undo struct {
 	Blockers []belay.Blocker
 	// Note goes with the outcome Aborted, and says what the abort could not take back.
 	Note string
+	// Poll, if set, is the longest pause before the next step, however old the abort.
+	Poll time.Duration
 	// Again, if set, replaces that second observation with a quicker one. It and the
 	// write have ten seconds together.
 	Again func(context.Context) (Undo, error)

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,8 @@ type pass struct {
 	token    cancellation.Token
 	now      time.Time
 	progress belay.Progress
+	// poll, if set, limits the pause of an abort.
+	poll time.Duration
 }
 
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
@@ -53,7 +56,7 @@ func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 	case p.progress.Done:
 		return p.progress, err
 	case token.State == cancellation.Cancelled:
-		pause = p.now.Sub(token.Cause.At) / 4
+		pause = min(p.now.Sub(token.Cause.At)/4, cmp.Or(p.poll, latest))
 	case token.State == cancellation.Active:
 		if pause = token.Window / 3; !token.Deadline.IsZero() {
 			pause = min(pause, token.Deadline.Sub(p.now))
@@ -94,11 +97,12 @@ func (p *pass) advance(ctx context.Context) (err error) {
 	}
 	plan := decide(*s, p.token, p.d.Participant, undo)
 	if plan.outcome != "" {
-		err := p.owner().Settle(ctx, plan.outcome, plan.note)
-		p.progress.Done = err == nil
-		return err
+		return p.settle(ctx, plan)
 	}
 	made, err := p.writer.InOrder(ctx, p.writes(plan.Undo))
+	if p.poll = plan.Poll; len(made.Actions) > 0 && !p.d.DryRun {
+		p.poll = soonest
+	}
 	unusable, unread := engine.Failed(errors.Join(malformed, unread))
 	p.progress.Actions = append(p.progress.Actions, made.Actions...)
 	p.progress.Blockers = slices.Concat(made.Blockers, plan.Blockers, unusable.Blockers)
@@ -107,6 +111,29 @@ func (p *pass) advance(ctx context.Context) (err error) {
 	}
 	report := cancellation.Report{Participant: p.d.Participant, Stopped: plan.undone && !p.token.Stopped(p.d.Participant.Name), Blockers: p.progress.Blockers}
 	return errors.Join(unread, p.owner().Update(ctx, cancellation.Change{Report: &report}))
+}
+
+func (p *pass) settle(ctx context.Context, plan plan) error {
+	if object := p.status.object; p.d.SpendsAbort && p.status.request.Abort {
+		made, err := p.writer.InOrder(ctx, []engine.Write{{
+			Action: belay.Action{Verb: "patch", Object: p.subject.Ref(), Detail: "to remove the abort annotation"},
+			Target: p.resource.Reference(object), Confirm: engine.ByPreconditions,
+			Do: func(ctx context.Context) error {
+				_, err := p.resource.Patch(ctx, p.client, object, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotations.AbortReason: nil}}})
+				return err
+			},
+		}})
+		p.progress.Actions, p.progress.Blockers = append(p.progress.Actions, made.Actions...), made.Blockers
+		if err != nil {
+			return err
+		}
+		if len(made.Blockers) > 0 {
+			return p.owner().Report(ctx, p.d.Participant, made.Blockers)
+		}
+	}
+	err := p.owner().Settle(ctx, plan.outcome, plan.note)
+	p.progress.Done = err == nil
+	return err
 }
 
 // observe comes after the token is read, so that the object is no older than a verdict.

@@ -49,7 +49,9 @@ type VM struct {
 	Spec              struct {
 		Running     *bool  `json:"running"`
 		RunStrategy string `json:"runStrategy"`
-		Template    struct {
+		// UpdateVolumes is "Migration" if a change of claims is to copy the disks.
+		UpdateVolumes string `json:"updateVolumesStrategy"`
+		Template      struct {
 			Spec VMISpec `json:"spec"`
 		} `json:"template"`
 	} `json:"spec"`
@@ -58,7 +60,9 @@ type VM struct {
 		Ready           bool        `json:"ready"`
 		PrintableStatus string      `json:"printableStatus"`
 		Conditions      []Condition `json:"conditions"`
-		VolumeUpdate    struct {
+		// DesiredGeneration is the last that virt-controller has acted on, while there is a VMI.
+		DesiredGeneration int64 `json:"desiredGeneration"`
+		VolumeUpdate      struct {
 			Migration struct {
 				Volumes []MigratedVolume `json:"migratedVolumes"`
 			} `json:"volumeMigrationState"`

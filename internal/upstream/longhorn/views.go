@@ -67,6 +67,9 @@ type Volume struct {
 		Migratable      bool   `json:"migratable"`
 		NodeID          string `json:"nodeID"`
 		MigrationNodeID string `json:"migrationNodeID"`
+		// Size is in bytes, and DataSource is set for a clone.
+		Size       string `json:"size"`
+		DataSource string `json:"dataSource"`
 	} `json:"spec"`
 	Status struct {
 		State                  string `json:"state"`
@@ -76,6 +79,10 @@ type Volume struct {
 		CurrentMigrationNodeID string `json:"currentMigrationNodeID"`
 		CurrentEngineNodeID    string `json:"currentEngineNodeID"`
 		SwitchoverState        string `json:"switchoverState"`
+		ExpansionRequired      bool   `json:"expansionRequired"`
+		Clone                  struct {
+			State string `json:"state"`
+		} `json:"cloneStatus"`
 	} `json:"status"`
 }
 

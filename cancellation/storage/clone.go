@@ -1,0 +1,121 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/internal/kube"
+	volumelonghorn "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
+)
+
+const (
+	cloneName  = "clone"
+	factHandle = "handle"
+)
+
+// NewClone returns the controller of the clones of Longhorn's volumes, whose subjects are the
+// PersistentVolumeClaims that are filled from another. An abort deletes the claim and its
+// volume, and waits while a pod or a VM names it. The point of no return is the end of the copy.
+func NewClone(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
+	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: cloneName}, observeClone)
+}
+
+// clone keeps its volume until the claim has gone. Only then can nobody start to use it,
+// so only then does an unfinished copy show that nothing would be lost.
+type clone struct {
+	*binding
+	handle string
+}
+
+func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev1.PersistentVolumeClaim]) (_ operation.Status, err error) {
+	if claim := seen.Object; claim != nil && !clones(claim) {
+		return operation.Status{Finished: "is not being cloned by Longhorn"}, nil
+	}
+	if seen.Token.State == cancellation.Cancelled {
+		ctx = kube.Live(ctx) // The view does not keep a volume's record.
+	}
+	// The provisioner gives both the volume and Longhorn's this name.
+	uid, _ := seen.Subject.Split()
+	provisioned := "pvc-" + string(uid)
+	seen.Facts = map[string]string{factVolume: cmp.Or(seen.Facts[factVolume], provisioned), factHandle: cmp.Or(seen.Facts[factHandle], provisioned)}
+	s := clone{handle: seen.Facts[factHandle]}
+	if s.binding, err = observeBinding(ctx, c, cloneName, seen); err != nil {
+		return operation.Status{}, err
+	}
+	if s.volume != nil {
+		s.handle = s.volume.Spec.CSI.VolumeHandle
+	} else if s.backend, err = longhorn.Volumes.Get(ctx, c, c.LonghornNamespace, s.handle); err != nil {
+		return operation.Status{}, err
+	}
+	status := s.status()
+	if status.Lost {
+		err = kube.NeedLive(ctx) // The view may only lag, and would not wake a step that is done.
+	}
+	return status, err
+}
+
+func clones(claim *corev1.PersistentVolumeClaim) bool {
+	source := ptr.Deref(claim.Spec.DataSource, corev1.TypedLocalObjectReference{})
+	return source.Kind == kube.Claims.Kind && ptr.Deref(source.APIGroup, "") == "" && claim.Annotations["volume.kubernetes.io/storage-provisioner"] == volumelonghorn.Driver
+}
+
+// whole is also true of a volume that Longhorn did not make as a clone.
+func (s clone) whole() bool {
+	return s.backend != nil && !deleting(s.backend) && (s.backend.Cloned() || s.backend.Spec.DataSource == "")
+}
+
+func (s clone) status() (status operation.Status) {
+	status.Undo = s.undo
+	if s.volume != nil && s.claim != nil {
+		status.Facts = map[string]string{factVolume: s.volume.Name, factHandle: s.handle}
+	}
+	switch {
+	case s.recorded():
+		status.Withdrawn = "an abort of it was begun"
+	case s.claim != nil && s.claim.Spec.VolumeName != "" && (s.volume == nil || s.backend == nil):
+		status.Finished, status.Lost = "has no Longhorn volume", true
+	case s.whole() && (s.claim != nil || s.successor != nil && s.successor.UID == boundTo(s.volume)):
+		status.Finished = "has been cloned"
+	case s.backend != nil && s.backend.Status.Clone.State == "failed":
+		status.Blockers = []belay.Blocker{{
+			Reason: ReasonFailing, Object: longhorn.Volumes.RefTo(s.backend), Message: "Longhorn's last attempt at the copy failed.", Remedy: "Read the volume's Events and clear the cause, or abort it.",
+		}}
+	}
+	return status
+}
+
+func (s clone) undo(ctx context.Context) (u operation.Undo, err error) {
+	switch {
+	case s.claim == nil && s.recorded() && (s.whole() || boundTo(s.volume) != s.record.UID):
+		s.restore(&u)
+	case s.claim == nil && s.recorded():
+		s.forget(&u)
+	case s.claim == nil:
+		if s.volume != nil {
+			remains(&u, kube.Volumes, s.volume, "Check Longhorn's provisioner. A volume whose reclaim policy is Retain is yours to delete.")
+		}
+		if s.backend != nil {
+			remains(&u, longhorn.Volumes, s.backend, "Check Longhorn's provisioner and managers.")
+		}
+		err = awaitTickets(ctx, s.client, &u, longhorn.CloneTicketID(s.handle))
+	case s.whole() && !deleting(s.claim):
+		u.Block(ReasonAwaited, s.subject.Ref(), "The copy has finished, but a deletion of the claim may be on its way, so its volume stays retained.",
+			"Change the claim in any way, as by an annotation.")
+		s.giveUp(&u)
+	case s.volume == nil && s.backend != nil:
+		// It could be neither retained nor brought back.
+		u.Block(ReasonAwaited, s.subject.Ref(), "Longhorn has begun the copy, and Kubernetes has yet to bind the claim to it.", "Check Longhorn's provisioner.")
+	case s.volume != nil && cmp.Or(s.record.Policy, s.volume.Spec.PersistentVolumeReclaimPolicy) != corev1.PersistentVolumeReclaimDelete:
+		u.Block(ReasonRefused, kube.Volumes.RefTo(s.volume), "Its reclaim policy keeps it, so deleting its claim would not stop the copy.", "Set the policy to Delete, or let it finish.")
+	default:
+		err = s.remove(ctx, &u, "the clone was cancelled before it finished")
+	}
+	return u, err
+}

@@ -1,0 +1,123 @@
+package storage
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
+)
+
+const (
+	factBackend       = "backend"
+	factBackingImages = "backing-images"
+)
+
+var backingImages = kube.Resource[longhorn.BackingImage]{GVR: longhorn.BackingImages.GVR, Kind: longhorn.BackingImages.Kind, Mirror: kube.OneNamespace}
+
+// NewImport returns the controller of the imports of Harvester's VirtualMachineImages: downloads,
+// uploads and exports of volumes. An abort deletes the image, unless Harvester has marked it as
+// imported by then. The point of no return is when its file is whole.
+func NewImport(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
+	return newController(host, tokens, opts, operation.Description[harvester.Image]{Resource: described(harvester.Images), Name: "import"}, observeImport)
+}
+
+func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (status operation.Status, err error) {
+	image, backend := seen.Object, seen.Facts[factBackend]
+	// Harvester can still mark an image as imported while it deletes it.
+	present := image != nil && !deleting(image)
+	switch {
+	case present && image.Is("Imported"):
+		return operation.Status{Finished: "has been imported"}, nil
+	case present && image.Labels[harvester.LabelUpgrade] != "":
+		return operation.Status{Finished: "belongs to an upgrade"}, nil
+	case present && image.Is("RetryLimitExceeded"):
+		return operation.Status{Finished: "has failed, and Harvester has stopped trying", Lost: true}, nil
+	case image != nil:
+		backend = image.Spec.Backend
+	}
+	observe := observeBackingImages
+	if backend == harvester.BackendCDI {
+		observe = observeDataVolume
+	}
+	file, err := observe(ctx, c, seen)
+	if present && file.whole {
+		status.Committed, status.TooLate.Remedy = "its file is whole", "Let Harvester mark it as imported. If you do not want the image, delete it yourself."
+	}
+	status.Facts = map[string]string{factBackend: backend, factBackingImages: strings.Join(file.names, " ")}
+	status.Undo = func(ctx context.Context) (u operation.Undo, err error) {
+		switch {
+		case present:
+			u.Delete(described(harvester.Images), image, "its import was cancelled before it finished")
+		case image != nil:
+			remains(&u, harvester.Images, image, "Check Harvester's controller.")
+		default:
+			err = file.awaitGone(ctx, &u)
+		}
+		return u, err
+	}
+	return status, err
+}
+
+// imageFile is where an image's data goes.
+type imageFile struct {
+	whole     bool
+	names     []string
+	awaitGone func(context.Context, *operation.Undo) error
+}
+
+func observeBackingImages(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (file imageFile, err error) {
+	all, err := backingImages.List(ctx, c, c.LonghornNamespace, kube.All)
+	if err == nil && len(all) == 0 {
+		err = checkLonghorn(ctx, c)
+	}
+	uid, _ := seen.Subject.Split()
+	file.names = append(strings.Fields(seen.Facts[factBackingImages]), harvester.BackingImageName(uid))
+	for _, b := range all {
+		// Once the image has gone, its name may be another's.
+		if seen.Object != nil && b.Annotations[harvester.AnnotationImageID] == kube.Key(seen.Object).String() && !deleting(b) {
+			file.names, file.whole = append(file.names, b.Name), file.whole || b.Ready()
+		}
+	}
+	file.names = kubevirt.SortedNames(file.names)
+	file.awaitGone = func(ctx context.Context, u *operation.Undo) error {
+		for _, b := range all {
+			if slices.Contains(file.names, b.Name) {
+				remains(u, backingImages, b, "Longhorn keeps it while a volume uses it. Otherwise check Longhorn's managers.")
+			}
+		}
+		tickets := make([]string, len(file.names))
+		for i, name := range file.names {
+			tickets[i] = longhorn.ExportTicketID(name)
+		}
+		return awaitTickets(ctx, c, u, tickets...)
+	}
+	return file, err
+}
+
+func observeDataVolume(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (file imageFile, err error) {
+	namespace, name := seen.Subject.Namespace, seen.Subject.Name
+	volume, err := harvester.DataVolumes.Get(ctx, c, namespace, name)
+	file.whole = volume != nil && volume.Status.Phase == "Succeeded"
+	file.awaitGone = func(ctx context.Context, u *operation.Undo) error {
+		// All three have one name, so those of a later image say nothing of this one.
+		if later, err := harvester.Images.Get(ctx, c, namespace, name); later != nil || err != nil {
+			return err
+		}
+		if volume != nil {
+			remains(u, harvester.DataVolumes, volume, "Check Harvester's controller and CDI.")
+		}
+		claim, err := kube.Claims.Get(kube.Live(ctx), c, namespace, name)
+		if claim != nil {
+			remains(u, kube.Claims, claim, "Check CDI, and whether its importer's pod has stopped.")
+		}
+		return err
+	}
+	return file, err
+}

@@ -1,0 +1,272 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+)
+
+// NewMigration returns the controller of storage migrations, whose subjects are
+// VirtualMachines. An abort puts the source claims back, and leaves the destination claims.
+// It takes KubeVirt 1.6. The point of no return is the guest's switch to the copies.
+func NewMigration(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
+	return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: "storage-migration", Recurs: true}, observeMigration)
+}
+
+// The facts say how a migration that is over has ended. No write is derived from them.
+const (
+	factMoves = "moves"
+	factVMI   = "vmi-uid"
+)
+
+// move is the copy of one of a VM's volumes from one claim to another.
+type move struct{ volume, source, destination string }
+
+type moves []move
+
+func parseMoves(text string) (ms moves) {
+	for _, field := range strings.Fields(text) {
+		if names := strings.Split(field, "/"); len(names) == 3 {
+			ms = append(ms, move{names[0], names[1], names[2]})
+		}
+	}
+	return ms
+}
+
+func (ms moves) join(separator string, text func(move) string) string {
+	texts := make([]string, len(ms))
+	for i, m := range ms {
+		texts[i] = text(m)
+	}
+	return strings.Join(texts, separator)
+}
+
+func (ms moves) sources() string { return ms.join(", ", func(m move) string { return m.source }) }
+
+func (ms moves) destinations() string {
+	return ms.join(", ", func(m move) string { return m.destination })
+}
+
+// anyDestination reports whether the claims, by volume, include one.
+func (ms moves) anyDestination(claims map[string]string) bool {
+	return slices.ContainsFunc(ms, func(m move) bool { return claims[m.volume] == m.destination })
+}
+
+func (ms moves) allSources(claims map[string]string) bool {
+	return !slices.ContainsFunc(ms, func(m move) bool { return claims[m.volume] != m.source })
+}
+
+// migration is a VM's storage migration, as one step sees it.
+type migration struct {
+	client *kube.Client
+	token  cancellation.Token
+	vm     *kubevirt.VM
+	// vmi is nil unless a guest runs.
+	vmi        *kubevirt.VMI
+	migrations []*kubevirt.Migration
+	// pods are the VMI's launchers and hotplug pods that have not stopped.
+	pods []*corev1.Pod
+
+	// named and open are the claims, by volume, of the VM's template and of its guest.
+	named, open map[string]string
+	hold        *kubevirt.Migration
+	moves       moves
+	// pending means that the cluster still asks for the moves. Otherwise they are the
+	// token's, and followed says whether it asks for others.
+	pending, followed bool
+}
+
+func observeMigration(ctx context.Context, c *kube.Client, seen operation.Seen[kubevirt.VM]) (_ operation.Status, err error) {
+	s := &migration{client: c, token: seen.Token, vm: seen.Object}
+	if s.vm == nil {
+		// KubeVirt deletes the migrations of a VMI that has gone.
+		return operation.Status{Undo: func(context.Context) (operation.Undo, error) { return operation.Undo{}, nil }}, nil
+	}
+	if s.migrations, err = kubevirt.MigrationsOf(ctx, c, s.vm.Namespace, s.vm.Name); err != nil {
+		return operation.Status{}, err
+	}
+	if s.vmi, err = kubevirt.VMIs.Get(ctx, c, s.vm.Namespace, s.vm.Name); err != nil {
+		return operation.Status{}, err
+	}
+	if s.vmi.Host() == "" || kubevirt.ControllerUID(s.vmi) != s.vm.UID {
+		s.vmi = nil
+	} else if s.token.State != "" || s.vm.Spec.UpdateVolumes != "" || s.vmi.MovesStorage() {
+		launchers, err := kubevirt.Launchers(ctx, c, s.vm.Namespace, s.vmi.UID)
+		if err != nil {
+			return operation.Status{}, err
+		}
+		hotplug, err := kubevirt.HotplugPodsOf(ctx, c, s.vm.Namespace, launchers)
+		if err != nil {
+			return operation.Status{}, err
+		}
+		s.pods = slices.DeleteFunc(append(launchers, hotplug...), kube.PodStopped)
+	}
+	s.derive()
+	status := s.status()
+	status.Undo = s.checkedUndo
+	return status, nil
+}
+
+func (s *migration) derive() {
+	s.named, s.open = s.vm.Spec.Template.Spec.ClaimsByVolume(), s.claimsOn(s.vmi.Host())
+	for _, m := range s.migrations {
+		if s.vmi != nil && m.Name == kubevirt.HoldName(s.vmi.UID) {
+			s.hold = m
+		}
+	}
+	asked, recorded := s.asked(), parseMoves(s.token.Facts[factMoves])
+	s.pending = slices.ContainsFunc(asked, func(m move) bool { return len(recorded) == 0 || slices.Contains(recorded, m) })
+	if s.moves = asked; !s.pending {
+		s.moves, s.followed = recorded, len(asked) > 0
+	}
+}
+
+// claimsOn goes by the pods: a VMI's spec names the copies from the start.
+func (s *migration) claimsOn(node string) map[string]string {
+	claims := map[string]string{}
+	for _, pod := range s.pods {
+		for _, v := range pod.Spec.Volumes {
+			if v.PersistentVolumeClaim != nil && pod.Spec.NodeName == node {
+				claims[v.Name] = v.PersistentVolumeClaim.ClaimName
+			}
+		}
+	}
+	return claims
+}
+
+// asked returns the moves that the VMI has, or else the VM's template, or else Harvester.
+func (s *migration) asked() (ms moves) {
+	running, targets := map[string]string{}, harvester.TargetVolumes(s.vm)
+	if s.vmi != nil {
+		running = s.vmi.Spec.ClaimsByVolume()
+		for _, v := range s.vmi.Status.MigratedVolumes {
+			// A migration across clusters fills the list too, for good.
+			if m := (move{v.Name, v.Source.ClaimName, v.Destination.ClaimName}); s.vmi.MovesStorage() || m.source != m.destination && s.open[v.Name] == m.source {
+				ms = append(ms, m)
+			}
+		}
+	}
+	if len(ms) > 0 {
+		return ms
+	}
+	for _, v := range s.vm.Spec.Template.Spec.Volumes {
+		switch was, named := running[v.Name], s.named[v.Name]; {
+		case s.vm.Spec.UpdateVolumes == "Migration" && was != "" && named != "" && was != named:
+			ms = append(ms, move{v.Name, was, named})
+		case targets[named] != "":
+			ms = append(ms, move{v.Name, named, targets[named]})
+		}
+	}
+	return ms
+}
+
+func (s *migration) status() (status operation.Status) {
+	if s.pending {
+		status.Facts = map[string]string{factMoves: s.moves.join(" ", func(m move) string { return m.volume + "/" + m.source + "/" + m.destination })}
+		if s.vmi != nil {
+			status.Facts[factVMI] = string(s.vmi.UID)
+		}
+	}
+	switch status.Blockers = s.dangers(); {
+	case s.hold != nil:
+		status.Withdrawn = "an abort of it was begun"
+	case len(s.moves) == 0:
+		status.Finished = "has no storage migration"
+	case s.switched() && (s.pending || len(status.Blockers) > 0):
+		status.Committed = "the guest has switched to " + s.moves.destinations()
+		status.TooLate.Remedy = "Let it finish, and migrate the disks back if need be."
+	case s.pending:
+		// Without a token, the VM may only have been read just before it asked.
+		if !s.wanted() && s.token.State != "" {
+			status.Withdrawn = "the source claims were put back"
+		}
+	case len(status.Blockers) > 0:
+	case s.copied():
+		status.Finished, status.Note = "has moved to "+s.moves.destinations(), "The source claims remain, and are stale: "+s.moves.sources()+"."
+	case s.token.State != cancellation.Committed && (s.moves.allSources(s.named) || s.moves.allSources(s.open)):
+		status.Withdrawn = "the source claims were put back"
+	default:
+		status.Finished, status.Lost = "ended, and was not seen to finish", true
+		status.Note = fmt.Sprintf("Check the VM's disks before you delete %s: %s may be incomplete.", s.moves.sources(), s.moves.destinations())
+	}
+	return status
+}
+
+// wanted reports whether the VM itself still asks for a move.
+func (s *migration) wanted() bool {
+	targets := harvester.TargetVolumes(s.vm)
+	return s.moves.anyDestination(s.named) || slices.ContainsFunc(s.moves, func(m move) bool { return targets[m.source] != "" })
+}
+
+// locate says where the VMI's last live migration, of whatever kind, has left the guest.
+func (s *migration) locate() guest.Place {
+	if state := s.vmi.Status.MigrationState; state != nil {
+		return guest.Migration{UID: state.MigrationUID, VMI: s.vmi}.Locate()
+	}
+	return guest.OnSource
+}
+
+func (s *migration) switched() bool {
+	return s.vmi != nil && (s.moves.anyDestination(s.open) ||
+		s.locate() == guest.Switching && s.moves.anyDestination(s.claimsOn(s.vmi.Status.MigrationState.TargetNode)))
+}
+
+// copied reports whether the guest came to the destination claims by migrating. For one
+// that has stopped since, only KubeVirt's record tells that from a start on unfinished copies.
+func (s *migration) copied() bool {
+	if s.vmi != nil && string(s.vmi.UID) == s.token.Facts[factVMI] {
+		return s.moves.anyDestination(s.open)
+	}
+	return s.moves.anyDestination(s.named) && slices.ContainsFunc(s.vm.Status.VolumeUpdate.Migration.Volumes, func(v kubevirt.MigratedVolume) bool {
+		return slices.Contains(s.moves, move{v.Name, v.Source.ClaimName, v.Destination.ClaimName})
+	})
+}
+
+// seenByKubeVirt reports whether virt-controller has acted on the VM's present spec.
+func (s *migration) seenByKubeVirt() bool { return s.vm.Status.DesiredGeneration >= s.vm.Generation }
+
+// dangers are the ways in which the VM's next start could use the wrong disks.
+func (s *migration) dangers() (blockers []belay.Blocker) {
+	block := func(reason belay.Reason, remedy, format string, args ...any) {
+		blockers = append(blockers, belay.Blocker{Reason: reason, Object: kubevirt.VMs.RefTo(s.vm), Message: fmt.Sprintf(format, args...), Remedy: remedy})
+	}
+	switch {
+	case s.followed:
+	case s.vmi == nil:
+		// Nothing shows any more whether the guest had switched, so belay puts nothing back.
+		if blockers = guest.ManualRecovery(s.vm); len(blockers) == 0 && kubevirt.Has(s.vm.Status.Conditions, "VolumesChange", "True") {
+			block(ReasonAwaited, "Check virt-controller.", "Its guest has ended, and KubeVirt has yet to say what became of the storage migration.")
+		} else if len(blockers) > 0 && s.token.State == cancellation.Committed {
+			blockers[0].Message = "Its guest ended after it was seen to switch, so KubeVirt does not start it."
+			blockers[0].Remedy = "Do not put the source claims back: they are stale. Check the copies, and remove updateVolumesStrategy to start from them."
+		}
+	case s.pending && !s.switched():
+		if len(s.vmi.Status.MigratedVolumes) == 0 && s.moves.anyDestination(s.named) && s.seenByKubeVirt() {
+			block(ReasonFailing, "Read the VM's conditions and clear the cause, or abort the storage migration. Do not restart the VM.",
+				"KubeVirt has not begun to copy to %s, which its next start would use as they are.", s.moves.destinations())
+		}
+	default:
+		for _, m := range s.moves {
+			open, named := s.open[m.volume], s.named[m.volume]
+			if s.pending {
+				open = m.destination
+			}
+			if open != "" && named != "" && open != named {
+				block(ReasonStaleClaims, fmt.Sprintf("In one edit, name claim %s in that volume and remove updateVolumesStrategy. Do not restart the VM before.", open),
+					"Volume %s names claim %s, but the guest writes to %s.", m.volume, named, open)
+			}
+		}
+	}
+	return blockers
+}

@@ -1,0 +1,59 @@
+package harvester
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/kube"
+)
+
+// The resources of an image.
+var (
+	Images      = kube.Resource[Image]{GVR: GroupVersion.WithResource("virtualmachineimages"), Kind: "VirtualMachineImage"}
+	DataVolumes = kube.Resource[DataVolume]{GVR: schema.GroupVersionResource{Group: "cdi.kubevirt.io", Version: "v1beta1", Resource: "datavolumes"}, Kind: "DataVolume"}
+)
+
+const (
+	// AnnotationImageID is on a Longhorn backing image, and holds its image's namespace/name.
+	AnnotationImageID = "harvesterhci.io/imageId"
+	// BackendCDI keeps an image in the DataVolume of the same name, from Harvester 1.5. Any
+	// other is in a backing image.
+	BackendCDI = "cdi"
+)
+
+// Image is a VirtualMachineImage. Its URL and its messages are left out, as they can
+// hold credentials.
+type Image struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Backend string `json:"backend"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []struct {
+			Type   string `json:"type"`
+			Status string `json:"status"`
+		} `json:"conditions"`
+	} `json:"status"`
+}
+
+// Is reports whether the image has that condition as true.
+func (i *Image) Is(condition string) bool {
+	for _, c := range i.Status.Conditions {
+		if c.Type == condition {
+			return c.Status == "True"
+		}
+	}
+	return false
+}
+
+// BackingImageName is that of any image but one restored from a backup.
+func BackingImageName(image types.UID) string { return "vmi-" + string(image) }
+
+// DataVolume is CDI's.
+type DataVolume struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Phase string `json:"phase"`
+	} `json:"status"`
+}
