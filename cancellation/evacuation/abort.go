@@ -57,6 +57,8 @@ type aborter struct {
 	actor
 	only *types.NamespacedName
 	AbortOptions
+	// unheld are the VMs whose marks could not be cleared.
+	unheld []types.UID
 }
 
 func (c *Controller) abortSome(ctx context.Context, node string, only *types.NamespacedName, opts AbortOptions) (Report, error) {
@@ -134,12 +136,31 @@ func (a *aborter) run(ctx context.Context) (err error) {
 				if failed := a.abort(ctx, abort{m, a.Reason}); !errors.Is(failed, cancellation.ErrNothingToAbort) {
 					err = errors.Join(err, failed)
 				}
+			case a.withdrawn && m.stoppable():
+				a.takeBack(ctx, g, m)
 			case m.stoppable() && (!wasActive || m.token.Parent != a.drain.Subject.UID):
 				a.abortAll(ctx, []abort{{m, a.Reason}})
 			}
 		}
 	}
 	return err
+}
+
+// takeBack aborts a migration for the abort of a maintenance, which calls again at each
+// eviction. So it spares one that KubeVirt would only replace, and makes the rest the
+// drain's children, whose outcomes are waited for.
+func (a *aborter) takeBack(ctx context.Context, g *guest, m move) {
+	if slices.Contains(a.unheld, g.uid) {
+		return
+	}
+	if m.token.State == "" && !a.dry {
+		_, err := a.migrations.Step(ctx, m.key)
+		a.tally.Check(err)
+	}
+	if m.token.Parent == "" {
+		a.adoptAll(ctx, []move{m})
+	}
+	a.abortAll(ctx, []abort{{m, a.Reason}})
 }
 
 // note puts on the drain's token what a hold is about to erase: which VMs it was
@@ -171,6 +192,7 @@ func (a *aborter) clearMarks(ctx context.Context) (cleared bool) {
 			a.did(belay.Action{Verb: "clear the eviction mark of", Object: g.ref()}, nil)
 			continue
 		}
+		a.unheld = append(a.unheld, g.uid)
 		blocker, known := kube.BlockerFor(err)
 		if !known {
 			blocker = belay.Blocker{

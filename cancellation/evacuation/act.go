@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -56,7 +57,7 @@ func (a *actor) owner() owner.Owner {
 
 // open gives the drain its token, with these facts.
 func (a *actor) open(ctx context.Context, facts map[string]string) error {
-	switch err := a.owner().Open(ctx, cancellation.Spec{Facts: facts, Labels: map[string]string{labelNodeUID: string(a.nodeUID)}}); {
+	switch err := a.owner().Open(ctx, cancellation.Spec{Parent: a.parent, Facts: facts, Labels: map[string]string{labelNodeUID: string(a.nodeUID)}}); {
 	case err != nil:
 		return err
 	case a.drain.Settled():
@@ -64,7 +65,15 @@ func (a *actor) open(ctx context.Context, facts map[string]string) error {
 	case len(facts) == 0 || a.cancelled():
 		return nil
 	}
-	return a.owner().Update(ctx, cancellation.Change{Facts: facts})
+	return a.owner().Update(ctx, cancellation.Change{Facts: facts, Parent: a.newParent()})
+}
+
+// newParent is for a drain whose token was opened before its maintenance's.
+func (s *snapshot) newParent() types.UID {
+	if s.drain.Parent != "" || s.cancelled() {
+		return ""
+	}
+	return s.parent
 }
 
 func (a *actor) adoptAll(ctx context.Context, moves []move) {
@@ -159,7 +168,7 @@ func (a *actor) record(ctx context.Context, p plan, made []*guest) {
 		return b.Reason == ReasonEvacuating || slices.ContainsFunc(a.children, func(t cancellation.Token) bool { return slices.Contains(t.Blockers, b) })
 	})
 	a.tally.Check(a.owner().Update(ctx, cancellation.Change{
-		Renew: owner.RenewalDue(a.drain, a.now), Facts: a.facts(made),
+		Renew: owner.RenewalDue(a.drain, a.now), Facts: a.facts(made), Parent: a.newParent(),
 		Report: &cancellation.Report{Participant: cancellation.Participant{Name: "evacuation"}, Blockers: blockers},
 	}))
 }

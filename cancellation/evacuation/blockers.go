@@ -89,6 +89,10 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 		case Eviction:
 			blocker.Message = "An eviction has marked it for evacuation. Neither an abort nor an uncordon clears the mark."
 			blocker.Remedy = "Stop whatever drains the node, and " + hold + ". Before KubeVirt 1.7 (Harvester 1.8), let the VM migrate or restart it."
+			if s.withdrawn {
+				blocker.Remedy = "Wait: the abort of the maintenance clears it. Before KubeVirt 1.7 (Harvester 1.8) nothing can, so let the VM migrate or restart it. " +
+					"If it lasts over five minutes, stop whatever else drains the node, and " + hold + "."
+			}
 			if g.migrates() {
 				blocker.Message += " KubeVirt will migrate it again."
 			}
@@ -107,11 +111,8 @@ func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 			blocker.Message = fmt.Sprintf("It keeps evicting the VMs of %s.", s.node)
 			blocker.Remedy = "Delete it, and " + hold + "."
 		case MaintenanceMode:
-			blocker.Message = fmt.Sprintf("Harvester keeps evicting its VMs for as long as it has the annotation %s.", annotationDrainRequested)
-			// Harvester offers its own action for this only once the drain has finished.
-			blocker.Remedy = fmt.Sprintf("Run kubectl annotate node %[1]s %[2]s- %[3]s- %[4]s-, and wait up to four minutes for the running drain to give up. "+
-				"Then run kubectl uncordon %[1]s, start any VM that Harvester stopped for the maintenance, and %[5]s.",
-				s.node, annotationDrainRequested, annotationDrainForced, annotationMaintained, hold)
+			blocker.Message = "Harvester keeps evicting its VMs, since it is entering maintenance mode."
+			blocker.Remedy = fmt.Sprintf("Run kubectl belay abort node/%s, which calls the whole maintenance off.", s.node)
 		default:
 			continue
 		}

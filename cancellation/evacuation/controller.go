@@ -28,15 +28,6 @@ const (
 	annotationDrain = "cancellation.harvesterhci.io/drain"
 )
 
-// What Harvester's maintenance mode writes.
-const (
-	// annotationDrainRequested is on a Node until its drain has succeeded, and so is
-	// annotationDrainForced if that may stop VMs. annotationMaintained replaces them.
-	annotationDrainRequested = "harvesterhci.io/drain-requested"
-	annotationDrainForced    = "harvesterhci.io/drain-forced"
-	annotationMaintained     = "harvesterhci.io/maintain-status"
-)
-
 // Options configure a Controller. With the zero value it aborts none of
 // KubeVirt's migrations unasked.
 type Options struct {

@@ -106,6 +106,9 @@ func (p *plan) follow(s *snapshot) {
 			p.block(routine(child.Subject.Ref(), "Its outcome has not been verified yet."))
 		}
 	}
+	if s.withdrawn {
+		p.block(routine(s.nodeRef(), "Its maintenance is being called off, and Harvester may evict its VMs again."))
+	}
 	if len(p.blockers) == 0 {
 		p.outcome, p.note = outcome(s)
 	}

@@ -198,12 +198,10 @@ func TestTheAdviceAfterACancelWorksOnHarvester(t *testing.T) {
 		node        *snapshot
 		says, never []string
 	}{
-		"anyone's taint":  {nodeWith(tainted), []string{"kubectl taint node node-1 kubevirt.io/drain:NoSchedule-"}, nil},
-		"an upgrade's":    {nodeWith(upgraded, marked, maintained, byHarvester), []string{"Let the VMs migrate"}, []string{"kubectl", "abort"}},
-		"a silent node's": {nodeWith(tainted, silent), []string{"Bring the node back"}, []string{"kubectl taint"}},
-		"maintenance mode": {nodeWith(byHarvester), []string{
-			"kubectl annotate node node-1 harvesterhci.io/drain-requested- harvesterhci.io/drain-forced-", "kubectl uncordon node-1", "start any VM",
-		}, []string{"taint"}},
+		"anyone's taint":   {nodeWith(tainted), []string{"kubectl taint node node-1 kubevirt.io/drain:NoSchedule-"}, nil},
+		"an upgrade's":     {nodeWith(upgraded, marked, maintained, byHarvester), []string{"Let the VMs migrate"}, []string{"kubectl", "abort"}},
+		"a silent node's":  {nodeWith(tainted, silent), []string{"Bring the node back"}, []string{"kubectl taint"}},
+		"maintenance mode": {nodeWith(byHarvester), []string{"kubectl belay abort node/node-1"}, []string{"taint", "annotate"}},
 	} {
 		cancelledAtNoon(c.node, nil)
 		blockers := decide(c.node).blockers

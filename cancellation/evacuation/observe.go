@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -86,7 +87,8 @@ func (c *Controller) observeNode(ctx context.Context, s *snapshot) (string, erro
 	s.silent = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 	})
-	_, s.maintenanceMode = node.Annotations[annotationDrainRequested]
+	s.maintenanceMode = harvester.DrainRequested(node)
+	s.withdrawn = node.Annotations[annotations.MaintenanceWithdrawn] != "" && !s.maintenanceMode && !s.upgrading
 	maintenances, err := medik8s.Maintenances.List(ctx, c.client, "", kube.All)
 	if kube.UnlessAbsent(err) != nil {
 		return "", err
@@ -124,6 +126,8 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 		case subject.Kind == kubevirt.Migrations.Kind:
 			vm := types.NamespacedName{Namespace: subject.Namespace, Name: token.Facts[kubevirt.FactVM]}
 			byVM[vm] = append(byVM[vm], token)
+		case s.isFor(token):
+			s.parent = subject.UID
 		case subject.Ref() != s.ref():
 		case token.Settled():
 			s.last = token
@@ -143,6 +147,14 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 		}
 	}
 	return byVM, err
+}
+
+// isFor reports whether the token is that of the maintenance which drains the node. One
+// that was cancelled is not the parent of a later request's drain.
+func (s *snapshot) isFor(token cancellation.Token) bool {
+	uid, operation := token.Subject.Split()
+	return uid == s.nodeUID && strings.HasPrefix(operation, annotations.MaintenanceOperation+"-") && !token.Settled() &&
+		(s.withdrawn || s.maintenanceMode && token.State == cancellation.Active)
 }
 
 // serial returns the number of a drain in the series, and 0 for any other UID.

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/medik8s"
 )
@@ -73,7 +74,7 @@ func (w waker) wake(node string, id types.UID, summary ...any) {
 // sawNode cannot tell which taint is the drain taint. While the node has any,
 // each heartbeat asks for a step, which also finds a VM that has just arrived.
 func (w waker) sawNode(node *corev1.Node) {
-	_, requested := node.Annotations[annotationDrainRequested]
+	requested := harvester.DrainRequested(node)
 	if requested || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
 		w.wake(node.Name, node.UID, requested, node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
 	} else {

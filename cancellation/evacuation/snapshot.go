@@ -28,6 +28,8 @@ type snapshot struct {
 	maintenance []belay.Ref
 	// maintenanceMode means that Harvester is draining the node.
 	maintenanceMode bool
+	// withdrawn means that the abort of such a maintenance is under way.
+	withdrawn bool
 	// upgrading means that Harvester is emptying the node in order to upgrade it.
 	upgrading bool
 	// silent means that the node's kubelet has stopped reporting.
@@ -38,6 +40,8 @@ type snapshot struct {
 	// last is the latest settled one, and nextDrain the UID for a new one.
 	last      cancellation.Token
 	nextDrain types.UID
+	// parent is the token of the maintenance that the drain is for.
+	parent types.UID
 	// children are the tokens of the drain's migrations.
 	children []cancellation.Token
 

@@ -71,6 +71,8 @@ type observer struct {
 	selector labels.Selector
 	// cordoned has the UIDs of the nodes last seen cordoned, with no maintenance.
 	cordoned sync.Map
+	// unheld has, for each node, when KubeVirt last could not clear its marks.
+	unheld sync.Map
 }
 
 // New returns the controller, whose keys are the names of nodes. It does no I/O.
@@ -116,7 +118,7 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 	case harvester.InMaintenance(node):
 		status.Finished = "has reached maintenance mode, which Harvester's action Disable Maintenance Mode ends"
 	case !harvester.EnteringMaintenance(node):
-		status.Finished = "is not entering maintenance mode"
+		status.Finished, status.Note = "is not entering maintenance mode", "Its request has gone, and not by belay."
 		if o.cordoned.Delete(node.UID); node.Spec.Unschedulable {
 			o.cordoned.Store(node.UID, nil)
 		}
@@ -175,6 +177,8 @@ func (o *observer) observeRest(ctx context.Context, s *snapshot) (err error) {
 		}
 		s.migrating = s.migrating || len(tokens) == 0 || tokens[len(tokens)-1].State == cancellation.Active
 	}
+	unheld, _ := o.unheld.Load(s.node.Name)
+	s.unheld, _ = unheld.(time.Time)
 	for _, vm := range s.vms {
 		// A view does not show who halted it.
 		if halted(vm) && s.mayHaveStopped(vm) {
@@ -194,6 +198,9 @@ func (o *observer) drainWrites(s *snapshot, reason string) (callOff, settle oper
 			return kube.ErrChanged
 		}
 		for _, b := range report.Blockers {
+			if b.Reason == evacuation.ReasonHoldUnavailable {
+				o.unheld.Store(s.node.Name, s.now)
+			}
 			if b.Reason == belay.ReasonForbidden {
 				return kube.Nodes.Fail("call off the drain of", "", s.node.Name, &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonForbidden, Message: b.String()}})
 			}

@@ -86,6 +86,8 @@ type snapshot struct {
 	drain  evacuation.Report
 	// migrating means that an evacuation is under way, and could be aborted.
 	migrating bool
+	// unheld is when KubeVirt last could not clear a mark.
+	unheld time.Time
 }
 
 func (s *snapshot) withdrawn() bool { return s.withdrawal != nil || s.facts[factWithdrawn] != "" }

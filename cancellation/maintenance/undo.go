@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -19,7 +20,7 @@ import (
 
 // undo has three parts: the withdrawal, the work that it licenses, and clearing up.
 func (s *snapshot) undo(callOff, settle operation.Write) (u operation.Undo) {
-	u.Unordered = true
+	u.Unordered, u.Poll = true, 2*time.Second
 	switch {
 	case !s.withdrawn():
 		if s.withdraw(&u); s.DryRun {
@@ -99,7 +100,7 @@ func (s *snapshot) keepGuests(u *operation.Undo, callOff operation.Write) {
 	w, node := s.record(), kube.Nodes.RefTo(s.node)
 	// What evicts for longer than Harvester can is someone else's drain.
 	outlasted := s.facts[factOutlasted] != "" && s.now.Sub(s.when(factOutlasted)) > s.Quiet
-	if (s.evicted() || s.migrating) && !outlasted {
+	if (s.evicted() || s.migrating) && !outlasted && s.now.Sub(s.unheld) >= s.Quiet/4 {
 		u.Writes = append(u.Writes, callOff)
 	}
 	// The drain's token waits for this one's withdrawal to end.

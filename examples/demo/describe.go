@@ -18,6 +18,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
+	"github.com/belay-k8s/belay/internal/testbed/standin/maintenance"
 )
 
 // describe says what a reader would care about in a change: the facts that hold
@@ -89,7 +90,9 @@ func nodeFacts(node *corev1.Node) (facts []string) {
 	for _, taint := range node.Spec.Taints {
 		facts = append(facts, when(taint.Key == corev1.TaintNodeOutOfService, "tainted out-of-service:%s", taint.Effect))
 	}
-	return facts
+	_, asked := node.Annotations[maintenance.Requested]
+	return append(facts, when(asked, "maintenance asked for"), when(!asked, "no maintenance asked for"),
+		when(node.Spec.Unschedulable, "cordoned"), when(!node.Spec.Unschedulable, "not cordoned"))
 }
 
 // tokenFacts reads the token's public format, as any tool can.
@@ -117,8 +120,10 @@ func customFacts(e testbed.Entry, o *unstructured.Unstructured, deleted string) 
 		phase, abort := field("status", "phase"), field("status", "migrationState", "abortStatus")
 		return "VMI " + o.GetName(), []string{
 			when(phase == kubevirt.Running || phase == kubevirt.Failed, "%s on %s", phase, field("status", "nodeName")),
-			when(abort == kubevirt.Succeeded, "transfer stopped"),
+			when(abort == kubevirt.Succeeded, "transfer stopped"), when(field("status", "evacuationNodeName") != "", "evicted"),
 		}
+	case kubevirt.VMs:
+		return "VM " + o.GetName(), []string{"run strategy " + field("spec", "runStrategy")}
 	case longhorn.Attachments:
 		attachment, err := longhorn.Decode[longhorn.Attachment](o)
 		if err != nil {

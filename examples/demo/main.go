@@ -18,7 +18,7 @@ import (
 
 func main() {
 	controller := flag.String("controller", "bin/belay-controller", "the `path` of belay-controller")
-	only := flag.String("scene", "", "play only this scene: abort, orphan, failover or export")
+	only := flag.String("scene", "", "play only this scene: abort, orphan, maintenance, failover or export")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, os.Stdout, *controller, *only)
@@ -37,15 +37,15 @@ func main() {
 func run(ctx context.Context, out io.Writer, controller, only string) error {
 	chosen := slices.DeleteFunc(slices.Clone(scenes), func(s scene) bool { return only != "" && s.name != only })
 	if len(chosen) == 0 {
-		return fmt.Errorf("no scene is called %q: choose abort, orphan, failover or export", only)
+		return fmt.Errorf("no scene is called %q: choose abort, orphan, maintenance, failover or export", only)
 	}
 	if _, err := os.Stat(controller); err != nil {
 		return fmt.Errorf("%w; run make build", err)
 	}
 	testbed.Silence()
 	fmt.Fprintln(out, "Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.")
-	fmt.Fprintln(out, "Those and belay are real. Kubelet, the CSI attacher, KubeVirt, Longhorn and the BMCs are")
-	fmt.Fprintf(out, "played by stand-ins, at %g times their recorded speed.\n", 1/scale)
+	fmt.Fprintln(out, "Those and belay are real. Kubelet, the CSI attacher, KubeVirt, Longhorn, Harvester and the")
+	fmt.Fprintf(out, "BMCs are played by stand-ins, at %g times their recorded speed.\n", 1/scale)
 	bed, err := testbed.Start(ctx, testbed.Options{CRDs: []string{"kubevirt", "longhorn"}})
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ var scenes = []scene{
 	{"abort", "One action aborts a live migration", abort},
 	{"orphan", "An orphaned Longhorn ticket, without belay", orphanWithoutBelay},
 	{"orphan", "The same, with belay", orphanWithBelay},
+	{"maintenance", "Maintenance mode is called off half way", callOffMaintenance},
 	{"failover", "A node loses power", failover},
 	{"export", "An operation of your own, in two processes", export},
 }

@@ -6,9 +6,12 @@ import (
 	"embed"
 	"errors"
 	"io"
+	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/belay-k8s/belay/examples/internal/operations"
 )
 
 //go:embed rbac/*.yaml
@@ -30,7 +33,8 @@ var rights = map[string][]string{
 func Rights(roles ...string) []string {
 	names := []string{"controller", "tokens", "evidence-reader"}
 	for _, role := range roles {
-		names = append(names, rights[role]...)
+		row, _ := operations.Named(role)
+		names = slices.Concat(names, rights[role], row.Rights)
 	}
 	return names
 }

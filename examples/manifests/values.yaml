@@ -22,8 +22,10 @@ namespaces:
 # The folders in components/. The migration roles and the gauges always run.
 components:
   backup: true
+  clone: false
   delete-restored-vm: false
   evacuation: true
+  expansion: false
   failover: false
   failover-delete: false
   fencer-medik8s: false
@@ -31,8 +33,11 @@ components:
   fencer-seeder: false
   flow-schema: false
   heartbeat: false
+  import: false
+  maintenance: false
   # Left out where the cluster has no admission policies.
   policies: true
+  storage-migration: false
   taint-guard: false
   teardown: false
 

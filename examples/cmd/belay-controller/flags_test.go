@@ -31,8 +31,10 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	for args, want := range map[string]string{
-		"--roles owner,stroage":                            `no role is called "stroage"`,
-		"--roles=":                                         "--roles is empty",
+		"--roles owner,stroage": `no role is called "stroage"`,
+		"--roles=":              "--roles is empty",
+		"--clone-timeout 1h":    "--clone-timeout has no effect unless --roles has clone",
+		"--roles maintenance --maintenance-timeout 0s":     "--maintenance-timeout must be positive",
 		"--backup-timeout 1h":                              "--backup-timeout has no effect unless --roles has backup",
 		"--abort-timeout 0s":                               "--abort-timeout must be positive",
 		"--abort-timeout 30":                               "missing unit",

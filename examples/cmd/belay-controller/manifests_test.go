@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/belay-k8s/belay/examples/internal/operations"
 	"github.com/belay-k8s/belay/examples/internal/rig"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -98,6 +100,11 @@ func TestTheManifestsGrantExactlyWhatTheirFlagsNeed(t *testing.T) {
 		}
 		o.nodeName = strings.ReplaceAll(o.nodeName, "$(NODE_NAME)", "node-1")
 		cell.Must(o.complete(flags))
+		for _, name := range operations.Names() {
+			if len(grants) > 1 && !slices.Contains(o.roles, name) {
+				t.Errorf("no component turns the role %s on", name)
+			}
+		}
 		for _, file := range append(rig.Rights(o.roles...), grants...) {
 			roles, err := testbed.ReadRoles(file)
 			cell.Must(err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
+	"github.com/belay-k8s/belay/examples/internal/operations"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/longhorn"
@@ -53,6 +55,8 @@ type options struct {
 	abortRepeats, moveExternal    bool
 	finalizerGrace, backupTimeout time.Duration
 	deleteRestoredVM              bool
+	// timeouts are those of package operations, by name.
+	timeouts map[string]*time.Duration
 
 	fencingConfig, nodeName string
 	outsideCluster          bool
@@ -79,6 +83,10 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.moveExternal, "move-external", false, "migrate evicted VMs whose eviction strategy is External")
 	flags.DurationVar(&o.backupTimeout, "backup-timeout", 0, "abort any backup or restore that takes longer")
 	flags.BoolVar(&o.deleteRestoredVM, "delete-restored-vm", false, "let a restore's abort delete its new VM, if that has never booted")
+	o.timeouts = map[string]*time.Duration{}
+	for _, name := range operations.Names() {
+		o.timeouts[name] = flags.Duration(name+timeoutFlag, 0, "abort any "+strings.ReplaceAll(name, "-", " ")+" that takes longer")
+	}
 
 	flags.StringVar(&o.fencingConfig, "fencing-config", "", "the `file` of fencers and fencing policy")
 	flags.StringVar(&o.nodeName, "node-name", "", "the node that this process runs on, which it never powers off")
@@ -97,10 +105,13 @@ func (o *options) complete(flags *pflag.FlagSet) (err error) {
 	if err := checkHeeded(flags, o.roles); err != nil {
 		return err
 	}
-	for _, name := range []string{"migration-timeout", "node-down-timeout", "abort-timeout", "finalizer-grace", "backup-timeout"} {
-		if value, _ := flags.GetDuration(name); value <= 0 && flags.Changed(name) {
-			return fmt.Errorf("--%s must be positive; for its default, leave it out", name)
+	flags.Visit(func(flag *pflag.Flag) {
+		if value, other := flags.GetDuration(flag.Name); other == nil && value <= 0 {
+			err = fmt.Errorf("--%s must be positive; for its default, leave it out", flag.Name)
 		}
+	})
+	if err != nil {
+		return err
 	}
 	for _, name := range []string{"namespace", "token-namespace", "kubevirt-namespace", "longhorn-namespace", "evidence-namespace"} {
 		// An empty value would stand for the default, and slip past the check below.

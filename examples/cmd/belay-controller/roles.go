@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/examples/internal/operations"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 var (
 	migrationRoles = []string{string(migration.Owner), string(migration.Compute), string(migration.Storage)}
-	allRoles       = slices.Concat(migrationRoles, []string{roleTeardown, roleEvacuation, roleBackup, roleFailover, roleStatus})
+	allRoles       = slices.Concat(migrationRoles, []string{roleTeardown, roleEvacuation, roleBackup}, operations.Names(), []string{roleFailover, roleStatus})
 )
 
 func roleNames() string {
@@ -48,6 +49,9 @@ func parseRoles(names []string) ([]string, error) {
 	return slices.DeleteFunc(slices.Clone(allRoles), func(role string) bool { return !slices.Contains(chosen, role) }), nil
 }
 
+// timeoutFlag follows an operation's name in that of its flag.
+const timeoutFlag = "-timeout"
+
 // flagRoles says which role heeds each flag that only one does.
 var flagRoles = map[string]string{
 	"migration-timeout":  string(migration.Owner),
@@ -65,7 +69,11 @@ var flagRoles = map[string]string{
 // checkHeeded refuses a flag that would silently do nothing.
 func checkHeeded(flags *pflag.FlagSet, roles []string) (err error) {
 	flags.Visit(func(flag *pflag.Flag) {
-		if role, ok := flagRoles[flag.Name]; ok && !slices.Contains(roles, role) {
+		role := flagRoles[flag.Name]
+		if row, ok := operations.Named(strings.TrimSuffix(flag.Name, timeoutFlag)); ok {
+			role = row.Name
+		}
+		if role != "" && !slices.Contains(roles, role) {
 			err = fmt.Errorf("--%s has no effect unless --roles has %s", flag.Name, role)
 		}
 	})

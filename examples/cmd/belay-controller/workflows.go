@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
+	"github.com/belay-k8s/belay/examples/internal/operations"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/finalizer/teardown"
@@ -47,7 +48,7 @@ func newWorkflows(host belay.Host, config fencingconfig.Config, o options) (*wor
 	if heartbeats != nil {
 		w.everywhere = append(w.everywhere, heartbeats.Run)
 	}
-	return w, errors.Join(w.addMigration(), w.addTeardown(), w.addEvacuation(), w.addBackup(), w.addFailover(), w.addStatus())
+	return w, errors.Join(w.addMigration(), w.addTeardown(), w.addEvacuation(), w.addBackup(), w.addOperations(), w.addFailover(), w.addStatus())
 }
 
 func (w *workflows) plays(role string) bool { return slices.Contains(w.roles, role) }
@@ -111,6 +112,16 @@ func (w *workflows) addBackup() error {
 	return w.elect(backup.New(w.host, w.tokens, backup.Options{
 		Timeout: w.backupTimeout, DeleteRestoredVM: w.deleteRestoredVM, Namespace: w.namespace,
 	}))
+}
+
+func (w *workflows) addOperations() (err error) {
+	for _, row := range operations.All {
+		if w.plays(row.Name) {
+			opts := operations.Options{Timeout: *w.timeouts[row.Name], Namespace: w.namespace, KubeVirtNamespace: w.kubevirtNamespace}
+			err = errors.Join(err, w.elect(row.New(w.host, w.tokens, opts)))
+		}
+	}
+	return err
 }
 
 func (w *workflows) addFailover() error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
+	"github.com/belay-k8s/belay/examples/internal/operations"
 )
 
 // aborter is one run of the command abort.
@@ -38,17 +40,20 @@ func abortCommand(s *session) *cobra.Command {
 	a := &aborter{session: s, progress: follower{printer: &s.printer}}
 	command := &cobra.Command{
 		Use:   "abort KIND/NAME",
-		Short: "Abort a migration, a drain, a backup, a restore or any other operation",
-		Long: `Abort a migration, a drain, a backup or a restore, and wait for the verified outcome.
+		Short: "Abort a migration, a drain, a maintenance, a backup or any other operation",
+		Long: `Abort an operation, and wait for the verified outcome.
 
-KIND is vmim, vmbackup or vmrestore; vm or vmi for that VM's migration; or drain or
-node for every evacuation of that node.
+KIND is vmim, vmbackup or vmrestore; vm or vmi for that VM's migration; drain for every
+evacuation of that node; or node for its maintenance mode, or else its drain. It can also
+be an operation, with the name of its node, VM, claim or image:
+
+  ` + strings.Join(operations.Names(), ", ") + `
 
 While it waits it does the work itself, so no belay controller need run. One that
 does run is no hindrance, and does whatever your own rights do not allow.
 
 For any other KIND it cancels the object's tokens, and their owners do the work.`,
-		Example: "  kubectl belay abort vm/db-0 --reason \"wrong target\"\n  kubectl belay abort drain/node-2 --hold",
+		Example: "  kubectl belay abort vm/db-0 --reason \"wrong target\"\n  kubectl belay abort drain/node-2 --hold\n  kubectl belay abort expansion/data --dry-run",
 		Args:    cobra.MaximumNArgs(2),
 		RunE:    s.connected(a.run),
 	}
@@ -63,8 +68,8 @@ For any other KIND it cancels the object's tokens, and their owners do the work.
 }
 
 func (a *aborter) run(ctx context.Context, args []string) error {
-	t, err := parseAnyTarget(args, a.namespace)
-	if err != nil {
+	t, operation, err := parseOperation(args, a.namespace, a.operation)
+	if a.operation = operation; err != nil {
 		return err
 	}
 	if err := a.prepare(ctx, t); err != nil {
@@ -105,17 +110,23 @@ func (a *aborter) prepare(ctx context.Context, t target) (err error) {
 	return err
 }
 
-// byToken reports whether the operation is none that the plugin can undo itself.
+// byToken reports whether the operation is not known by the target's kind alone.
 func (a *aborter) byToken(t target) bool {
 	return a.operation != "" || t.kind.unknown() || t.kind == kindClaim
 }
 
 func (a *aborter) cancel(ctx context.Context, t target) error {
-	if a.byToken(t) {
+	row, described := operations.Named(a.operation)
+	switch described = described && row.Kind == t.kind.name; {
+	case t.kind == kindNode && (described || a.operation == ""):
+		return a.cancelNode(ctx, t)
+	case described:
+		return a.cancelDescribed(ctx, t, row.Name)
+	case a.byToken(t):
 		return a.cancelTokens(ctx, t)
 	}
 	switch t.kind {
-	case kindDrain, kindNode:
+	case kindDrain:
 		return a.cancelDrain(ctx, t.Name)
 	case kindVM, kindVMI:
 		return a.cancelVM(ctx, t)
@@ -163,7 +174,7 @@ func (a *aborter) step(ctx context.Context) (belay.Progress, error) {
 		var progress belay.Progress
 		var err error
 		if !a.onlyWatch {
-			progress, err = a.workflows.step(ctx, targetOf(token.Subject.Ref()))
+			progress, err = a.stepToken(ctx, token)
 			errs = append(errs, a.leaveIfForbidden(progress, err))
 		}
 		if token, err = a.tokens.Get(ctx, token.Subject.UID); err == nil {

@@ -35,7 +35,7 @@ The exit code is 5 if it shows a blocker.`,
 		Example: "  kubectl belay explain vm/db-0\n  kubectl belay explain drain/node-2 -o yaml",
 		Args:    cobra.MaximumNArgs(2),
 		RunE: s.connected(func(ctx context.Context, args []string) error {
-			t, err := parseAnyTarget(args, s.namespace)
+			t, _, err := parseOperation(args, s.namespace, "")
 			if err != nil {
 				return err
 			}
@@ -99,23 +99,25 @@ func (s *session) explain(ctx context.Context, t target) (*explain.Tree, error) 
 	if s.warn(unread); apierrors.IsForbidden(unread) && tree != nil {
 		tree.Hidden = append(tree.Hidden, explain.Hidden{Resource: "leases.coordination.k8s.io", Namespace: s.tokenNamespace})
 	}
-	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool { return !t.concerns(token) })
+	tokens = withFamily(tokens, t.concerns)
 	if err != nil {
 		if len(tokens) == 0 {
 			return nil, err
 		}
 		tree = &explain.Tree{Object: t.ref(), Status: "gone"}
 	}
-	for _, token := range tokens {
-		status := viewOf(token).status()
-		if token.Subject.Ref() != t.ref() {
-			status = "token of " + shortRef(token.Subject.Ref()) + ", " + status
+	line := []*explain.Tree{tree}
+	for _, token := range nest(tokens) {
+		status := viewOf(token.Token).status()
+		if name := nameOf(token.Subject); name != shortRef(t.ref()) {
+			status = "token of " + name + ", " + status
 		}
 		blockers := notIn(tree.AllBlockers(), token.Blockers)
-		if token.Subject.Kind != kindDrain.name {
+		if token.Subject.Kind != kindDrain.name && token.Subject.Kind != kindNode.name {
 			redirect(blockers, tree)
 		}
-		tree.Children = append(tree.Children, &explain.Tree{Object: token.Lease, Status: status, Blockers: blockers})
+		parent, branch := line[token.depth], &explain.Tree{Object: token.Lease, Status: status, Blockers: blockers}
+		parent.Children, line = append(parent.Children, branch), append(line[:token.depth+1], branch)
 	}
 	return tree, nil
 }

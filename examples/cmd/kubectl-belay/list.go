@@ -22,6 +22,7 @@ func listCommand(s *session) *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List the tokens, oldest first",
 		Long: `List the tokens, oldest first: those of all namespaces, unless --namespace is given.
+A token is drawn below the one whose cancel reaches it.
 
 LEFT is the time to the hard deadline or to the end of the window, whichever is
 sooner. The window starts again with each renewal.`,
@@ -44,10 +45,9 @@ func (s *session) list(ctx context.Context, namespace string) error {
 	}
 	s.warn(err)
 	views := []tokenView{}
+	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool { return namespace != "" && token.Subject.Namespace != namespace })
 	for _, token := range tokens {
-		if namespace == "" || token.Subject.Namespace == namespace {
-			views = append(views, viewOf(token))
-		}
+		views = append(views, viewOf(token))
 	}
 	return s.result(map[string]any{"items": views}, func() {
 		if len(views) == 0 {
@@ -60,15 +60,18 @@ func (s *session) list(ctx context.Context, namespace string) error {
 			now = time.Now()
 		}
 		rows := [][]string{{"NAMESPACE", "SUBJECT", "STATE", "CAUSE", "AGE", "LEFT", "OUTCOME", "BLOCKERS"}}
-		for _, view := range views {
-			rows = append(rows, view.row(now))
+		for _, token := range nest(tokens) {
+			rows = append(rows, viewOf(token.Token).row(now, token.depth))
 		}
 		s.table(rows)
 	})
 }
 
-func (v tokenView) row(now time.Time) []string {
-	var left string
+func (v tokenView) row(now time.Time, depth int) []string {
+	var left, branch string
+	if depth > 0 {
+		branch = strings.Repeat("  ", depth-1) + "└─"
+	}
 	if !v.Expires.IsZero() {
 		left = duration.HumanDuration(max(0, v.Expires.Sub(now)))
 	}
@@ -79,7 +82,7 @@ func (v tokenView) row(now time.Time) []string {
 		}
 	}
 	row := []string{
-		v.Subject.Namespace, nameOf(v.Subject), string(v.State), string(v.Cause),
+		v.Subject.Namespace, branch + nameOf(v.Subject), string(v.State), string(v.Cause),
 		duration.HumanDuration(max(0, now.Sub(v.Opened))), left, string(v.Outcome), strings.Join(reasons, ","),
 	}
 	for i := range row {

@@ -22,7 +22,7 @@ The exit code is 0 if they ran to their end, 4 if one was aborted, and 6 if one 
 		Example: "  kubectl belay wait configmap/export",
 		Args:    cobra.MaximumNArgs(2),
 		RunE: s.connected(func(ctx context.Context, args []string) error {
-			t, err := parseAnyTarget(args, s.namespace)
+			t, operation, err := parseOperation(args, s.namespace, operation)
 			if err = errors.Join(err, progress.check()); err != nil {
 				return err
 			}

@@ -7,6 +7,8 @@ import (
 	"github.com/belay-k8s/belay/cancellation/backup"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/examples/internal/operations"
 )
 
 // workflows are the controllers of everything that can be aborted.
@@ -14,6 +16,8 @@ type workflows struct {
 	migrations *migration.Controller
 	drains     *evacuation.Controller
 	backups    *backup.Controller
+	// described are those of package operations, by name.
+	described map[string]*operation.Controller
 }
 
 type workflowOptions struct{ dryRun, deleteVM bool }
@@ -28,6 +32,12 @@ func (s *session) newWorkflows(opts workflowOptions) (w workflows, err error) {
 	w.drains, err = evacuation.New(s.host, s.tokens, w.migrations, evacuation.Options{KubeVirtNamespace: s.kubeVirtNamespace, DryRun: opts.dryRun})
 	if err != nil {
 		return w, err
+	}
+	w.described = map[string]*operation.Controller{}
+	for _, row := range operations.All {
+		if w.described[row.Name], err = row.New(s.host, s.tokens, operations.Options{KubeVirtNamespace: s.kubeVirtNamespace, DryRun: opts.dryRun}); err != nil {
+			return w, err
+		}
 	}
 	w.backups, err = backup.New(s.host, s.tokens, backup.Options{DeleteRestoredVM: opts.deleteVM, DryRun: opts.dryRun})
 	return w, err

@@ -19,9 +19,14 @@ resources:
   - fencer-medik8s.yaml
   - fencer-power.yaml
   - fencer-seeder.yaml
+  - maintenance.yaml
   - migration-compute.yaml
   - migration-owner.yaml
   - migration-storage.yaml
+  - storage-clone.yaml
+  - storage-expansion.yaml
+  - storage-import.yaml
+  - storage-migration.yaml
   - teardown.yaml
   - tenant.yaml
   - token-reader.yaml

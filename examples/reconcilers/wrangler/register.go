@@ -19,7 +19,10 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/backup"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
+	"github.com/belay-k8s/belay/cancellation/maintenance"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/cancellation/storage"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/finalizer/teardown"
@@ -42,10 +45,12 @@ type Config struct {
 	// Migrations plays all three roles by default.
 	Migrations migration.Options
 	// Each of these runs only if it is set.
-	Backups  *backup.Options
-	Drains   *evacuation.Options
-	Teardown *teardown.Options
-	Failover *failover.Options
+	Backups                                        *backup.Options
+	Drains                                         *evacuation.Options
+	Teardown                                       *teardown.Options
+	Failover                                       *failover.Options
+	Maintenance                                    *maintenance.Options
+	StorageMigrations, Expansions, Clones, Imports *storage.Options
 	// Evidence is where Failover keeps its proof that a node is off.
 	Evidence fencing.StoreOptions
 }
@@ -153,6 +158,17 @@ func (b *Belay) workflows(config Config) (elected, everywhere []runner, err erro
 	}
 	if config.Drains != nil {
 		add(&elected)(evacuation.New(b.host, b.tokens, b.migrations, *config.Drains))
+	}
+	if config.Maintenance != nil {
+		add(&elected)(maintenance.New(b.host, b.tokens, *config.Maintenance))
+	}
+	for _, each := range []struct {
+		opts  *storage.Options
+		build func(belay.Host, *cancellation.Manager, storage.Options) (*operation.Controller, error)
+	}{{config.StorageMigrations, storage.NewMigration}, {config.Expansions, storage.NewExpansion}, {config.Clones, storage.NewClone}, {config.Imports, storage.NewImport}} {
+		if each.opts != nil {
+			add(&elected)(each.build(b.host, b.tokens, *each.opts))
+		}
 	}
 	if config.Teardown != nil {
 		opts := *config.Teardown

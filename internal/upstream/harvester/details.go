@@ -37,6 +37,12 @@ const (
 	NodeFailed      = "Failed"
 )
 
+// Drains reports whether the upgrade is emptying the node.
+func (u *Upgrade) Drains(node string) bool {
+	state, completed := u.Status.Nodes[node].State, u.Status.Conditions.Get("Completed").Status
+	return (state == NodePreDraining || state == NodePreDrained) && completed != "True" && completed != "False" && u.DeletionTimestamp == nil
+}
+
 // SnapshotDetail is more of a [Snapshot] or a [SnapshotContent].
 type SnapshotDetail struct {
 	Spec struct {

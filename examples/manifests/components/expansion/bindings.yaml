@@ -1,0 +1,11 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: belay-storage-expansion}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: belay-storage-expansion}
+subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: belay-storage-expansion, namespace: longhorn-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay-storage-expansion}
+subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
