@@ -57,8 +57,11 @@ func (k *KubeVirt) syncVM(ctx context.Context, key string, hadVMI bool) error {
 	if err := k.startOrStop(ctx, vm, vmi); err != nil {
 		return err
 	}
+	if err := k.updateVolumes(ctx, vm, vmi); err != nil {
+		return err
+	}
 	vmi = k.vmis.get(key)
-	if err := k.vms.update(ctx, authorController, vm, func(vm *vmObject) { describe(vm, vmi) }, "status"); err != nil {
+	if err := k.vms.update(ctx, authorController, vm, func(vm *vmObject) { describe(vm, vmi); k.describeVolumes(vm, vmi) }, "status"); err != nil {
 		return err
 	}
 	if vmi != nil && vmi.Final() {
@@ -89,6 +92,9 @@ func (k *KubeVirt) startOrStop(ctx context.Context, vm *vmObject, vmi *VMI) erro
 		if vm.DeletionTimestamp != nil || strategy == Halted || vmi.Final() && (strategy == Always || rerun) {
 			return k.vmis.delete(ctx, vmi)
 		}
+		return nil
+	}
+	if conditionStatus(vm.Status.Conditions, manualRecovery) == corev1.ConditionTrue {
 		return nil
 	}
 	requested := slices.Contains(vm.Status.StateChangeRequests, startRequest)

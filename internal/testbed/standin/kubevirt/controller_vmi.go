@@ -123,6 +123,7 @@ func (k *KubeVirt) reflectPods(vmi *VMI) {
 		}
 	}
 	status.Conditions = withCondition(status.Conditions, readiness(vmi, pod))
+	requireVolumesChange(vmi)
 	const eviction = "EvictionRequested"
 	if status.EvacuationNodeName == "" || k.legacy() {
 		status.Conditions = slices.DeleteFunc(status.Conditions, func(c Condition) bool { return c.Type == eviction })

@@ -168,7 +168,7 @@ func (k *KubeVirt) startTransfer(ctx context.Context, vmi *VMI, next *soonest) (
 	if !runs {
 		return false, nil
 	}
-	t := transfer{migration: state.MigrationUID, source: source, config: *state.Configuration, stage: broken}
+	t := transfer{migration: state.MigrationUID, source: source, config: *state.Configuration, stage: broken, copiesDisks: len(vmi.Status.MigratedVolumes) > 0}
 	if memory := vmi.Spec.Domain.Memory.Guest; memory != nil {
 		t.memoryBytes = memory.Value()
 	}
@@ -243,7 +243,7 @@ func (k *KubeVirt) tendTarget(_ context.Context, vmi *VMI, next *soonest) (func(
 	case !arrived && (!k.legacy() || state.Completed && after("complete", completionDelay)):
 		return reportArrival, nil
 	case arrived && after("complete", completionDelay):
-		return editState(func(s *MigrationState) { s.Completed = true }), nil
+		return func(vmi *VMI) { vmi.Status.MigrationState.Completed = true; k.finishVolumes(vmi) }, nil
 	}
 	return nil, nil
 }

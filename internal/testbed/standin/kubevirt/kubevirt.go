@@ -11,8 +11,7 @@
 // If $BELAY_VIRT_CONTROLLER names a real virt-controller, that runs in place of
 // the played one. Holds work on it too, but neither the scale nor Skip does.
 //
-// Not played: Events, disruption budgets, paused and cross-cluster migrations,
-// and volume migration.
+// Not played: Events, disruption budgets, and paused and cross-cluster migrations.
 package kubevirt
 
 import (
@@ -42,6 +41,8 @@ type Options struct {
 	// Heartbeat is the handlers' period, unscaled. The default is a scaled
 	// minute, and at least a second.
 	Heartbeat time.Duration
+	// VolumeUpdates turns on storage migration, and the workload updater that it takes.
+	VolumeUpdates bool
 }
 
 // KubeVirt is a running stand-in.
@@ -56,6 +57,8 @@ type KubeVirt struct {
 	nodes      cache.GenericLister
 	// launcherKeys leads from a hotplug pod's owner to its VM.
 	launcherKeys sync.Map
+	// updated holds the UIDs of the VMIs that the workload updater has migrated.
+	updated sync.Map
 
 	controller, evacuation, nodeController *standin.Runner
 	handlers, heartbeats                   *standin.Runner
@@ -196,7 +199,7 @@ func (k *KubeVirt) syncController(ctx context.Context, key string) (time.Duratio
 	if err := k.syncVMI(ctx, key); err != nil {
 		failures = append(failures, err)
 	}
-	failures = append(failures, k.syncVM(ctx, key, hadVMI))
+	failures = append(failures, k.syncVM(ctx, key, hadVMI), k.syncWorkloadUpdate(ctx, key, &next))
 	return time.Duration(next), errors.Join(failures...)
 }
 

@@ -29,6 +29,7 @@ type transfer struct {
 	source, target standin.Guest
 	config         Configuration
 	memoryBytes    int64
+	copiesDisks    bool
 
 	stage stage
 	// aborting is set once the source's handler has passed an abort on.
@@ -73,6 +74,7 @@ func (k *KubeVirt) runLaunchers(vmi *VMI, next *soonest) {
 			t.expiry = k.firstExpiry(t)
 		}
 		k.setTransfer(vmi.UID, t)
+		k.checkDisks(t)
 	}
 	guest, _ := truth.Guest(string(vmi.UID))
 	for _, pod := range k.launchers(vmi) {

@@ -93,9 +93,10 @@ func withCondition(conditions []Condition, condition Condition) []Condition {
 type vmObject struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Running     *bool  `json:"running,omitempty"`
-		RunStrategy string `json:"runStrategy,omitempty"`
-		Template    struct {
+		Running       *bool  `json:"running,omitempty"`
+		RunStrategy   string `json:"runStrategy,omitempty"`
+		UpdateVolumes string `json:"updateVolumesStrategy,omitempty"`
+		Template      struct {
 			Metadata metav1.ObjectMeta `json:"metadata"`
 			// Spec passes to the VMI unread.
 			Spec map[string]any `json:"spec"`
@@ -107,6 +108,10 @@ type vmObject struct {
 		PrintableStatus     string        `json:"printableStatus,omitempty"`
 		RunStrategy         string        `json:"runStrategy,omitempty"`
 		StateChangeRequests []stateChange `json:"stateChangeRequests,omitempty"`
+		// The rest is written only with Options.VolumeUpdates.
+		DesiredGeneration int64         `json:"desiredGeneration,omitempty"`
+		Conditions        []Condition   `json:"conditions,omitempty"`
+		VolumeUpdate      *volumeUpdate `json:"volumeUpdateState,omitempty"`
 	} `json:"status"`
 }
 
@@ -128,6 +133,7 @@ type VMI struct {
 		ActivePods         map[types.UID]string `json:"activePods,omitempty"`
 		Conditions         []Condition          `json:"conditions,omitempty"`
 		VolumeStatus       []volumeStatus       `json:"volumeStatus,omitempty"`
+		MigratedVolumes    []migratedVolume     `json:"migratedVolumes,omitempty"`
 		MigrationState     *MigrationState      `json:"migrationState,omitempty"`
 	} `json:"status"`
 }

@@ -75,6 +75,11 @@ func (r *realController) copyInstallation(ctx context.Context, _ string) (time.D
 		}},
 		"status": map[string]any{"phase": "Deployed"},
 	}}
+	if r.opts.VolumeUpdates {
+		if err := unstructured.SetNestedStringSlice(object.Object, []string{"LiveMigrate"}, "spec", "workloadUpdateStrategy", "workloadUpdateMethods"); err != nil {
+			return 0, err
+		}
+	}
 	object.SetGroupVersionKind(groupVersion.WithKind("KubeVirt"))
 	object.SetName(r.world.Name)
 	api := r.world.As(authorOperator).Dynamic.Resource(Installations).Namespace(realNamespace)
