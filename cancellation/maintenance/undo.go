@@ -107,7 +107,7 @@ func (s *snapshot) keepGuests(u *operation.Undo, callOff operation.Write) {
 	u.Blockers = append(u.Blockers, slices.DeleteFunc(slices.Clone(s.drain.Blockers), func(b belay.Blocker) bool { return b.Object == node })...)
 	if w.Draining && min(s.now.Sub(w.At), s.now.Sub(s.when(factEvicted))) < s.Quiet {
 		u.Block(ReasonDrainRunning, node, "Harvester's drain cannot be stopped, and may evict its VMs again.",
-			"Wait: it gives up within four minutes. Keep the abort running until then, so that each eviction is called off.")
+			"Wait: it gives up within four minutes. If it lasts, run `kubectl belay abort node/"+s.node.Name+"` again, since nothing is finishing the abort.")
 	}
 }
 

@@ -36,6 +36,10 @@ func (g guest) migrationCauses(m *kubevirt.Migration) []cause {
 	if m.Final() || g.vmi == nil && m.DeletionTimestamp != nil {
 		return held(ref, m)
 	}
+	if m.IsHold() && m.DeletionTimestamp == nil {
+		return dated(m.CreationTimestamp.Time, stalled(ref, "It keeps the guest where it is, for an abort of its storage migration that has not finished.",
+			"Do not delete it. Finish that abort with "+plugin("abort", "storage-migration", m.Namespace, m.Spec.VMIName)+"."))
+	}
 	state := cmp.Or(g.vmi.StateOf(m.UID), &kubevirt.MigrationState{})
 	if down := first(g.s.nodeCauses(g.node()), g.s.nodeCauses(state.TargetNode)); len(down) > 0 {
 		return down

@@ -2,12 +2,14 @@ package explain_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
@@ -58,6 +60,45 @@ func TestATokenThatNobodyFinishesIsFound(t *testing.T) {
 		status := must(w.explainer().Status(ctx, ""))
 		if open := map[string]int{"cancelled": 1}[file]; *status.OpenTokens != open || min(1, len(status.Findings)) != open {
 			t.Errorf("%s: %d tokens are open, with %q", file, *status.OpenTokens, lines(status))
+		}
+	}
+}
+
+func TestADescribedOperationIsFoundByItsToken(t *testing.T) {
+	for _, c := range []struct {
+		kind, operation, state, reason string
+		// after is how long it lasts before it is a finding, and zero for never.
+		after time.Duration
+	}{
+		{"Node", "maintenance", "Cancelled", "EvacuationWillReturn", 5 * time.Minute},
+		{"Node", "maintenance", "Active", "", 0},
+		{"VirtualMachine", "storage-migration", "Active", "StorageAwaited", 5 * time.Minute},
+		{"VirtualMachine", "storage-migration", "Active", "StaleClaims", time.Minute},
+		{"PersistentVolumeClaim", "expansion", "Cancelled", "StorageAbortRefused", time.Minute},
+		{"VirtualMachineImage", "import", "Active", "StorageFailing", time.Minute},
+	} {
+		for _, age := range []time.Duration{30 * time.Second, 2 * time.Minute, time.Hour} {
+			lease, uid, at := &unstructured.Unstructured{}, "x.op."+c.operation+"-1", now.Add(-age).Format(metav1.RFC3339Micro)
+			must(0, lease.UnmarshalJSON(must(yaml.ToJSON(must(os.ReadFile("../../cancellation/testdata/v1/cancelled.yaml"))))))
+			notes := map[string]string{"version": "1", "health-tested": "true", "state": c.state, "opened": at, "subject": fmt.Sprintf(`{"kind":%q,"name":"x","uid":%q}`, c.kind, uid)}
+			if c.state == "Cancelled" {
+				notes["cause"], notes["cancelled-at"] = "Requested", at
+			}
+			if c.reason != "" {
+				notes["blockers"] = fmt.Sprintf(`[{"reason":%q,"object":"Node x","message":"So.","remedy":"Act.","participant":"p"}]`, c.reason)
+			}
+			prefixed := map[string]string{}
+			for key, value := range notes {
+				prefixed["cancellation.harvesterhci.io/"+key] = value
+			}
+			lease.SetName("harvester-cancellation-" + uid)
+			lease.SetAnnotations(prefixed)
+			w := newWorld(time.Hour)
+			w.objects = append(w.objects, lease)
+			got := lines(must(w.explainer().Status(ctx, "")))
+			if want := c.after > 0 && age >= c.after; want != (len(got) > 0) || want && !strings.HasPrefix(got[0], c.reason) {
+				t.Errorf("%v after %s: got %q", c, age, got)
+			}
 		}
 	}
 }

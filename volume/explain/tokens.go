@@ -31,19 +31,25 @@ func (s *snapshot) tokens() (open []cancellation.Token, invalid []cause, known b
 	return slices.DeleteFunc(tokens, cancellation.Token.Settled), invalid, s.known(err)
 }
 
-// refusals keep a workflow from working, whatever its operation does.
-var refusals = []belay.Reason{belay.ReasonForbidden, belay.ReasonWebhookDenied, belay.ReasonWebhookUnavailable, belay.ReasonInvalidInput, belay.ReasonStepTimedOut}
+// refusals keep a workflow from working, or need a person, whatever the cluster shows.
+var refusals = []belay.Reason{
+	belay.ReasonForbidden, belay.ReasonWebhookDenied, belay.ReasonWebhookUnavailable, belay.ReasonInvalidInput, belay.ReasonStepTimedOut,
+	"StorageFailing", "StorageAbortRefused", "StaleClaims", ReasonManualRecovery,
+}
 
 // tokenCauses says why a token has no outcome. If its subject has been explained from the
 // cluster itself, most of the token's blockers are only symptoms of that.
 func (s *snapshot) tokenCauses(t cancellation.Token, explained bool) (causes []cause) {
-	failover := t.Subject.Kind == kube.Nodes.Kind
+	// The cluster does not show what the abort of a described operation waits for.
+	_, operation := t.Subject.Split()
+	explained = explained && (operation == "" || t.State != cancellation.Cancelled)
+	failover := t.Subject.Kind == kube.Nodes.Kind && operation == ""
 	since := latest(t.Opened, t.Cause.At, t.Commit.At)
 	for _, b := range t.Blockers {
 		switch {
 		case slices.Contains(refusals, b.Reason), failover && b.Reason != "NodeSilent" && b.Reason != belay.ReasonFencingRequired && b.Reason != "PowerOffPending" && !isWait(b):
 			causes = append(causes, causesOf(fault, b)...)
-		case !explained && (t.State == cancellation.Cancelled || !watched(t.Subject)):
+		case !explained && (t.State == cancellation.Cancelled || operation != "" || !watched(t.Subject)):
 			causes = append(causes, causesOf(waiting, b)...)
 		}
 	}

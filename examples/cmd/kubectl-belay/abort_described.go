@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func (a *aborter) cancelDescribed(ctx context.Context, t target, name string) er
 			return nil
 		}
 	}
-	return errors.Join(fmt.Errorf("the cancel of %s was not recorded: try again", t.ref()), err, unread)
+	return cmp.Or(err, unread, fmt.Errorf("the token of %s has vanished: try again", t.ref()))
 }
 
 // stepToken takes a step of the token's operation, after one of each migration below it.
@@ -92,7 +93,7 @@ func (a *aborter) stepToken(ctx context.Context, token cancellation.Token) (bela
 		return a.workflows.step(ctx, t)
 	}
 	tokens, err := a.tokens.List(ctx)
-	if err != nil && !errors.As(err, new(*cancellation.InvalidError)) {
+	if err != nil && !kube.IsInvalid(err) {
 		return belay.Progress{}, err
 	}
 	var below belay.Progress

@@ -30,6 +30,7 @@ func TestAbortAMaintenance(t *testing.T) {
 		t.Errorf("want it running: %s", m.Stopped)
 	}
 	o.run(exitOK, "list", "-A").prints(`\(maintenance-1\) .*Aborted.*\n\S+ +└─drain/.* ParentCancelled .*Aborted.*\n\S+ +└─vmim/.* ParentCancelled .*Aborted`)
+	newOperator(t, site.Cell, explainRoles...).run(exitBlocked, "explain", node).prints(drawnTree)
 	o.run(exitRefused, "wait", "maintenance/"+site.Nodes[0])
 	o.run(exitNotFound, "abort", node)
 }
@@ -62,8 +63,8 @@ func TestEachOperationHasItsWord(t *testing.T) {
 
 func TestListAndExplainDrawTheTree(t *testing.T) {
 	t.Parallel()
-	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: 1})
-	tokens, o, node := newTokens(cell), newOperator(t, cell, explainRoles...), cell.Nodes[0]
+	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: -1})
+	tokens, o, node := newTokens(cell), newOperator(t, cell, explainRoles...), "a"
 	maintenance := cancellation.Subject{Kind: "Node", Name: node, UID: "n"}.Operation("maintenance", 1)
 	for _, spec := range []cancellation.Spec{
 		{Subject: cancellation.Subject{Kind: kindMigration.name, Namespace: cell.Namespace, Name: "m", UID: "m"}, Parent: "d"},
@@ -75,12 +76,12 @@ func TestListAndExplainDrawTheTree(t *testing.T) {
 		cell.Must(err)
 	}
 	o.run(exitOK, "list", "-A").prints(`^- +node/\S+ \(maintenance-1\) .*\n- +└─drain/.*\n\S+ +└─vmim/m `)
-	for _, what := range []string{"node/" + node, "vmim/m"} {
-		if drawn := o.run(exitOK, "explain", what).prints(`^└─ Lease .*maintenance-1.*\n   └─ Lease .*drain/.*\n      └─ Lease `); strings.Contains(drawn.String(), "other") {
-			t.Errorf("it shows a stranger:\n%s", drawn)
-		}
+	if drawn := o.run(exitOK, "explain", "vmim/m").prints(drawnTree); strings.Contains(drawn.String(), "other") {
+		t.Errorf("it shows a stranger:\n%s", drawn)
 	}
 }
+
+const drawnTree = `^└─ Lease .*maintenance-1.*\n   └─ Lease .*drain/.*\n      └─ Lease `
 
 func TestACycleOfTokensIsListedOnce(t *testing.T) {
 	var tokens []cancellation.Token

@@ -270,7 +270,9 @@ func (h *Harvester) drain(ctx context.Context, node string) error {
 	var evicting sync.WaitGroup
 	failures := make([]error, len(pods.Items))
 	for i, pod := range pods.Items {
-		if !h.labelledToStop(&pod) {
+		// Longhorn's pods are a DaemonSet's, or have a budget while they serve a volume. The
+		// stand-in for Longhorn plays neither.
+		if !h.labelledToStop(&pod) && pod.Namespace != h.world.LonghornNamespace {
 			evicting.Go(func() { failures[i] = h.evict(ctx, &pod) })
 		}
 	}
