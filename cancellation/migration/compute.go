@@ -46,11 +46,11 @@ func (st *stage) endMigration(s *snapshot, at guest.Place) {
 	failed := s.token.Cause.Kind == cancellation.CauseFailed && s.ending()
 	requested := s.token.State == cancellation.Cancelled && !failed
 	undoable := requested && (at == guest.OnSource || at == guest.InFlight)
-	if undoable && !s.facts.crossCluster && s.vmi.MovesStorage() && len(s.others) == 0 {
+	// A hold is for the storage migration's abort to delete, once that is safe.
+	if undoable && !s.ending() && (s.migration.IsHold() || !s.facts.crossCluster && s.vmi.MovesStorage() && len(s.others) == 0) {
 		st.block(ReasonStorageMigration, kubevirt.VMs.Ref(s.subject.Namespace, s.facts.vmi),
-			"Put every source claim of the VMI's status.migratedVolumes back in the VM's spec. Harvester 1.8 swaps them again, so there use the VM's action cancelStorageMigration. "+
-				"Do neither once the VMI's migrationState shows post-copy or a targetNodeDomainReadyTimestamp: the source disks are then stale.",
-			"The migration copies disks to other claims, and KubeVirt starts it again if it is only deleted.")
+			fmt.Sprintf("Run `kubectl belay abort -n %s storage-migration/%s`. Do not put the source claims back by hand: the guest may switch meanwhile.", s.subject.Namespace, s.facts.vmi),
+			"The migration belongs to a storage migration, which deleting it does not undo.")
 		return
 	}
 	if s.over() {

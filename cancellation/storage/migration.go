@@ -179,7 +179,7 @@ func (s *migration) status() (status operation.Status) {
 		}
 	}
 	switch status.Blockers = s.dangers(); {
-	case s.hold != nil:
+	case s.hold != nil || s.paused():
 		status.Withdrawn = "an abort of it was begun"
 	case len(s.moves) == 0:
 		status.Finished = "has no storage migration"

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/operation"
@@ -23,11 +24,28 @@ import (
 // replaces a deleted live migration within seconds. So an abort ends the live migration,
 // puts a hold in its place (see kubevirt.NewHold), and only then edits the VM. The hold
 // stays until KubeVirt has taken the edit over.
+//
+// The workload updater is paused meanwhile. Otherwise a slow abort would lose that place to
+// it every time.
+
+// pausedByBelay tells belay's kubevirt.AnnotationNoUpdates from anyone else's.
+const pausedByBelay = "belay aborts a storage migration"
+
+func (s *migration) paused() bool {
+	return s.vmi != nil && s.vmi.Annotations[kubevirt.AnnotationNoUpdates] == pausedByBelay
+}
+
+// pause has no resourceVersion: it destroys nothing, and the VMI changes often.
+func (s *migration) pause(ctx context.Context) error {
+	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q, "annotations": {%q: %q}}}`, s.vmi.UID, kubevirt.AnnotationNoUpdates, pausedByBelay)
+	_, err := s.client.Client.Resource(kubevirt.VMIs.GVR).Namespace(s.vmi.Namespace).Patch(ctx, s.vmi.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: s.client.Name})
+	return kubevirt.VMIs.Fail("patch", s.vmi.Namespace, s.vmi.Name, err)
+}
 
 // checkedUndo gives up no copy for an abort that could not make its hold.
 func (s *migration) checkedUndo(ctx context.Context) (operation.Undo, error) {
 	u := s.undo()
-	if len(u.Writes) == 0 || u.Writes[0].Object.Kind != kubevirt.Migrations.Kind || s.hold != nil {
+	if len(u.Writes) == 0 || u.Writes[0].Object.Kind == kubevirt.VMs.Kind || s.hold != nil || s.paused() {
 		return u, nil
 	}
 	switch err := s.createHold(ctx, metav1.DryRunAll); {
@@ -57,7 +75,18 @@ func (s *migration) undo() (u operation.Undo) {
 		s.await(&u, "KubeVirt has yet to take the storage migration up, and cannot call it off before.", "Check virt-controller.")
 		return u
 	}
+	if at := s.locate(); at == guest.Unreported || at == guest.Unlocated {
+		u.Block(guest.ReasonUnlocated, kubevirt.VMIs.RefTo(s.vmi), "No virt-handler has said how its last migration ended, so the guest may have switched.",
+			"Wait for KubeVirt's next attempt, which ends the doubt.")
+		if s.wanted() {
+			s.lift(&u)
+		}
+		return u
+	}
 	s.endMigrations(&u)
+	if _, set := s.vmi.Annotations[kubevirt.AnnotationNoUpdates]; !set && s.hold == nil {
+		u.Writes = append(u.Writes, operation.Write{Action: belay.Action{Verb: "patch", Object: kubevirt.VMIs.RefTo(s.vmi), Detail: "to pause KubeVirt's workload updater"}, Do: s.pause})
+	}
 	switch {
 	case len(u.Writes) > 0 || len(u.Blockers) > 0 && !s.held():
 	case s.hold == nil && kubevirt.Has(s.vmi.Status.Conditions, "LiveMigratable", "False"):
@@ -87,21 +116,15 @@ func (s *migration) await(u *operation.Undo, message, remedy string) {
 
 // endMigrations deletes only what KubeVirt made for the storage migration.
 func (s *migration) endMigrations(u *operation.Undo) {
-	at := s.locate()
-	if at == guest.Unreported || at == guest.Unlocated {
-		u.Block(guest.ReasonUnlocated, kubevirt.VMIs.RefTo(s.vmi), "No virt-handler has said how its last migration ended, so the guest may have switched.",
-			"Wait for KubeVirt's next attempt, which ends the doubt.")
-		return
-	}
 	for _, m := range s.migrations {
 		_, made := m.Annotations[kubevirt.AnnotationWorkloadUpdate]
 		switch {
 		case m.Final() || m == s.hold:
 		case deleting(m):
-			// The hold has to get in before KubeVirt's next attempt.
+			// For an outdated launcher, the hold has to get in before KubeVirt's next attempt.
 			u.Poll = time.Second
 			u.Block(ReasonAwaited, kubevirt.Migrations.RefTo(m), "KubeVirt has yet to end this migration.", "If it lasts, run `kubectl belay explain` on it.")
-		case made && s.vmi.MovesStorage() && at != guest.Switching:
+		case made && s.vmi.MovesStorage() && s.locate() != guest.Switching:
 			u.Delete(described(kubevirt.Migrations), m, "to stop the copy, before the source claims are put back")
 		default:
 			u.Block(ReasonAwaited, kubevirt.Migrations.RefTo(m), "This migration was not made for the storage migration, but may complete it.", "Let it end.")
@@ -127,8 +150,8 @@ func (s *migration) release(u *operation.Undo) {
 		s.await(u, "KubeVirt has yet to see the VM's spec, and may still act on the one before.", "Check virt-controller.")
 		return
 	}
-	if s.hold != nil {
-		s.deleteHold(u, "there is nothing left to put back")
+	if s.hold != nil || s.paused() {
+		s.lift(u)
 		return
 	}
 	u.Blockers = s.dangers()
@@ -143,6 +166,16 @@ func (s *migration) release(u *operation.Undo) {
 	}
 	if len(s.moves) > 0 {
 		u.Note = fmt.Sprintf("The VM keeps %s. The destination claims remain, and hold no usable copy: %s.", s.moves.sources(), s.moves.destinations())
+	}
+}
+
+// lift lets KubeVirt migrate the VMI again.
+func (s *migration) lift(u *operation.Undo) {
+	if s.paused() {
+		u.Patch(described(kubevirt.VMIs), s.vmi, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{kubevirt.AnnotationNoUpdates: nil}}}, "to resume KubeVirt's workload updater")
+	}
+	if s.hold != nil {
+		s.deleteHold(u, "to let the guest move again")
 	}
 }
 

@@ -5,11 +5,8 @@ metadata:
   name: belay-storage-migration
 rules:
   - apiGroups: [kubevirt.io]
-    resources: [virtualmachines]
+    resources: [virtualmachines, virtualmachineinstances]
     verbs: [get, list, watch, patch]
-  - apiGroups: [kubevirt.io]
-    resources: [virtualmachineinstances]
-    verbs: [get, list, watch]
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstancemigrations]
     verbs: [list, watch, create, delete]

@@ -26,6 +26,7 @@ var storageMigration = kind{"storage-migration", kubevirt.VMs, "VirtualMachine",
 
 const (
 	deleteMigration = "delete virtualmachineinstancemigrations"
+	patchVMI        = "patch virtualmachineinstances"
 	patchVM         = "patch virtualmachines"
 )
 
@@ -83,8 +84,8 @@ func (r *vmRig) checkDisks(outcome cancellation.Outcome) error {
 		return fmt.Errorf("the guest, its VMI and its VM do not all have claim %s: %s", kept.Name, r.vm)
 	case field(vmi, "status", "migratedVolumes") != "":
 		return errors.New("KubeVirt still migrates the volumes")
-	case r.held():
-		return errors.New("the hold remains")
+	case r.held() || strings.Contains(field(vmi, "metadata", "annotations"), "Abortion"):
+		return errors.New("the hold or the pause remains")
 	case r.get(standin.Claims, r.Namespace, "old").GetDeletionTimestamp() != nil || r.get(standin.Claims, r.Namespace, "new").GetDeletionTimestamp() != nil:
 		return errors.New("a claim is being deleted")
 	}
@@ -126,12 +127,7 @@ func (r *vmRig) moving(point kubevirt.Point) (_ *kubevirt.Migration, release fun
 
 func (r *vmRig) awaitMoved() {
 	r.t.Helper()
-	r.Until("the guest to have moved", func() bool {
-		if !r.has(r.new) && !slices.ContainsFunc(r.vm.Migrations(), func(m *kubevirt.Migration) bool { return m.Phase() != kubevirt.Failed }) {
-			r.kv.Skip(time.Second)
-		}
-		return r.has(r.new) && !r.vm.VMI().MovesVolumes()
-	})
+	r.Until("the guest to have moved", func() bool { return r.has(r.new) && !r.vm.VMI().MovesVolumes() })
 }
 
 func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
@@ -235,7 +231,7 @@ func TestAStorageMigrationIsAbortedTooLate(t *testing.T) {
 		r.stepToBlocker(storage.ReasonAwaited, "yet to end this migration")
 		release()
 		r.stepTo(cancellation.Completed, "too late")
-		r.expectWrites(deleteMigration)
+		r.expectWrites(deleteMigration, patchVMI, patchVMI)
 	})
 	t.Run("when the abort loses its race", func(t *testing.T) {
 		t.Parallel()
@@ -244,18 +240,25 @@ func TestAStorageMigrationIsAbortedTooLate(t *testing.T) {
 		m.LoseAbort()
 		r.mustAbort()
 		r.stepTo(cancellation.Completed, "too late")
-		r.expectWrites(deleteMigration)
+		r.expectWrites(deleteMigration, patchVMI, patchVMI)
 	})
 }
 
-// The writes are the cancel, the deletion, the hold, the revert and the hold's deletion.
+// The writes are the cancel, the deletion, the pause, the hold, the revert, and the ends of the pause and the hold.
 func TestAStorageMigrationRunsOnBeforeEachWrite(t *testing.T) {
-	interleave(t, 5, 4, func(t *testing.T) (*rig, func() cancellation.Outcome) {
+	interleave(t, 7, 5, func(t *testing.T) (*rig, func() cancellation.Outcome) {
 		r := newVMRig(t, false)
-		_, release := r.moving(kubevirt.Transfer)
+		m, release := r.moving(kubevirt.Transfer)
 		return r.rig, func() cancellation.Outcome {
+			if slices.ContainsFunc(r.client.Writes(), func(w testbed.Write) bool { return w.Verb == "delete" && w.OK() }) {
+				r.Must(m.AwaitGone(r.ctx))
+			}
 			release()
 			if !r.held() {
+				if m.Object() == nil {
+					// A person's migration copies the disks too. It is refused if KubeVirt's next was first.
+					_, _ = r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{})
+				}
 				r.awaitMoved()
 				return cancellation.Completed
 			}

@@ -56,6 +56,10 @@ func (k *KubeVirt) admitVMI(_ context.Context, request *standin.Request) error {
 		addFinalizer(vmi, k.VMIFinalizer())
 		return unstructured.SetNestedField(vmi.Object, Pending, "status", "phase")
 	}
+	// Upstream's schema prunes this null, which a real controller writes and then does not expect.
+	if moved, _, _ := unstructured.NestedFieldNoCopy(vmi.Object, "status", "migratedVolumes"); moved == nil {
+		unstructured.RemoveNestedField(vmi.Object, "status", "migratedVolumes")
+	}
 	if slices.Contains([]string{authorAPI, authorController, authorHandler}, request.UserInfo.Username) {
 		return nil
 	}

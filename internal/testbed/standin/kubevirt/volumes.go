@@ -165,7 +165,8 @@ func (k *KubeVirt) syncWorkloadUpdate(ctx context.Context, key string, next *soo
 		return nil
 	}
 	running, timer := k.migrations.find(key, func(m *VMIM) bool { return !m.Final() }), "update/"+key
-	if running == nil && vmi.MovesVolumes() && !vmi.migrating() {
+	paused := metav1.HasAnnotation(vmi.ObjectMeta, "kubevirt.io/testWorkloadUpdateMigrationAbortion")
+	if running == nil && !paused && vmi.MovesVolumes() && !vmi.migrating() {
 		_, again := k.updated.Load(vmi.UID)
 		if again && !next.over(k.clock.remaining(timer, UpdaterThrottle)) || !next.over(k.world.Remaining(timer, UpdaterThrottle)) {
 			return nil
@@ -179,8 +180,9 @@ func (k *KubeVirt) syncWorkloadUpdate(ctx context.Context, key string, next *soo
 		return err
 	}
 	k.clock.reset(timer)
-	if state := vmi.Status.MigrationState; running == nil || !metav1.HasAnnotation(running.ObjectMeta, annotationWorkloadUpdate) || vmi.MovesVolumes() ||
-		state != nil && state.TargetDomainReady != nil || !next.over(k.world.Remaining("withdraw/"+string(running.UID), UpdaterThrottle)) {
+	state := vmi.Status.MigrationState
+	needed := vmi.MovesVolumes() || state != nil && state.TargetDomainReady != nil
+	if running == nil || !metav1.HasAnnotation(running.ObjectMeta, annotationWorkloadUpdate) || needed && !paused || !next.over(k.world.Remaining("withdraw/"+string(running.UID), UpdaterThrottle)) {
 		return nil
 	}
 	return k.migrations.delete(ctx, running)
