@@ -57,7 +57,8 @@ func (t Token) in(phases ...phase) []Report {
 // An owner that is away aborts nothing; set spec.Timeout to bound the operation. For a
 // settled token, Own calls neither function. To try again, use [Subject.Operation].
 //
-// It needs get and watch on the subject, unless that has no APIVersion.
+// It needs get and watch on the subject. If that has no APIVersion it is not read, and the
+// outcome is forgotten after Options.Retention.
 func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Context) error) (Token, error) {
 	uid, owner := spec.Subject.UID, Participant{Name: ownerName, Stage: ownerStage}
 	if slices.ContainsFunc(spec.Participants, func(p Participant) bool { return p.Name == ownerName || p.Stage >= ownerStage }) {
@@ -112,7 +113,7 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	if token = p.Token(); token.State == Cancelled && token.phases[ownerName] == expected {
 		err = part{Context: p.Context}.undoInTurn(ctx)
 	}
-	if token = p.Token(); token.State == Cancelled && token.Stopped(ownerName) {
+	if token = p.Token(); token.State == Cancelled && token.stopped(ownerName) {
 		err = errors.Join(err, p.record(ctx, p.onThisToken(func(r *record) error {
 			r.settle(Aborted, "")
 			return nil
@@ -127,7 +128,7 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 // playOwned does the work, has conclude wait for the verdict, and undoes the work on a cancel.
 func (p part) playOwned(ctx context.Context, conclude func(context.Context) error) error {
 	name := p.participant.Name
-	if p.Token().Stopped(name) {
+	if p.Token().stopped(name) {
 		return nil
 	}
 	var failed, err error
