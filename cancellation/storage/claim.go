@@ -27,11 +27,8 @@ import (
 
 // The aborts of an expansion and of a clone both delete a claim, and must be able to bring
 // it back. So one write first sets the volume to Retain and records the claim on it. Only
-// an administrator can edit that record; the token just says which volume to look at.
-const (
-	annotationRecord = "cancellation.harvesterhci.io/claim"
-	factVolume       = "volume"
-)
+// an administrator can edit that record; a token at most says which volume to look at.
+const annotationRecord = "cancellation.harvesterhci.io/claim"
 
 type record struct {
 	Operation string                               `json:"operation"`
@@ -57,9 +54,10 @@ type binding struct {
 	record record
 }
 
-// observeBinding reads the volume after the claim, and the rest after the volume.
-func observeBinding(ctx context.Context, c *kube.Client, name string, seen operation.Seen[corev1.PersistentVolumeClaim]) (*binding, error) {
-	b, volumeName := &binding{client: c, operation: name, subject: seen.Subject, claim: seen.Object}, seen.Facts[factVolume]
+// observeBinding reads the volume after the claim, and the rest after the volume. Its
+// name is needed once the claim has gone.
+func observeBinding(ctx context.Context, c *kube.Client, name string, seen operation.Seen[corev1.PersistentVolumeClaim], volumeName string) (*binding, error) {
+	b := &binding{client: c, operation: name, subject: seen.Subject, claim: seen.Object}
 	if b.claim != nil {
 		volumeName = b.claim.Spec.VolumeName
 	}

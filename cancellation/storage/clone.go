@@ -5,6 +5,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
@@ -15,16 +16,13 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
-const (
-	cloneName  = "clone"
-	factHandle = "handle"
-)
+const cloneName = "clone"
 
 // NewClone returns the controller of the clones of Longhorn's volumes, whose subjects are the
 // PersistentVolumeClaims that are filled from another. An abort deletes the claim and its
 // volume, and waits while a pod or a VM names it. The point of no return is the end of the copy.
 func NewClone(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: cloneName}, observeClone)
+	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: cloneName, SpendsAbort: true}, observeClone)
 }
 
 // clone keeps its volume until the claim has gone. Only then can nobody start to use it,
@@ -41,18 +39,15 @@ func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev
 	if seen.Token.State == cancellation.Cancelled {
 		ctx = kube.Live(ctx) // The view does not keep a volume's record.
 	}
-	// The provisioner gives both the volume and Longhorn's this name.
 	uid, _ := seen.Subject.Split()
-	provisioned := "pvc-" + string(uid)
-	seen.Facts = map[string]string{factVolume: cmp.Or(seen.Facts[factVolume], provisioned), factHandle: cmp.Or(seen.Facts[factHandle], provisioned)}
-	s := clone{handle: seen.Facts[factHandle]}
-	if s.binding, err = observeBinding(ctx, c, cloneName, seen); err != nil {
+	s := clone{handle: provisionedFor(uid)}
+	if s.binding, err = observeBinding(ctx, c, cloneName, seen, s.handle); err != nil {
 		return operation.Status{}, err
 	}
-	if s.volume != nil {
-		s.handle = s.volume.Spec.CSI.VolumeHandle
-	} else if s.backend, err = longhorn.Volumes.Get(ctx, c, c.LonghornNamespace, s.handle); err != nil {
-		return operation.Status{}, err
+	if s.volume == nil {
+		if s.backend, err = longhorn.Volumes.Get(ctx, c, c.LonghornNamespace, s.handle); err != nil {
+			return operation.Status{}, err
+		}
 	}
 	status := s.status()
 	if status.Lost {
@@ -61,9 +56,15 @@ func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev
 	return status, err
 }
 
+// provisionedFor names both the PersistentVolume and Longhorn's volume.
+func provisionedFor(claim types.UID) string { return "pvc-" + string(claim) }
+
+// clones is false of a claim that was restored or made again, whatever source it names.
 func clones(claim *corev1.PersistentVolumeClaim) bool {
 	source := ptr.Deref(claim.Spec.DataSource, corev1.TypedLocalObjectReference{})
-	return source.Kind == kube.Claims.Kind && ptr.Deref(source.APIGroup, "") == "" && claim.Annotations["volume.kubernetes.io/storage-provisioner"] == volumelonghorn.Driver
+	return source.Kind == kube.Claims.Kind && ptr.Deref(source.APIGroup, "") == "" &&
+		claim.Annotations["volume.kubernetes.io/storage-provisioner"] == volumelonghorn.Driver &&
+		(claim.Spec.VolumeName == "" || claim.Spec.VolumeName == provisionedFor(claim.UID))
 }
 
 // whole is also true of a volume that Longhorn did not make as a clone.
@@ -73,9 +74,6 @@ func (s clone) whole() bool {
 
 func (s clone) status() (status operation.Status) {
 	status.Undo = s.undo
-	if s.volume != nil && s.claim != nil {
-		status.Facts = map[string]string{factVolume: s.volume.Name, factHandle: s.handle}
-	}
 	switch {
 	case s.recorded():
 		status.Withdrawn = "an abort of it was begun"
@@ -104,7 +102,7 @@ func (s clone) undo(ctx context.Context) (u operation.Undo, err error) {
 		if s.backend != nil {
 			remains(&u, longhorn.Volumes, s.backend, "Check Longhorn's provisioner and managers.")
 		}
-		err = awaitTickets(ctx, s.client, &u, longhorn.CloneTicketID(s.handle))
+		err = awaitTicket(ctx, s.client, &u, longhorn.CloneTicketID(s.handle))
 	case s.whole() && !deleting(s.claim):
 		u.Block(ReasonAwaited, s.subject.Ref(), "The copy has finished, but a deletion of the claim may be on its way, so its volume stays retained.",
 			"Change the claim in any way, as by an annotation.")

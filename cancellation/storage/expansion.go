@@ -16,6 +16,7 @@ import (
 
 const (
 	expansionName = "expansion"
+	factVolume    = "volume"
 	factSize      = "size"
 )
 
@@ -24,7 +25,7 @@ const (
 // abort replaces the claim, and waits while a pod or a VM names it. It never shrinks a volume:
 // the point of no return is when that has grown.
 func NewExpansion(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: expansionName, Recurs: true}, observeExpansion)
+	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: expansionName, Recurs: true, SpendsAbort: true}, observeExpansion)
 }
 
 type expansion struct{ *binding }
@@ -34,7 +35,7 @@ func observeExpansion(ctx context.Context, c *kube.Client, seen operation.Seen[c
 		return operation.Status{Finished: "is not being expanded"}, nil
 	}
 	// The view keeps neither a volume's size nor its record.
-	b, err := observeBinding(kube.Live(ctx), c, expansionName, seen)
+	b, err := observeBinding(kube.Live(ctx), c, expansionName, seen, seen.Facts[factVolume])
 	if err != nil {
 		return operation.Status{}, err
 	}

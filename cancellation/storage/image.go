@@ -2,22 +2,16 @@ package storage
 
 import (
 	"context"
-	"slices"
-	"strings"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
-	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
-const (
-	factBackend       = "backend"
-	factBackingImages = "backing-images"
-)
+const factBackend = "backend"
 
 var backingImages = kube.Resource[longhorn.BackingImage]{GVR: longhorn.BackingImages.GVR, Kind: longhorn.BackingImages.Kind, Mirror: kube.OneNamespace}
 
@@ -37,12 +31,14 @@ func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harv
 		return operation.Status{Finished: "has been imported"}, nil
 	case present && image.Labels[harvester.LabelUpgrade] != "":
 		return operation.Status{Finished: "belongs to an upgrade"}, nil
+	case present && image.Spec.SourceType == "restore":
+		return operation.Status{Finished: "comes from the backup target, where Harvester would delete its record"}, nil
 	case present && image.Is("RetryLimitExceeded"):
 		return operation.Status{Finished: "has failed, and Harvester has stopped trying", Lost: true}, nil
 	case image != nil:
 		backend = image.Spec.Backend
 	}
-	observe := observeBackingImages
+	observe := observeBackingImage
 	if backend == harvester.BackendCDI {
 		observe = observeDataVolume
 	}
@@ -50,7 +46,7 @@ func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harv
 	if present && file.whole {
 		status.Committed, status.TooLate.Remedy = "its file is whole", "Let Harvester mark it as imported. If you do not want the image, delete it yourself."
 	}
-	status.Facts = map[string]string{factBackend: backend, factBackingImages: strings.Join(file.names, " ")}
+	status.Facts = map[string]string{factBackend: backend}
 	status.Undo = func(ctx context.Context) (u operation.Undo, err error) {
 		switch {
 		case present:
@@ -68,35 +64,22 @@ func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harv
 // imageFile is where an image's data goes.
 type imageFile struct {
 	whole     bool
-	names     []string
 	awaitGone func(context.Context, *operation.Undo) error
 }
 
-func observeBackingImages(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (file imageFile, err error) {
-	all, err := backingImages.List(ctx, c, c.LonghornNamespace, kube.All)
-	if err == nil && len(all) == 0 {
+func observeBackingImage(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (file imageFile, err error) {
+	uid, _ := seen.Subject.Split()
+	name := harvester.BackingImageName(uid)
+	backing, err := backingImages.Get(ctx, c, c.LonghornNamespace, name)
+	if backing == nil && err == nil {
 		err = checkLonghorn(ctx, c)
 	}
-	uid, _ := seen.Subject.Split()
-	file.names = append(strings.Fields(seen.Facts[factBackingImages]), harvester.BackingImageName(uid))
-	for _, b := range all {
-		// Once the image has gone, its name may be another's.
-		if seen.Object != nil && b.Annotations[harvester.AnnotationImageID] == kube.Key(seen.Object).String() && !deleting(b) {
-			file.names, file.whole = append(file.names, b.Name), file.whole || b.Ready()
-		}
-	}
-	file.names = kubevirt.SortedNames(file.names)
+	file.whole = backing != nil && backing.Ready()
 	file.awaitGone = func(ctx context.Context, u *operation.Undo) error {
-		for _, b := range all {
-			if slices.Contains(file.names, b.Name) {
-				remains(u, backingImages, b, "Longhorn keeps it while a volume uses it. Otherwise check Longhorn's managers.")
-			}
+		if backing != nil {
+			remains(u, backingImages, backing, "Longhorn keeps it while a volume uses it. Otherwise check Longhorn's managers.")
 		}
-		tickets := make([]string, len(file.names))
-		for i, name := range file.names {
-			tickets[i] = longhorn.ExportTicketID(name)
-		}
-		return awaitTickets(ctx, c, u, tickets...)
+		return awaitTicket(ctx, c, u, longhorn.ExportTicketID(name))
 	}
 	return file, err
 }

@@ -21,7 +21,7 @@ import (
 // VirtualMachines. An abort puts the source claims back, and leaves the destination claims.
 // It takes KubeVirt 1.6. The point of no return is the guest's switch to the copies.
 func NewMigration(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: "storage-migration", Recurs: true}, observeMigration)
+	return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: "storage-migration", Recurs: true, SpendsAbort: true}, observeMigration)
 }
 
 // The facts say how a migration that is over has ended. No write is derived from them.
@@ -179,7 +179,8 @@ func (s *migration) status() (status operation.Status) {
 		}
 	}
 	switch status.Blockers = s.dangers(); {
-	case s.hold != nil || s.paused():
+	// After a commit they are a slow process's leftovers, which the next attempt removes.
+	case (s.hold != nil || s.paused()) && s.token.State != cancellation.Committed:
 		status.Withdrawn = "an abort of it was begun"
 	case len(s.moves) == 0:
 		status.Finished = "has no storage migration"

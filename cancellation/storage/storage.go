@@ -59,7 +59,6 @@ func newController[T any, P interface {
 		return nil, err
 	}
 	d.Participant.Name, d.Timeout, d.Namespace, d.DryRun = d.Name, opts.Timeout, opts.Namespace, opts.DryRun
-	d.SpendsAbort = d.Recurs
 	d.Observe = func(ctx context.Context, seen operation.Seen[T]) (operation.Status, error) {
 		return observe(ctx, client, seen)
 	}
@@ -81,18 +80,16 @@ func remains[T any](u *operation.Undo, r kube.Resource[T], object metav1.Object,
 	u.Block(ReasonRemains, r.RefTo(object), message, remedy)
 }
 
-// awaitTickets adds a blocker for each volume that one of the tickets keeps attached.
-func awaitTickets(ctx context.Context, c *kube.Client, u *operation.Undo, ids ...string) error {
+// awaitTicket adds a blocker for any volume that the ticket keeps attached.
+func awaitTicket(ctx context.Context, c *kube.Client, u *operation.Undo, id string) error {
 	attachments, err := longhorn.Attachments.List(ctx, c, c.LonghornNamespace, kube.All)
 	if err == nil && len(attachments) == 0 {
 		return checkLonghorn(ctx, c)
 	}
 	for _, attachment := range attachments {
-		for _, id := range ids {
-			if ticket, ok := attachment.Spec.Tickets[id]; ok {
-				u.Block(ReasonRemains, longhorn.Attachments.RefTo(attachment), fmt.Sprintf("Ticket %s still asks for the volume on %s.", id, ticket.NodeID),
-					"Longhorn removes it once the copy has gone. If it stays, check Longhorn's managers.")
-			}
+		if ticket, ok := attachment.Spec.Tickets[id]; ok {
+			u.Block(ReasonRemains, longhorn.Attachments.RefTo(attachment), fmt.Sprintf("Ticket %s still asks for the volume on %s.", id, ticket.NodeID),
+				"Longhorn removes it once the copy has gone. If it stays, check Longhorn's managers.")
 		}
 	}
 	return err

@@ -8,7 +8,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch]

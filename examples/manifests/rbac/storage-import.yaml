@@ -25,5 +25,8 @@ metadata:
   namespace: longhorn-system
 rules:
   - apiGroups: [longhorn.io]
-    resources: [backingimages, nodes, volumeattachments]
+    resources: [backingimages]
+    verbs: [get, list, watch]
+  - apiGroups: [longhorn.io]
+    resources: [nodes, volumeattachments]
     verbs: [list, watch]

@@ -14,20 +14,17 @@ var (
 	DataVolumes = kube.Resource[DataVolume]{GVR: schema.GroupVersionResource{Group: "cdi.kubevirt.io", Version: "v1beta1", Resource: "datavolumes"}, Kind: "DataVolume"}
 )
 
-const (
-	// AnnotationImageID is on a Longhorn backing image, and holds its image's namespace/name.
-	AnnotationImageID = "harvesterhci.io/imageId"
-	// BackendCDI keeps an image in the DataVolume of the same name, from Harvester 1.5. Any
-	// other is in a backing image.
-	BackendCDI = "cdi"
-)
+// BackendCDI keeps an image in the DataVolume of the same name, from Harvester 1.5. Any
+// other is in a backing image.
+const BackendCDI = "cdi"
 
 // Image is a VirtualMachineImage. Its URL and its messages are left out, as they can
 // hold credentials.
 type Image struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Backend string `json:"backend"`
+		Backend    string `json:"backend"`
+		SourceType string `json:"sourceType"`
 	} `json:"spec"`
 	Status struct {
 		Conditions []struct {
@@ -47,7 +44,8 @@ func (i *Image) Is(condition string) bool {
 	return false
 }
 
-// BackingImageName is that of any image but one restored from a backup.
+// BackingImageName is that of any image that Harvester 1.3 or later begins, unless it is restored
+// from a backup.
 func BackingImageName(image types.UID) string { return "vmi-" + string(image) }
 
 // DataVolume is CDI's.

@@ -90,9 +90,15 @@ func TestAnImportIsLeftAlone(t *testing.T) {
 	if progress, _ := misled.Abort(r.ctx, r.key(), ""); !blockedBy(belay.ReasonForbidden, "")(cancellation.Token{Blockers: progress.Blockers}) {
 		t.Errorf("an abort that looks for Longhorn in the wrong place gave %+v", progress)
 	}
-	r.patch(disks.Images, r.Namespace, r.name, `{"metadata": {"labels": {"harvesterhci.io/upgrade": "hvst-upgrade"}}}`)
-	if _, err := r.abort(); !errors.Is(err, cancellation.ErrNothingToAbort) || len(r.client.Writes()) > 0 {
-		t.Errorf("the abort of an upgrade's image gave %v, and wrote %v", err, r.client.Writes())
+	for _, patch := range []string{
+		`{"metadata": {"labels": {"harvesterhci.io/upgrade": "hvst-upgrade"}}}`,
+		`{"metadata": {"labels": null}, "spec": {"sourceType": "restore"}}`,
+		`{"spec": {"sourceType": "upload"}, "status": {"conditions": [{"type": "Imported", "status": "False"}, {"type": "RetryLimitExceeded", "status": "True"}]}}`,
+	} {
+		r.patch(disks.Images, r.Namespace, r.name, "%s", patch)
+		if _, err := r.abort(); !errors.Is(err, cancellation.ErrNothingToAbort) || len(r.client.Writes()) > 0 {
+			t.Errorf("after %s the abort gave %v, and wrote %v", patch, err, r.client.Writes())
+		}
 	}
 }
 

@@ -1,14 +1,17 @@
 package storage_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -17,6 +20,7 @@ import (
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
+	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/disks"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -92,9 +96,9 @@ func (r *vmRig) checkDisks(outcome cancellation.Outcome) error {
 	return nil
 }
 
-func (r *vmRig) held() bool {
-	return r.get(kubevirt.VMIMs, r.Namespace, "belay-hold-"+string(r.vm.VMI().UID)) != nil
-}
+func (r *vmRig) holdName() string { return "belay-hold-" + string(r.vm.VMI().UID) }
+
+func (r *vmRig) held() bool { return r.get(kubevirt.VMIMs, r.Namespace, r.holdName()) != nil }
 
 // moveTo asks in KubeVirt's form.
 func (r *vmRig) moveTo(claim string) {
@@ -312,6 +316,23 @@ func TestAStorageMigrationThatEndsOtherwise(t *testing.T) {
 		r.mustAbort()
 		r.stepTo(cancellation.Aborted, "The VM keeps old.")
 	})
+	t.Run("on a KubeVirt that knows no hold", func(t *testing.T) {
+		if crds.Upstream() == "" || crds.VirtController() != "" {
+			t.Skip("it takes a CRD with a schema")
+		}
+		r := opened(t)
+		r.client.Intercept(func(request *http.Request) error {
+			if request.Method != http.MethodPost {
+				return nil
+			}
+			body, err := io.ReadAll(request.Body)
+			request.Body = io.NopCloser(bytes.NewReader(bytes.Replace(body, []byte("addedNodeSelector"), []byte("notInThisRelease_"), 1)))
+			return err
+		})
+		r.mustAbort()
+		r.stepToBlocker(storage.ReasonRefused, "Before KubeVirt 1.6")
+		r.expectWrites()
+	})
 	t.Run("for want of its destination", func(t *testing.T) {
 		t.Parallel()
 		r := newVMRig(t, false)
@@ -343,13 +364,12 @@ func TestAStorageMigrationIsAbortedBesideTheMigrationController(t *testing.T) {
 	t.Cleanup(func() { r.Must(<-done) })
 
 	r.moving(kubevirt.Transfer)
-	r.client.Before(func(w testbed.Write) error {
-		if w.Is("patch", kubevirt.VMs) && !slices.ContainsFunc(r.vm.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }) {
-			t.Error("the claims are put back with no hold in force")
-		}
-		return nil
-	})
 	r.mustAbort()
+	r.awaitToken(0, true, "the hold", func(cancellation.Token) bool { return r.held() })
+	progress, err := live.Abort(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.holdName()}, "by mistake")
+	if !blockedBy(migration.ReasonStorageMigration, "")(cancellation.Token{Blockers: progress.Blockers}) || r.get(kubevirt.VMIMs, r.Namespace, r.holdName()).GetDeletionTimestamp() != nil {
+		t.Errorf("an abort of the hold gave %+v, %v", progress, err)
+	}
 	r.stepTo(cancellation.Aborted, "")
 	r.Eventually("every token to settle", func() error {
 		all, err := tokens.List(r.ctx)
