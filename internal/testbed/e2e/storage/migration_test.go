@@ -1,14 +1,17 @@
 package storage_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -17,6 +20,7 @@ import (
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
+	"github.com/belay-k8s/belay/internal/testbed/crds"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/disks"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -26,6 +30,7 @@ var storageMigration = kind{"storage-migration", kubevirt.VMs, "VirtualMachine",
 
 const (
 	deleteMigration = "delete virtualmachineinstancemigrations"
+	patchVMI        = "patch virtualmachineinstances"
 	patchVM         = "patch virtualmachines"
 )
 
@@ -83,17 +88,17 @@ func (r *vmRig) checkDisks(outcome cancellation.Outcome) error {
 		return fmt.Errorf("the guest, its VMI and its VM do not all have claim %s: %s", kept.Name, r.vm)
 	case field(vmi, "status", "migratedVolumes") != "":
 		return errors.New("KubeVirt still migrates the volumes")
-	case r.held():
-		return errors.New("the hold remains")
+	case r.held() || strings.Contains(field(vmi, "metadata", "annotations"), "Abortion"):
+		return errors.New("the hold or the pause remains")
 	case r.get(standin.Claims, r.Namespace, "old").GetDeletionTimestamp() != nil || r.get(standin.Claims, r.Namespace, "new").GetDeletionTimestamp() != nil:
 		return errors.New("a claim is being deleted")
 	}
 	return nil
 }
 
-func (r *vmRig) held() bool {
-	return r.get(kubevirt.VMIMs, r.Namespace, "belay-hold-"+string(r.vm.VMI().UID)) != nil
-}
+func (r *vmRig) holdName() string { return "belay-hold-" + string(r.vm.VMI().UID) }
+
+func (r *vmRig) held() bool { return r.get(kubevirt.VMIMs, r.Namespace, r.holdName()) != nil }
 
 // moveTo asks in KubeVirt's form.
 func (r *vmRig) moveTo(claim string) {
@@ -126,12 +131,7 @@ func (r *vmRig) moving(point kubevirt.Point) (_ *kubevirt.Migration, release fun
 
 func (r *vmRig) awaitMoved() {
 	r.t.Helper()
-	r.Until("the guest to have moved", func() bool {
-		if !r.has(r.new) && !slices.ContainsFunc(r.vm.Migrations(), func(m *kubevirt.Migration) bool { return m.Phase() != kubevirt.Failed }) {
-			r.kv.Skip(time.Second)
-		}
-		return r.has(r.new) && !r.vm.VMI().MovesVolumes()
-	})
+	r.Until("the guest to have moved", func() bool { return r.has(r.new) && !r.vm.VMI().MovesVolumes() })
 }
 
 func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
@@ -235,7 +235,7 @@ func TestAStorageMigrationIsAbortedTooLate(t *testing.T) {
 		r.stepToBlocker(storage.ReasonAwaited, "yet to end this migration")
 		release()
 		r.stepTo(cancellation.Completed, "too late")
-		r.expectWrites(deleteMigration)
+		r.expectWrites(deleteMigration, patchVMI, patchVMI)
 	})
 	t.Run("when the abort loses its race", func(t *testing.T) {
 		t.Parallel()
@@ -244,18 +244,25 @@ func TestAStorageMigrationIsAbortedTooLate(t *testing.T) {
 		m.LoseAbort()
 		r.mustAbort()
 		r.stepTo(cancellation.Completed, "too late")
-		r.expectWrites(deleteMigration)
+		r.expectWrites(deleteMigration, patchVMI, patchVMI)
 	})
 }
 
-// The writes are the cancel, the deletion, the hold, the revert and the hold's deletion.
+// The writes are the cancel, the deletion, the pause, the hold, the revert, and the ends of the pause and the hold.
 func TestAStorageMigrationRunsOnBeforeEachWrite(t *testing.T) {
-	interleave(t, 5, 4, func(t *testing.T) (*rig, func() cancellation.Outcome) {
+	interleave(t, 7, 5, func(t *testing.T) (*rig, func() cancellation.Outcome) {
 		r := newVMRig(t, false)
-		_, release := r.moving(kubevirt.Transfer)
+		m, release := r.moving(kubevirt.Transfer)
 		return r.rig, func() cancellation.Outcome {
+			if slices.ContainsFunc(r.client.Writes(), func(w testbed.Write) bool { return w.Verb == "delete" && w.OK() }) {
+				r.Must(m.AwaitGone(r.ctx))
+			}
 			release()
 			if !r.held() {
+				if m.Object() == nil {
+					// A person's migration copies the disks too. It is refused if KubeVirt's next was first.
+					_, _ = r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{})
+				}
 				r.awaitMoved()
 				return cancellation.Completed
 			}
@@ -309,6 +316,23 @@ func TestAStorageMigrationThatEndsOtherwise(t *testing.T) {
 		r.mustAbort()
 		r.stepTo(cancellation.Aborted, "The VM keeps old.")
 	})
+	t.Run("on a KubeVirt that knows no hold", func(t *testing.T) {
+		if crds.Upstream() == "" || crds.VirtController() != "" {
+			t.Skip("it takes a CRD with a schema")
+		}
+		r := opened(t)
+		r.client.Intercept(func(request *http.Request) error {
+			if request.Method != http.MethodPost {
+				return nil
+			}
+			body, err := io.ReadAll(request.Body)
+			request.Body = io.NopCloser(bytes.NewReader(bytes.Replace(body, []byte("addedNodeSelector"), []byte("notInThisRelease_"), 1)))
+			return err
+		})
+		r.mustAbort()
+		r.stepToBlocker(storage.ReasonRefused, "Before KubeVirt 1.6")
+		r.expectWrites()
+	})
 	t.Run("for want of its destination", func(t *testing.T) {
 		t.Parallel()
 		r := newVMRig(t, false)
@@ -340,13 +364,12 @@ func TestAStorageMigrationIsAbortedBesideTheMigrationController(t *testing.T) {
 	t.Cleanup(func() { r.Must(<-done) })
 
 	r.moving(kubevirt.Transfer)
-	r.client.Before(func(w testbed.Write) error {
-		if w.Is("patch", kubevirt.VMs) && !slices.ContainsFunc(r.vm.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }) {
-			t.Error("the claims are put back with no hold in force")
-		}
-		return nil
-	})
 	r.mustAbort()
+	r.awaitToken(0, true, "the hold", func(cancellation.Token) bool { return r.held() })
+	progress, err := live.Abort(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.holdName()}, "by mistake")
+	if !blockedBy(migration.ReasonStorageMigration, "")(cancellation.Token{Blockers: progress.Blockers}) || r.get(kubevirt.VMIMs, r.Namespace, r.holdName()).GetDeletionTimestamp() != nil {
+		t.Errorf("an abort of the hold gave %+v, %v", progress, err)
+	}
 	r.stepTo(cancellation.Aborted, "")
 	r.Eventually("every token to settle", func() error {
 		all, err := tokens.List(r.ctx)
