@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots", "medik8s", "inventory"}})
+	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots", "medik8s", "inventory", "images"}})
 }
 
 func controller(roles []string, args ...string) rig.Command {

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == programName {
 		main()
 	}
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots"}})
+	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots", "images"}})
 }
 
 // The roles that docs/kubectl.md gives for each command.

@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/testbed"
+	"github.com/belay-k8s/belay/internal/testbed/standin/disks"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 )
@@ -77,4 +80,14 @@ func (s *Site) CheckSettledOn(node string) {
 		s.Must(fmt.Errorf("the guest runs on %q, not on %s", actual, node))
 	}
 	s.Must(s.Longhorn.RolledBack(s.Context(), s.Disk.Handle, node))
+}
+
+// CreateImage asks for an image's download, which nothing carries out.
+func CreateImage(cell *testbed.Cell, name string) types.UID {
+	image, err := cell.Dynamic.Resource(disks.Images).Namespace(cell.Namespace).Create(cell.Context(), &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": disks.Images.GroupVersion().String(), "kind": "VirtualMachineImage", "metadata": map[string]any{"name": name},
+		"spec": map[string]any{"displayName": name, "backend": "backingimage", "sourceType": "download"},
+	}}, metav1.CreateOptions{})
+	cell.Must(err)
+	return image.GetUID()
 }

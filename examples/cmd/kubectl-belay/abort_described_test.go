@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/operations"
+	"github.com/belay-k8s/belay/examples/internal/rig"
 	"github.com/belay-k8s/belay/internal/testbed"
 )
 
@@ -95,4 +96,14 @@ func TestACycleOfTokensIsListedOnce(t *testing.T) {
 	if want := "c0 a0 b1 d0 "; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestAbortAnImport(t *testing.T) {
+	site := newSite(t)
+	rig.CreateImage(site.Cell, "iso")
+	o := newOperator(t, site.Cell, "tokens", "storage-import")
+	o.run(exitOK, "abort", "import/iso", "--dry-run").prints("^would delete VirtualMachineImage ")
+	o.wroteNothing()
+	o.run(exitOK, "abort", "import", "iso").prints(`/iso \(import-1\): Aborted`)
+	o.run(exitOK, "explain", "import/iso").prints("outcome Aborted")
 }
