@@ -75,7 +75,7 @@ func facts(e testbed.Entry, object metav1.Object) (subject string, facts []strin
 		}
 	case *coordinationv1.Lease:
 		if o.Labels["cancellation.harvesterhci.io/token"] != "" {
-			return "token of " + ptr.Deref(o.Spec.HolderIdentity, ""), tokenFacts(o)
+			return "token of " + when(o.Labels["cancellation.harvesterhci.io/drain"] != "", "the drain of ") + ptr.Deref(o.Spec.HolderIdentity, ""), tokenFacts(o)
 		}
 	case *unstructured.Unstructured:
 		return customFacts(e, o, deleted)

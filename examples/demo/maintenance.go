@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,7 +50,12 @@ func callOffMaintenance(s *stage) {
 	s.stopNarrating()
 	listing, unlisted := plugin("list")
 	s.Must(errors.Join(err, unlisted))
-	s.say("%s\n\n$ kubectl belay list\n%s\n", aborted[strings.LastIndex(aborted, "\n")+1:], listing)
+	s.say("%s\n\n$ kubectl belay list", aborted[strings.LastIndex(aborted, "\n")+1:])
+	// Without the cell's prefix, the columns need aligning again.
+	table := tabwriter.NewWriter(s.take.out, 0, 0, 3, ' ', 0)
+	listing = regexp.MustCompile(` {3,}`).ReplaceAllString(strings.ReplaceAll(listing, s.Unique(""), ""), "\t")
+	fmt.Fprintln(table, strings.ReplaceAll(listing, "└─vmim", "  └─vmim")+"\n")
+	s.Must(table.Flush())
 
 	s.CheckSettledOn(node)
 	after, err := s.Kube.CoreV1().Nodes().Get(s.Context(), node, metav1.GetOptions{})

@@ -222,7 +222,7 @@ func TestAnAbortGivesWayToANewMaintenance(t *testing.T) {
 	m.expectUndone(false, vm)
 }
 
-func TestACrashDuringTheAbortOfAMaintenance(t *testing.T) {
+func TestCrashPointsOfAMaintenancesAbort(t *testing.T) {
 	testbed.Long(t)
 	crash.Test(t, func(t *testing.T) crash.Scenario {
 		m := serialRig(t, kubevirt.Options{}).withHarvester(evictOnce)
