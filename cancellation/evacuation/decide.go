@@ -106,7 +106,7 @@ func (p *plan) follow(s *snapshot) {
 			p.block(routine(child.Subject.Ref(), "Its outcome has not been verified yet."))
 		}
 	}
-	if s.withdrawn {
+	if s.withdrawn && s.parent != "" {
 		p.block(routine(s.nodeRef(), "Its maintenance is being called off, and Harvester may evict its VMs again."))
 	}
 	if len(p.blockers) == 0 {

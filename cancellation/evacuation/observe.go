@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -149,11 +150,11 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 }
 
 // isFor reports whether the token is that of the maintenance which drains the node. One
-// that was cancelled is not the parent of a later request's drain.
+// that was cancelled is not the parent of a later drain, even if nobody finishes its abort.
 func (s *snapshot) isFor(token cancellation.Token) bool {
 	uid, operation := token.Subject.Split()
 	return uid == s.nodeUID && strings.HasPrefix(operation, annotations.MaintenanceOperation+"-") && !token.Settled() &&
-		(s.withdrawn || s.maintenanceMode && token.State == cancellation.Active)
+		(s.withdrawn && s.now.Sub(token.Cause.At) < harvester.DrainTimeout+time.Minute || s.maintenanceMode && token.State == cancellation.Active)
 }
 
 // serial returns the number of a drain in the series, and 0 for any other UID.

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -118,7 +120,8 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 	case harvester.InMaintenance(node):
 		status.Finished = "has reached maintenance mode, which Harvester's action Disable Maintenance Mode ends"
 	case !harvester.EnteringMaintenance(node):
-		status.Finished, status.Note = "is not entering maintenance mode", "Its request has gone, and not by belay."
+		status.Finished, status.Note = "is not entering maintenance mode", "Harvester has dropped the request, or someone has withdrawn it. Any cordon stays, and so do stopped VMs."
+		status.Lost = true
 		if o.cordoned.Delete(node.UID); node.Spec.Unschedulable {
 			o.cordoned.Store(node.UID, nil)
 		}
@@ -137,7 +140,10 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 			Remedy: "Run `kubectl belay abort node/" + node.Name + "`.",
 		}}
 	}
-	s.vmis, status.Incomplete = kubevirt.VMIs.List(ctx, o.client, o.Namespace, kube.All)
+	// The VMs come first: a VMI that is missing afterwards has really gone.
+	if s.vms, status.Incomplete = kubevirt.VMs.List(ctx, o.client, o.Namespace, kube.All); status.Incomplete == nil {
+		s.vmis, status.Incomplete = kubevirt.VMIs.List(ctx, o.client, o.Namespace, kube.All)
+	}
 	s.learn()
 	status.Facts, status.Undo = s.facts, func(ctx context.Context) (operation.Undo, error) {
 		err := o.observeRest(ctx, s)
@@ -148,20 +154,14 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 
 // observeRest reads what only an abort needs.
 func (o *observer) observeRest(ctx context.Context, s *snapshot) (err error) {
-	// The VMIs are read again, after their VMs: one that is missing then has really gone.
-	if s.vms, err = kubevirt.VMs.List(ctx, o.client, o.Namespace, kube.All); err != nil {
-		return err
-	}
-	if s.vmis, err = kubevirt.VMIs.List(ctx, o.client, o.Namespace, kube.All); err != nil {
-		return err
-	}
 	all, err := kube.Nodes.List(ctx, o.client, "", kube.All)
 	if err != nil {
 		return err
 	}
+	s.others = map[string]time.Time{}
 	for _, other := range all {
 		if other.UID != s.node.UID && o.selector.Matches(labels.Set(other.Labels)) && asked(other) {
-			s.others = append(s.others, began(other))
+			s.others[other.Name] = began(other)
 		}
 	}
 	if s.drain, err = o.drains.Explain(ctx, s.node.Name); err != nil {
@@ -179,13 +179,20 @@ func (o *observer) observeRest(ctx context.Context, s *snapshot) (err error) {
 	}
 	unheld, _ := o.unheld.Load(s.node.Name)
 	s.unheld, _ = unheld.(time.Time)
-	for _, vm := range s.vms {
-		// A view does not show who halted it.
-		if halted(vm) && s.mayHaveStopped(vm) {
-			return kube.NeedLive(ctx)
+	if !slices.ContainsFunc(s.vms, func(vm *kubevirt.VM) bool { return s.mayHaveStopped(vm) || vm.Annotations[annotations.RestartedFor] == s.node.Name }) {
+		return nil
+	}
+	// A view does not show who halted or started a VM, or when.
+	if err := kube.NeedLive(ctx); err != nil {
+		return err
+	}
+	restores, err := harvester.Restores.List(ctx, o.client, o.Namespace, kube.All)
+	for _, r := range restores {
+		if !r.Status.Complete {
+			s.restoring = append(s.restoring, types.NamespacedName{Namespace: r.Namespace, Name: r.Spec.Target.Name})
 		}
 	}
-	return nil
+	return kube.UnlessAbsent(err)
 }
 
 // drainWrites returns the two things that an abort has the drain's own controller do.

@@ -23,9 +23,9 @@ import (
 const (
 	// factCordoned says that the node was seen cordoned before the request.
 	factCordoned = "cordoned-before"
-	// factGuests lists the VMs that were seen on the node.
+	// factGuests lists the VMs that were seen on the node, or that the abort has started.
 	factGuests = "guests"
-	// factWithdrawn is set once the request is, and holds when the maintenance began.
+	// factWithdrawn is set once the request is, and is a copy of the withdrawal, for the note.
 	factWithdrawn = "withdrawn"
 	// factEvicted is when a VM was last seen evicted since, and factOutlasted when
 	// one was first seen so after Harvester's drain must have ended.
@@ -38,13 +38,22 @@ const (
 type withdrawal struct {
 	Token types.UID `json:"token"`
 	At    time.Time `json:"at"`
+	// Began is when the maintenance most likely did, and Or when else it may have.
 	Began time.Time `json:"began"`
+	Or    time.Time `json:"or"`
 	// Draining means that Harvester's drain had not ended.
 	Draining bool `json:"draining,omitempty"`
-	// Forced means that the drain was, or may have been, a forced one.
+	// Forced means that the drain was a forced one. That shows only until it has ended.
 	Forced bool `json:"forced,omitempty"`
 	// Cordoned means that the cordon is not the maintenance's.
 	Cordoned bool `json:"cordoned,omitempty"`
+	// Uncordoned means that the withdrawal took the maintenance's cordon away.
+	Uncordoned bool `json:"uncordoned,omitempty"`
+}
+
+func (w withdrawal) String() string {
+	text, _ := json.Marshal(w)
+	return string(text)
 }
 
 // withdrawalOf returns nil if there is none, or an earlier maintenance left it behind.
@@ -82,8 +91,10 @@ type snapshot struct {
 	vmis []*kubevirt.VMI
 	vms  []*kubevirt.VM
 	// others is when each other node's maintenance began.
-	others []time.Time
-	drain  evacuation.Report
+	others map[string]time.Time
+	// restoring are the VMs that a restore is under way for.
+	restoring []types.NamespacedName
+	drain     evacuation.Report
 	// migrating means that an evacuation is under way, and could be aborted.
 	migrating bool
 	// unheld is when KubeVirt last could not clear a mark.
@@ -108,7 +119,12 @@ func (s *snapshot) learn() {
 	if s.withdrawal == nil {
 		return
 	}
-	s.facts[factWithdrawn] = s.withdrawal.Began.Format(time.RFC3339Nano)
+	s.facts[factWithdrawn] = s.withdrawal.String()
+	for _, vm := range s.vms {
+		if s.restarted(vm) && !s.wasHere(vm) {
+			s.facts[factGuests] += id(vm) + ","
+		}
+	}
 	if !s.evicted() {
 		return
 	}
@@ -167,16 +183,20 @@ func requestedAt(node *corev1.Node) time.Time {
 }
 
 // record returns the withdrawal that has been made, or else the one to make.
-func (s *snapshot) record() withdrawal {
+func (s *snapshot) record() (w withdrawal) {
 	if s.withdrawal != nil {
 		return *s.withdrawal
 	}
-	_, forced := s.node.Annotations[harvester.AnnotationDrainForced]
-	w := withdrawal{Token: s.token, At: s.now, Began: began(s.node), Draining: harvester.DrainRequested(s.node)}
-	w.Forced = forced || !w.Draining
-	if w.Cordoned = s.node.Spec.Unschedulable && (cordon(s.node).Other || s.facts[factCordoned] != ""); w.Cordoned {
-		w.Began = requestedAt(s.node)
+	if s.withdrawn() {
+		_ = json.Unmarshal([]byte(s.facts[factWithdrawn]), &w)
+		return w
 	}
+	w = withdrawal{Token: s.token, At: s.now, Began: began(s.node), Or: requestedAt(s.node), Draining: harvester.DrainRequested(s.node)}
+	_, w.Forced = s.node.Annotations[harvester.AnnotationDrainForced]
+	if w.Cordoned = s.node.Spec.Unschedulable && (cordon(s.node).Other || s.facts[factCordoned] != ""); w.Cordoned {
+		w.Began, w.Or = w.Or, cordonedAt(s.node)
+	}
+	w.Uncordoned = s.node.Spec.Unschedulable && !w.Cordoned
 	return w
 }
 
@@ -187,34 +207,50 @@ func halted(vm *kubevirt.VM) bool {
 // slack is the most that lies between two things that Harvester does at once.
 const slack = 30 * time.Second
 
-// mayHaveStopped reports whether the maintenance stops such a VM. One that the abort has
-// started is not started twice: Harvester also halts a VM that is over its quota.
-func (s *snapshot) mayHaveStopped(vm *kubevirt.VM) bool {
-	if node, noted := vm.Annotations[harvester.AnnotationStoppedFor]; noted {
-		return node == s.node.Name
-	}
-	return vm.Annotations[annotations.RestartedFor] != s.node.Name && (harvester.StopsForMaintenance(vm) || s.record().Forced)
+// booted follows the node's name in the abort's note on a VM, once that has had an instance.
+const booted = "/booted"
+
+func (s *snapshot) restarted(vm *kubevirt.VM) bool {
+	return strings.TrimSuffix(vm.Annotations[annotations.RestartedFor], booted) == s.node.Name
 }
 
-// stopped reports whether Harvester halted the VM for this maintenance. Where it has left
-// no note, the VM must have been seen on the node, or halted as this maintenance began.
-// If another began then too, that is only a suspicion.
-func (s *snapshot) stopped(vm *kubevirt.VM, start time.Time) (sure, suspected bool) {
-	if !halted(vm) {
+// mayHaveStopped reports whether the VM is halted, and one that this maintenance stops.
+// One that the abort has started is not started twice.
+func (s *snapshot) mayHaveStopped(vm *kubevirt.VM) bool {
+	node, w := vm.Annotations[harvester.AnnotationStoppedFor], s.record()
+	_, anothers := s.others[node]
+	return halted(vm) && (node == s.node.Name || !anothers && !s.restarted(vm) && (harvester.StopsForMaintenance(vm) || w.Forced || !w.Draining))
+}
+
+// stopped reports whether Harvester halted the VM for this maintenance, since that began.
+// Where it has left no note, the VM must have been seen on the node, or halted just as this
+// maintenance and no other began. A VM that is only suspected is named, and not started.
+func (s *snapshot) stopped(vm *kubevirt.VM) (sure, suspected bool) {
+	if !s.mayHaveStopped(vm) {
 		return false, false
 	}
-	by := harvester.AuthorOf(vm, "spec", "runStrategy")
+	w, by := s.record(), harvester.AuthorOf(vm, "spec", "runStrategy")
 	near := func(at time.Time) bool { return by.At.Sub(at).Abs() <= slack }
+	since := func(at time.Time) bool { return !at.IsZero() && by.At.Sub(at) >= -slack }
+	noted := vm.Annotations[harvester.AnnotationStoppedFor] == s.node.Name
 	switch {
-	case vm.Annotations[harvester.AnnotationStoppedFor] != "":
-		return !by.Other, false
-	case !by.Harvester:
+	case by.Other:
 		return false, false
-	case s.wasHere(vm):
-		return true, false
-	case !near(start) || !vm.CreationTimestamp.Time.Before(by.At):
-		// Harvester makes clones and restored VMs halted.
+	case !since(w.Began) && !since(w.Or):
+		// Harvester can leave its note behind.
+		return false, noted
+	case harvester.OverQuota(vm) || slices.Contains(s.restoring, kube.Key(vm)):
+		// It halts a VM for these too.
+		return false, false
+	case noted || s.wasHere(vm):
+		return true, true
+	case !vm.CreationTimestamp.Time.Before(by.At):
+		// It makes clones halted.
 		return false, false
 	}
-	return !slices.ContainsFunc(s.others, near), true
+	sure = (harvester.StopsForMaintenance(vm) || w.Forced) && (near(w.Began) || near(w.Or))
+	for _, other := range s.others {
+		sure = sure && !near(other)
+	}
+	return sure, true
 }

@@ -2,7 +2,6 @@ package maintenance
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -52,12 +51,11 @@ func annotate(changes kube.Fields) kube.Fields {
 // withdraw and Harvester's own updates of the Node exclude each other by its resourceVersion.
 func (s *snapshot) withdraw(u *operation.Undo) {
 	w := s.record()
-	text, _ := json.Marshal(w)
 	patch, why := annotate(kube.Fields{
 		harvester.AnnotationDrainRequested: nil, harvester.AnnotationDrainForced: nil, harvester.AnnotationMaintainStatus: nil,
-		annotations.MaintenanceWithdrawn: string(text),
+		annotations.MaintenanceWithdrawn: w.String(),
 	}), "to withdraw its maintenance"
-	if s.node.Spec.Unschedulable && !w.Cordoned {
+	if w.Uncordoned {
 		patch["spec"], why = kube.Fields{"unschedulable": nil}, why+" and uncordon it"
 	}
 	u.Patch(nodes, s.node, patch, why)
@@ -66,7 +64,7 @@ func (s *snapshot) withdraw(u *operation.Undo) {
 // lateCordon reports whether Harvester had read the request, and cordoned after its withdrawal.
 func (s *snapshot) lateCordon() bool {
 	w := s.record()
-	return s.node.Spec.Unschedulable && !w.Cordoned && w.Draining && !cordon(s.node).Other && cordonedAt(s.node).Sub(w.At) <= slack
+	return s.node.Spec.Unschedulable && !w.Cordoned && !w.Uncordoned && w.Draining && !cordon(s.node).Other && cordonedAt(s.node).Sub(w.At) <= slack
 }
 
 func (s *snapshot) uncordon(u *operation.Undo) {
@@ -119,17 +117,17 @@ func (s *snapshot) instances() map[types.NamespacedName]*kubevirt.VMI {
 	return byName
 }
 
-func runs(vmi *kubevirt.VMI) bool {
-	return vmi != nil && !vmi.Ending() && vmi.Status.Phase == "Running"
-}
+// patience is how long a VM gets to start, so that none holds the abort open.
+const patience = 4 * time.Minute
 
 // restart starts the VMs that Harvester stopped, and waits until they run.
 func (s *snapshot) restart(u *operation.Undo) {
-	instances, start := s.instances(), s.record().Began
+	instances := s.instances()
 	for _, vm := range s.vms {
 		vmi, ref := instances[kube.Key(vm)], kubevirt.VMs.RefTo(vm)
-		stopped, _ := s.stopped(vm, start)
-		switch stopped = stopped && s.mayHaveStopped(vm); {
+		stopped, _ := s.stopped(vm)
+		awaited := vm.Annotations[annotations.RestartedFor] == s.node.Name
+		switch {
 		case stopped && vmi != nil && !s.DryRun:
 			// With RerunOnFailure, KubeVirt would let this shutdown end and start nothing.
 			u.Block(ReasonRestarting, ref, "Harvester has stopped it, and it is still shutting down.", "Wait. If it lasts, run `kubectl belay explain` on the VM.")
@@ -137,11 +135,16 @@ func (s *snapshot) restart(u *operation.Undo) {
 			patch := annotate(kube.Fields{harvester.AnnotationStoppedFor: nil, annotations.RestartedFor: s.node.Name})
 			patch["spec"] = kube.Fields{"runStrategy": harvester.RunStrategy(vm)}
 			u.Patch(vms, vm, patch, "to start it, since Harvester stopped it for the maintenance")
-		case vm.Annotations[annotations.RestartedFor] == s.node.Name && !halted(vm) && vm.DeletionTimestamp == nil && !runs(vmi):
+		case !s.restarted(vm) || halted(vm) || vm.DeletionTimestamp != nil:
+		case awaited && vmi != nil:
+			// Its owner's Stop may leave the run strategy alone, and must not look like a failure to start.
+			u.Patch(vms, vm, annotate(kube.Fields{annotations.RestartedFor: s.node.Name + booted}), "to note that it has started")
+		case s.now.Sub(harvester.AuthorOf(vm, "spec", "runStrategy").At) > patience:
+		case awaited || vmi != nil && !vmi.Ending() && vmi.Status.Phase != "Running":
 			if vm.Spec.RunStrategy == "Manual" && vmi == nil {
 				u.Writes = append(u.Writes, s.requestStart(vm))
 			}
-			u.Block(ReasonRestarting, ref, "It has been started, and does not run yet.", "Wait. If it lasts, run `kubectl belay explain` on the VM, or stop it.")
+			u.Block(ReasonRestarting, ref, "It has been started, and does not run yet.", "Wait. If it lasts, run `kubectl belay explain` on the VM.")
 		}
 	}
 }
@@ -161,7 +164,7 @@ func (s *snapshot) requestStart(vm *kubevirt.VM) operation.Write {
 func (s *snapshot) clearUp(u *operation.Undo, settle operation.Write) {
 	for _, vm := range s.vms {
 		stale := kube.Fields{}
-		if vm.Annotations[annotations.RestartedFor] == s.node.Name {
+		if s.restarted(vm) {
 			stale[annotations.RestartedFor] = nil
 		}
 		if vm.Annotations[harvester.AnnotationStoppedFor] == s.node.Name && !asked(s.node) {
@@ -180,7 +183,7 @@ func (s *snapshot) clearUp(u *operation.Undo, settle operation.Write) {
 // note says what the abort did not take back.
 func (s *snapshot) note() string {
 	var moved, down []string
-	start, instances := s.when(factWithdrawn), s.instances()
+	start, instances := s.record().Began, s.instances()
 	for _, vmi := range s.vmis {
 		state := vmi.Status.MigrationState
 		if state.Succeeded() && state.SourceNode == s.node.Name && vmi.Host() != s.node.Name && (s.wasHere(vmi) || state.End != nil && !state.End.Time.Before(start)) {
@@ -188,8 +191,8 @@ func (s *snapshot) note() string {
 		}
 	}
 	for _, vm := range s.vms {
-		_, suspected := s.stopped(vm, start)
-		if instances[kube.Key(vm)].Host() == "" && vm.DeletionTimestamp == nil && (s.wasHere(vm) || suspected && s.mayHaveStopped(vm)) {
+		_, suspected := s.stopped(vm)
+		if vmi := instances[kube.Key(vm)]; (vmi == nil || vmi.Status.Phase != "Running") && vm.DeletionTimestamp == nil && (s.wasHere(vm) || suspected) {
 			down = append(down, kube.Key(vm).String())
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/evacuation"
@@ -47,6 +48,10 @@ func forced(s *snapshot)    { s.withdrawal.Forced = true }
 func seen(s *snapshot)      { s.facts[factGuests] = id(s.vms[0]) }
 func marked(s *snapshot)    { s.vmis[0].Status.EvacuationNodeName = "a" }
 func ended(s *snapshot)     { s.learn(); s.withdrawal = nil }
+func started(s *snapshot) {
+	s.vmis, s.vms[0].ManagedFields, s.vms[0].Annotations[annotations.RestartedFor] = nil, wrote("belay", "runStrategy", time.Minute), "a"
+}
+
 func labelled(s *snapshot) {
 	s.vms[0].Labels = map[string]string{"harvesterhci.io/maintain-mode-strategy": "Shutdown"}
 }
@@ -85,7 +90,19 @@ func TestUndo(t *testing.T) {
 		"KubeVirt has just refused":     {[]change{marked, func(s *snapshot) { s.unheld = s.now }}, "MaintenanceDrainRunning"},
 		"a migration is unverified":     {[]change{func(s *snapshot) { s.drain.Blockers = []belay.Blocker{{Reason: "Evacuating"}} }}, "Evacuating"},
 		"stopped, with a note":          {[]change{stopped, noted(harvester.AnnotationStoppedFor, "a")}, start},
-		"for another node":              {[]change{stopped, labelled, seen, noted(harvester.AnnotationStoppedFor, "b")}, end},
+		"for another node":              {[]change{stopped, labelled, seen, noted(harvester.AnnotationStoppedFor, "b"), func(s *snapshot) { s.others = map[string]time.Time{"b": {}} }}, end},
+		"whose maintenance is over":     {[]change{stopped, labelled, seen, noted(harvester.AnnotationStoppedFor, "b")}, start},
+		"a note that was left behind":   {[]change{haltedBy("harvester", -time.Hour), noted(harvester.AnnotationStoppedFor, "a")}, end},
+		"a token's list aims no start":  {[]change{haltedBy("harvester", -time.Hour), labelled, seen}, end},
+		"halted for a restore":          {[]change{stopped, labelled, seen, func(s *snapshot) { s.restoring = []types.NamespacedName{{Namespace: "ns", Name: "vm"}} }}, end},
+		"halted for its quota":          {[]change{stopped, forced, noted("harvesterhci.io/insufficient-resource-quota", "full")}, end},
+		"force was never seen":          {[]change{stopped, func(s *snapshot) { s.withdrawal.Draining = false }}, end},
+		"cordoned long before":          {[]change{stopped, labelled, func(s *snapshot) { s.withdrawal.Began, s.withdrawal.Or = noon.Add(-time.Hour), noon }}, start},
+		"in doubt it is named":          {[]change{haltedBy("harvester", 50*time.Second), labelled, ended}, "No VM had moved. Not running, and left so: ns/vm."},
+		"its instance appears":          {[]change{noted(annotations.RestartedFor, "a")}, "to note that it has started"},
+		"and its owner stops it":        {[]change{started, noted(annotations.RestartedFor, "a/booted")}, end},
+		"it never starts":               {[]change{started, at(time.Hour)}, end},
+		"a cordon after the uncordon":   {[]change{cordonedBy("harvester", time.Minute+time.Second), func(s *snapshot) { s.withdrawal.Uncordoned = true }}, end},
 		"but by its user":               {[]change{haltedBy("virt-api", 0), noted(harvester.AnnotationStoppedFor, "a")}, end},
 		"still shutting down":           {[]change{labelled, seen, func(s *snapshot) { vmis := s.vmis; stopped(s); s.vmis = vmis }}, "MaintenanceVMRestarting"},
 		"stopped as it began":           {[]change{stopped, labelled}, start},
@@ -95,9 +112,9 @@ func TestUndo(t *testing.T) {
 		"later, but seen on the node":   {[]change{haltedBy("harvester", 50*time.Second), labelled, seen}, start},
 		"seen, and stopped by its user": {[]change{haltedBy("virt-api", 0), labelled, seen}, end},
 		"a clone, made halted":          {[]change{stopped, forced, func(s *snapshot) { s.vms[0].CreationTimestamp = *s.vms[0].ManagedFields[0].Time }}, end},
-		"two maintenances began":        {[]change{stopped, labelled, func(s *snapshot) { s.others = []time.Time{noon} }}, end},
+		"two maintenances began":        {[]change{stopped, labelled, func(s *snapshot) { s.others = map[string]time.Time{"b": noon} }}, end},
 		"halted again, over its quota":  {[]change{stopped, labelled, seen, noted(annotations.RestartedFor, "a")}, end},
-		"started, and not running":      {[]change{noted(annotations.RestartedFor, "a"), func(s *snapshot) { s.vmis = nil }}, "MaintenanceVMRestarting"},
+		"started, and not running":      {[]change{started}, "MaintenanceVMRestarting"},
 		"a token alone starts nothing":  {[]change{stopped, labelled, seen, cordonedBy("harvester", 0), ended}, "No VM had moved. Not running, and left so: ns/vm. The cordon is not the maintenance's, and stays."},
 		"a note would outlast it":       {[]change{noted(harvester.AnnotationStoppedFor, "a"), ended}, "to remove the maintenance's note"},
 		"but is the next one's":         {[]change{noted(harvester.AnnotationStoppedFor, "a"), ended, requested}, "Maintenance has been asked for again. No VM had moved."},
@@ -134,9 +151,9 @@ func TestUndo(t *testing.T) {
 
 func TestTheStoredWithdrawalOpens(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
-		"cancellation.harvesterhci.io/maintenance-withdrawn": `{"token":"t","at":"2030-01-01T12:01:00Z","began":"2030-01-01T12:00:00Z","draining":true,"forced":true,"cordoned":true}`,
+		"cancellation.harvesterhci.io/maintenance-withdrawn": `{"token":"t","at":"2030-01-01T12:01:00Z","began":"2030-01-01T12:00:00Z","draining":true,"forced":true,"cordoned":true,"uncordoned":true,"or":"2030-01-01T12:00:00Z"}`,
 	}}}
-	want := withdrawal{Token: "t", At: noon.Add(time.Minute), Began: noon, Draining: true, Forced: true, Cordoned: true}
+	want := withdrawal{Token: "t", At: noon.Add(time.Minute), Began: noon, Draining: true, Forced: true, Cordoned: true, Uncordoned: true, Or: noon}
 	if got, err := withdrawalOf(node, "a later one"); err != nil || *got != want {
 		t.Errorf("got %v and %v", got, err)
 	}

@@ -51,6 +51,11 @@ func (a *aborter) cancelNode(ctx context.Context, t target) error {
 			return fail(exitRefused, "%s is being drained by %s, which would go on, and may shut down a VM whose evacuation is aborted: let the VMs migrate, or stop them", t.ref(), upgrade)
 		}
 	}
+	if node != nil && harvesterviews.EnteringMaintenance(node) && !a.progress.dryRun {
+		if err := a.finishEarlier(ctx, t, node.Annotations[annotations.MaintenanceWithdrawn] != ""); err != nil {
+			return err
+		}
+	}
 	err = a.cancelDescribed(ctx, t, annotations.MaintenanceOperation)
 	switch {
 	case !errors.Is(err, cancellation.ErrNothingToAbort):
@@ -60,6 +65,23 @@ func (a *aborter) cancelNode(ctx context.Context, t target) error {
 		return a.cancelDrain(ctx, t.Name)
 	}
 	return err
+}
+
+// finishEarlier ends an abort that withdrew an earlier request, whose token would
+// otherwise be taken for this one's.
+func (a *aborter) finishEarlier(ctx context.Context, t target, withdrawn bool) error {
+	return a.progress.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
+		tokens, _ := a.tokens.Find(ctx, t.ref())
+		if !slices.ContainsFunc(tokens, func(token cancellation.Token) bool {
+			_, described := operations.Of(token.Subject)
+			return described && token.State == cancellation.Cancelled && !token.Settled() && (withdrawn || token.Facts["withdrawn"] != "")
+		}) {
+			return belay.Progress{Done: true}, nil
+		}
+		progress, err := a.workflows.described[annotations.MaintenanceOperation].Step(ctx, t.NamespacedName)
+		progress.Done = false
+		return progress, err
+	})
 }
 
 func (a *aborter) cancelDescribed(ctx context.Context, t target, name string) error {
@@ -77,7 +99,9 @@ func (a *aborter) cancelDescribed(ctx context.Context, t target, name string) er
 			if token.State != cancellation.Cancelled || err != nil && token.Settled() {
 				break
 			}
-			a.warn(err)
+			if a.warn(err); !a.wait && !token.Settled() {
+				a.warn(fmt.Errorf("only a controller with the role %s finishes this abort: if none runs, run the command again without --wait=false", name))
+			}
 			a.aborted = append(a.aborted, token)
 			return nil
 		}

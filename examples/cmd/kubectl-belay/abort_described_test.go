@@ -24,13 +24,15 @@ func TestAbortAMaintenance(t *testing.T) {
 	o.run(exitOK, "abort", node, "--dry-run").prints("^would patch Node .* uncordon it", "^would patch VirtualMachine .*vm3: to start it", "^would call off Drain")
 	o.wroteNothing()
 
-	o.run(exitOK, "abort", node, "--wait=false").prints("Cancelled, with no outcome yet")
-	o.run(exitOK, "abort", node).prints(`^node/\S+ \(maintenance-1\): Aborted \(Moved already: \S+/vm2\.\)$`)
+	o.run(exitOK, "abort", node, "--wait=false").prints("Cancelled, with no outcome yet", "^warning: only a controller with the role maintenance")
+	// The unfinished abort must not pass for that of the next request.
+	site.Must(m.Enable(site.Context(), site.Nodes[0], false))
+	o.run(exitOK, "abort", node).prints(`^node/\S+ \(maintenance-2\): Aborted`)
 	site.CheckSettledOn(site.Nodes[0])
 	if m.Stopped.RunsOn() == "" {
 		t.Errorf("want it running: %s", m.Stopped)
 	}
-	o.run(exitOK, "list", "-A").prints(`\(maintenance-1\) .*Aborted.*\n\S+ +└─drain/.* ParentCancelled .*Aborted.*\n\S+ +└─vmim/.* ParentCancelled .*Aborted`)
+	o.run(exitOK, "list", "-A").prints(`\(maintenance-2\) .*Aborted.*\n\S+ +└─drain/.* ParentCancelled .*Aborted.*\n\S+ +└─vmim/.* ParentCancelled .*Aborted`)
 	newOperator(t, site.Cell, explainRoles...).run(exitBlocked, "explain", node).prints(drawnTree)
 	o.run(exitRefused, "wait", "maintenance/"+site.Nodes[0])
 	o.run(exitNotFound, "abort", node)
@@ -82,7 +84,7 @@ func TestListAndExplainDrawTheTree(t *testing.T) {
 	}
 }
 
-const drawnTree = `^└─ Lease .*maintenance-1.*\n   └─ Lease .*drain/.*\n      └─ Lease `
+const drawnTree = `^└─ Lease .*maintenance-\d.*\n   └─ Lease .*drain/.*\n      └─ Lease `
 
 func TestACycleOfTokensIsListedOnce(t *testing.T) {
 	var tokens []cancellation.Token

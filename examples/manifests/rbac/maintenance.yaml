@@ -10,6 +10,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines]
     verbs: [list, watch, patch]
+  # To start no VM in the middle of a restore.
+  - apiGroups: [harvesterhci.io]
+    resources: [virtualmachinerestores]
+    verbs: [list]
   # To start a VM whose run strategy is Manual.
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines/status]

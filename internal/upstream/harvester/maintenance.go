@@ -50,6 +50,11 @@ func StopsForMaintenance(vm metav1.Object) bool {
 	return strings.HasPrefix(vm.GetLabels()["harvesterhci.io/maintain-mode-strategy"], "Shutdown")
 }
 
+// OverQuota reports whether Harvester has halted the VM because its namespace's quota is used up.
+func OverQuota(vm metav1.Object) bool {
+	return vm.GetAnnotations()["harvesterhci.io/insufficient-resource-quota"] != ""
+}
+
 // RunStrategy returns the strategy that Harvester gives a halted VM when it is started.
 func RunStrategy(vm metav1.Object) string {
 	if stored := vm.GetAnnotations()["harvesterhci.io/vmRunStrategy"]; slices.Contains([]string{"Always", "Manual", "Once"}, stored) {
