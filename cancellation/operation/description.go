@@ -34,6 +34,12 @@ type Description[T any] struct {
 	Name string
 	// Attempt, if set, numbers the operations that one object has in turn.
 	Attempt func(*T) int
+	// Recurs is for an object that does not count them. Whenever it has no unsettled
+	// token and is not Finished, that is the next attempt.
+	Recurs bool
+	// SpendsAbort removes the abort annotation before each outcome, so that it does not cancel
+	// the next attempt too. That takes the right to patch the object.
+	SpendsAbort bool
 	// Participant is who undoes it, and in which stage. The default is "operation", in 0.
 	Participant cancellation.Participant
 
@@ -61,6 +67,10 @@ type Seen[T any] struct {
 	// Facts are those of earlier answers. Anyone who can edit the Lease can edit them,
 	// so let them say where to look, and never what to destroy.
 	Facts map[string]string
+	// Token has no State until it is opened. It tells work that has finished from work
+	// that an abort has undone. Now is the cluster's time.
+	Token cancellation.Token
+	Now   time.Time
 }
 
 // Status is how far an operation has come. With no text set, it runs and is healthy.
@@ -68,6 +78,13 @@ type Status struct {
 	// Finished says why there is nothing to abort, as in "has finished". The outcome is
 	// Completed, and an object that has no token gets none.
 	Finished string
+	// Lost, beside Finished, makes the outcome Lost: it is over, and did not end well.
+	Lost bool
+	// Note goes with either outcome.
+	Note string
+	// Withdrawn says how it was called off by other means. That cancels the token, so
+	// that Undo verifies it.
+	Withdrawn string
 	// Committed says why it can no longer be undone, as in "its VM has booted".
 	Committed string
 	// TooLate, if set, has the reason and the remedy for an abort that comes after that.
@@ -90,8 +107,14 @@ type Status struct {
 type Undo struct {
 	// Writes are made in order. Each is made only if observing again still calls for it.
 	Writes []Write
+	// Unordered means that no write counts on another, so one that fails holds up none.
+	Unordered bool
 	// Blockers are what the abort waits for.
 	Blockers []belay.Blocker
+	// Note goes with the outcome Aborted, and says what the abort could not take back.
+	Note string
+	// Poll, if set, is the longest pause before the next step, however old the abort.
+	Poll time.Duration
 	// Again, if set, replaces that second observation with a quicker one. It and the
 	// write have ten seconds together.
 	Again func(context.Context) (Undo, error)
@@ -100,6 +123,9 @@ type Undo struct {
 // Write is a change to an object exactly as it was read: the same UID and resourceVersion.
 type Write struct {
 	belay.Action
+	// Do makes a write that is neither a Delete nor a Patch. It brings its own guard.
+	Do func(context.Context) error
+
 	resource Resource
 	object   metav1.Object
 	patch    map[string]any

@@ -1,7 +1,6 @@
 package harvester
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/internal/kube"
@@ -38,10 +37,10 @@ const (
 	NodeFailed      = "Failed"
 )
 
-// EnteringMaintenance reports whether maintenance mode was asked for, and is not yet reached.
-func EnteringMaintenance(node *corev1.Node) bool {
-	_, asked := node.Annotations["harvesterhci.io/drain-requested"]
-	return asked || node.Annotations["harvesterhci.io/maintain-status"] == "running"
+// Drains reports whether the upgrade is emptying the node.
+func (u *Upgrade) Drains(node string) bool {
+	state, completed := u.Status.Nodes[node].State, u.Status.Conditions.Get("Completed").Status
+	return (state == NodePreDraining || state == NodePreDrained) && completed != "True" && completed != "False" && u.DeletionTimestamp == nil
 }
 
 // SnapshotDetail is more of a [Snapshot] or a [SnapshotContent].
