@@ -28,7 +28,10 @@ import (
 // The aborts of an expansion and of a clone both delete a claim, and must be able to bring
 // it back. So one write first sets the volume to Retain and records the claim on it. Only
 // an administrator can edit that record; a token at most says which volume to look at.
-const annotationRecord = "cancellation.harvesterhci.io/claim"
+const (
+	annotationRecord = "cancellation.harvesterhci.io/claim"
+	annotationKept   = "cancellation.harvesterhci.io/kept"
+)
 
 type record struct {
 	Operation string                               `json:"operation"`
@@ -171,10 +174,14 @@ func (b *binding) deleteClaim(ctx context.Context) error {
 	}))
 }
 
-// giveUp drops the record of a claim that stays. Another process may be about to delete
-// it, so this waits until the claim has changed, which makes that deletion fail.
+// giveUp drops the record of a claim that stays. Another process may be about to delete it
+// as recorded, so the claim is changed first, which makes that deletion fail.
 func (b *binding) giveUp(u *operation.Undo) {
-	if b.recorded() && b.record.Version != b.claim.ResourceVersion {
+	switch {
+	case !b.recorded():
+	case b.record.Version == b.claim.ResourceVersion:
+		u.Patch(described(kube.Claims), b.claim, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationKept: b.record.Version}}}, "so that no deletion can still land")
+	default:
 		b.forget(u)
 	}
 }

@@ -57,8 +57,8 @@ func TestWhenARecordIsDropped(t *testing.T) {
 		want    string
 		dropped bool
 	}{
-		"too late, and the claim is as recorded": {edits{done}, awaited, !dropped},
-		"too late, and the claim has changed":    {edits{done, changed}, "patch pv, " + awaited, dropped},
+		"too late, and the claim is as recorded": {edits{done}, "patch disk", !dropped},
+		"too late, and the claim has changed":    {edits{done, changed}, "patch pv", dropped},
 		"too late, and the claim is deleted":     {edits{done, deleted}, string(ReasonRemains), !dropped},
 		"too late, and the claim has gone":       {edits{done, gone}, "patch pv", !dropped},
 		"reserved":                               {edits{gone, free}, "create disk", !dropped},

@@ -103,9 +103,7 @@ func (s clone) undo(ctx context.Context) (u operation.Undo, err error) {
 			remains(&u, longhorn.Volumes, s.backend, "Check Longhorn's provisioner and managers.")
 		}
 		err = awaitTicket(ctx, s.client, &u, longhorn.CloneTicketID(s.handle))
-	case s.whole() && !deleting(s.claim):
-		u.Block(ReasonAwaited, s.subject.Ref(), "The copy has finished, but a deletion of the claim may be on its way, so its volume stays retained.",
-			"Change the claim in any way, as by an annotation.")
+	case s.recorded() && s.whole() && !deleting(s.claim):
 		s.giveUp(&u)
 	case s.volume == nil && s.backend != nil:
 		// It could be neither retained nor brought back.

@@ -99,11 +99,12 @@ func (e expansion) undo(ctx context.Context) (u operation.Undo, err error) {
 		e.restore(&u)
 	case deleting(e.claim) || !e.grown() && !e.growing():
 		err = e.remove(ctx, &u, "only a new claim can ask for the old size")
+	case e.recorded():
+		e.giveUp(&u)
 	default:
 		// Longhorn's own cancel lowers the size after a look at the engine, which may grow meanwhile.
 		u.Block(ReasonAwaited, longhorn.Volumes.Ref(e.client.LonghornNamespace, e.volume.Spec.CSI.VolumeHandle), "Longhorn has accepted the new size, and belay never lowers it.",
 			"Let it finish. If it keeps failing, run `kubectl belay explain` on the claim, and clear the cause.")
-		e.giveUp(&u)
 	}
 	return u, err
 }

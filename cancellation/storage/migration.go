@@ -257,6 +257,11 @@ func (s *migration) dangers() (blockers []belay.Blocker) {
 			block(ReasonFailing, "Read the VM's conditions and clear the cause, or abort the storage migration. Do not restart the VM.",
 				"KubeVirt has not begun to copy to %s, which its next start would use as they are.", s.moves.destinations())
 		}
+		// Two of its controllers race when a VM has other claims too.
+		if s.vmi.MovesStorage() && s.moves.anyDestination(s.named) && !s.moves.anyDestination(s.vmi.Spec.ClaimsByVolume()) {
+			block(ReasonFailing, "Abort the storage migration, and restart the VM when the abort says so.",
+				"KubeVirt has begun without giving the VMI its destination claims, so it would copy %s onto itself.", s.moves.sources())
+		}
 	default:
 		for _, m := range s.moves {
 			open, named := s.open[m.volume], s.named[m.volume]

@@ -165,6 +165,17 @@ func TestWhatAStorageMigrationsAbortDoes(t *testing.T) {
 	}
 }
 
+func TestAStorageMigrationThatCannotSucceedSaysSo(t *testing.T) {
+	s := begun()
+	for _, want := range []int{0, 1} {
+		s.derive()
+		if got := s.status().Blockers; len(got) != want || want > 0 && !strings.Contains(got[0].Message, "old onto itself") {
+			t.Errorf("got %v, want %d", got, want)
+		}
+		s.vmi.Spec.Volumes = disk("old")
+	}
+}
+
 func TestARevertChangesOnlyTheMovedVolumes(t *testing.T) {
 	var vm wholeVM
 	if err := json.Unmarshal([]byte(`{"spec": {"dataVolumeTemplates": [{"metadata": {"name": "new-a"}}, {"metadata": {"name": "other"}}], "template": {"spec": {"volumes": [

@@ -105,7 +105,7 @@ func (s *migration) undo() (u operation.Undo) {
 		s.revert(&u)
 	default:
 		s.await(&u, "The source claims are back in the VM, and KubeVirt has yet to take them over.",
-			"Check virt-controller. If the VM has the condition RestartRequired, or this lasts, restart the VM. Do not delete belay's hold.")
+			"If this lasts while virt-controller runs, it never will: restart the VM, which is safe now. Do not delete belay's hold.")
 	}
 	return u
 }
