@@ -246,7 +246,7 @@ func (s *migration) dangers() (blockers []belay.Blocker) {
 	case s.followed:
 	case s.vmi == nil:
 		// Nothing shows any more whether the guest had switched, so belay puts nothing back.
-		if blockers = guest.ManualRecovery(s.vm); len(blockers) == 0 && kubevirt.Has(s.vm.Status.Conditions, "VolumesChange", "True") {
+		if blockers = guest.ManualRecovery(s.vm); len(blockers) == 0 && s.moves.anyDestination(s.named) && kubevirt.Has(s.vm.Status.Conditions, "VolumesChange", "True") {
 			block(ReasonAwaited, "Check virt-controller.", "Its guest has ended, and KubeVirt has yet to say what became of the storage migration.")
 		} else if len(blockers) > 0 && s.token.State == cancellation.Committed {
 			blockers[0].Message = "Its guest ended after it was seen to switch, so KubeVirt does not start it."

@@ -147,6 +147,7 @@ func TestWhatAStorageMigrationsAbortDoes(t *testing.T) {
 		"finished, and stopped":        {edits{stopped}, "Finished"},
 		"the guest ended":              {edits{stopped, vmHas("ManualRecoveryRequired")}, "ManualRecoveryRequired"},
 		"the guest has only just gone": {edits{stopped, vmHas("VolumesChange")}, awaited},
+		"stopped after the revert":     {edits{reverted, stopped, vmHas("VolumesChange")}, ""},
 		"started from the copies": {edits{noRecord, func(s *migration) {
 			s.vmi.UID, s.pods[0], s.vm.Status.VolumeUpdate.Migration.Volumes = "2", launcher("a", "new", ""), nil
 		}}, "Lost"},

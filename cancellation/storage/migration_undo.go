@@ -100,7 +100,7 @@ func (s *migration) undo() (u operation.Undo) {
 		s.deleteHold(&u, "it has ended, and holds nothing")
 	case !s.held():
 		u.Block(ReasonAwaited, kubevirt.Migrations.RefTo(s.hold), "This hold is not in force until it has the VMI's only other pod, beside a guest with its source claims.",
-			"If it lasts, read the migration's Events: it needs the last target to have stopped, a free migration slot, and quota for a pod that never runs.")
+			"If it lasts, create any destination claim that is missing. The hold also needs the last target to have stopped, a free migration slot, and quota for a pod that never runs.")
 	case s.wanted():
 		s.revert(&u)
 	default:

@@ -46,6 +46,7 @@ func TestAnImportIsAbortedAtEveryPhase(t *testing.T) {
 			r.with(storage.Options{Timeout: time.Second}).stepTo(cancellation.Aborted, "")
 		})
 		t.Run(backend+" while it runs", func(t *testing.T) {
+			longUnless(t, backend != "cdi")
 			t.Parallel()
 			r, _ := importing(t, backend, disks.FinishImport)
 			releaseImage, deleteFile, dropTicket := r.disks.Hold(disks.ReleaseImage), r.disks.Hold(disks.DeleteFile), r.disks.Hold(disks.DropTicket)

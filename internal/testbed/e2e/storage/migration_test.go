@@ -132,12 +132,12 @@ func (r *vmRig) awaitMoved() {
 }
 
 func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for _, point := range []kubevirt.Point{
 		kubevirt.Queued, kubevirt.TargetUnschedulable, kubevirt.TargetPending, kubevirt.BeforeHandoff, kubevirt.BeforePorts, kubevirt.BeforeTransfer, kubevirt.Transfer,
 	} {
 		t.Run(string(point), func(t *testing.T) {
-			longUnless(t, point == kubevirt.Transfer)
 			t.Parallel()
 			r := newVMRig(t, false)
 			m, release := r.moving(point)
@@ -150,7 +150,6 @@ func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
 		})
 	}
 	t.Run("before KubeVirt has seen it", func(t *testing.T) {
-		testbed.Long(t)
 		t.Parallel()
 		r := newVMRig(t, false)
 		r.vm.Hold(kubevirt.Transfer)
@@ -163,7 +162,6 @@ func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
 		r.stepTo(cancellation.Aborted, "")
 	})
 	t.Run("before Harvester has seen it", func(t *testing.T) {
-		testbed.Long(t)
 		t.Parallel()
 		r := newVMRig(t, false)
 		r.moveAsHarvester()
@@ -337,6 +335,11 @@ func TestAStorageMigrationThatEndsOtherwise(t *testing.T) {
 			return blockedBy(storage.ReasonFailing, "has not begun")(token) || r.vm.VMI().MovesVolumes()
 		})
 		r.mustAbort()
+		if r.vm.VMI().MovesVolumes() {
+			r.vm.Hold(kubevirt.Transfer)
+			r.stepToBlocker(storage.ReasonAwaited, "not in force")
+			r.CreateClaim(testbed.Claim{Name: "missing", Shared: true})
+		}
 		r.stepTo(cancellation.Aborted, "The VM keeps old")
 	})
 }
