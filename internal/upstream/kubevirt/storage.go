@@ -34,7 +34,7 @@ const (
 	LabelNoSuchNode = "cancellation.harvesterhci.io/no-such-node"
 )
 
-// AnnotationNoUpdates, on a VMI, has the workload updater make no migration for it, unless its
+// AnnotationNoUpdates on a VMI has the workload updater make no migration for it, unless its
 // launcher is outdated, and delete any that it has made. KubeVirt has had it since 1.3, for its
 // own tests, so no guest's safety may rest on it.
 const AnnotationNoUpdates = "kubevirt.io/testWorkloadUpdateMigrationAbortion"
