@@ -39,7 +39,7 @@ func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 			n++
 		}
 		if err := a.runBatch(ctx, writes[:n]); err != nil {
-			if !writes[0].optional || lostRace(err) {
+			if !writes[0].optional || lostRace(err) && !writes[0].verb.needsFence() {
 				return err
 			}
 			passed = err
@@ -54,7 +54,9 @@ func (a *acting) runBatch(ctx context.Context, batch []write) error {
 	var once sync.Once
 	var failure error
 	confirm := func(ctx context.Context) ([]belay.Blocker, error) {
-		once.Do(func() { failure = a.recheck(ctx, batch[0].verb) })
+		once.Do(func() {
+			failure = kube.Together(func() error { return a.recheck(ctx, batch[0].verb) }, func() error { return a.recheckManagers(ctx, batch) })
+		})
 		return nil, failure
 	}
 	type result struct {
@@ -64,6 +66,8 @@ func (a *acting) runBatch(ctx context.Context, batch []write) error {
 	results, _ := kube.Each(batch, func(w write) (r result, _ error) {
 		if w.verb.needsEvidence() {
 			r.made, r.err = a.force(ctx, w, confirm)
+		} else if w.verb.needsFence() {
+			r.made, r.err = a.forceFenced(ctx, w)
 		} else if _, r.err = confirm(ctx); r.err == nil {
 			if r.made, r.err = a.make(ctx, w); r.made && r.err == nil {
 				a.client.Logger(ctx).Info("Acted", "action", w.action().String())
@@ -94,12 +98,27 @@ func (a *acting) recheck(ctx context.Context, v verb) error {
 			return kube.ErrChanged
 		}
 		return err
-	case v == commitToken || v == powerOff:
+	case v == commitToken || v == powerOff || v == beginFence:
 		node, err := a.sameOutage(ctx)
 		if err == nil && (a.policy.excluded(node) != "" || abortAsked(node)) {
 			return kube.ErrChanged
 		}
 		return err
+	}
+	return nil
+}
+
+// recheckManagers reads again what keeps an instance manager, if the batch deletes one.
+func (a *acting) recheckManagers(ctx context.Context, batch []write) error {
+	if !slices.ContainsFunc(batch, func(w write) bool { return w.verb == forceDeletePod && usualFate(w.pod) == deleteLast }) {
+		return nil
+	}
+	now := a.snapshot
+	if err := a.readTickets(ctx, &now); err != nil {
+		return err
+	}
+	if _, tickets := now.stale(); len(tickets)+len(now.remains.handovers) > 0 {
+		return kube.ErrChanged
 	}
 	return nil
 }
@@ -134,6 +153,15 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 		return void != nil, err
 	case removeTaint:
 		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isOurTaint))
+	case copyAddresses:
+		a.copyAddresses(ctx)
+		return false, nil
+	case beginFence, saveFence:
+		return true, w.fence.Save(ctx, a.client, a.policy.store.Namespace, a.storage.stored)
+	case addStorageTaint:
+		return true, a.setTaints(ctx, a.node, append(slices.Clone(a.node.Spec.Taints), storageTaint))
+	case removeStorageTaint:
+		return true, a.setTaints(ctx, a.node, slices.DeleteFunc(slices.Clone(a.node.Spec.Taints), isStorageTaint))
 	case unlockTicket:
 		return a.unlockTicket(ctx, w.handle)
 	case releaseVolumes:
@@ -167,7 +195,7 @@ func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error)
 			err = kube.ErrChanged
 		}
 	case commitToken:
-		if _, err = a.tokens.Commit(ctx, w.token, "the node is being powered off"); errors.As(err, &cancelled) {
+		if _, err = a.tokens.Commit(ctx, w.token, w.detail); errors.As(err, &cancelled) {
 			err = kube.ErrChanged
 		}
 	case settleToken:

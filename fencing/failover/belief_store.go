@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -22,7 +23,7 @@ const (
 	beliefsVersion = "1"
 )
 
-func beliefsName(node string) string { return shorten("power-sources." + node) }
+func beliefsName(node string) string { return evidenceformat.Shorten("power-sources." + node) }
 
 // Source is what the cluster knows of one fencer's readings of a node.
 type Source struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/storagefence"
 	"github.com/belay-k8s/belay/volume"
 )
 
@@ -176,7 +177,12 @@ func (a *acting) begin(ctx context.Context) (selected bool, err error) {
 	if a.target != nil && !a.policy.selects(a.target.Node) {
 		// A failover that has begun is finished, unless other controllers began it.
 		stored, err := kube.ConfigMaps.Get(ctx, a.client, a.policy.store.Namespace, journalName(a.name))
-		if stored == nil || stored.Data[keySelector] != a.policy.NodeSelector {
+		begun := stored != nil && stored.Data[keySelector] == a.policy.NodeSelector
+		if !begun && err == nil && hasStorageTaint(a.target.Node) {
+			_, stored, err = storagefence.Read(ctx, a.client, a.policy.store.Namespace, a.name)
+			begun = stored != nil
+		}
+		if !begun {
 			return false, err
 		}
 	}

@@ -18,6 +18,10 @@
 //  4. Return. A node that was powered off here is started. Once it is Ready and
 //     clean, our own taint is lifted.
 //
+// Where no power source can show that the node has stopped, [Options.FenceLonghorn] and
+// [Options.NetworkFenceClasses] fence its volumes at the storage instead. That moves only
+// the pods whose volumes it covers, and lasts until the node reboots.
+//
 // With zero Options and no fencer it acts only on evidence that others store,
 // such as an operator's attestation.
 package failover

@@ -16,15 +16,16 @@ import (
 
 const remedyAttest = "Bring the node back, or power it off yourself and attest that."
 
-// seekPowerOff opens the token of an unready node, and powers the node off
-// unless the token or a guard forbids it.
+// seekPowerOff opens the token of an unready node, and powers the node off or fences its
+// storage, unless the token or a guard forbids it.
 func (p *plan) seekPowerOff(pol policy, s snapshot) {
 	if kube.NodeReady(s.node) || s.silentFor < pol.LookAfter && len(s.journal.Attempts) == 0 {
 		p.block(ReasonNodeSilent, "Wait for the node to renew it, or to turn unready.", "The node's Lease is late, and nothing shows that the node has stopped.")
 		return
 	}
 	usable := pol.usable(s)
-	if !pol.PowerOff || len(usable) == 0 {
+	powers := pol.PowerOff && len(usable) > 0
+	if !powers && !pol.fencesStorage() {
 		p.unusable(pol, s)
 		p.block(belay.ReasonFencingRequired, remedyAttest, "The node is not Ready and may still run, and no fencer is set to power it off.")
 		return
@@ -32,6 +33,13 @@ func (p *plan) seekPowerOff(pol policy, s snapshot) {
 	j := s.journal
 	j.Outage = s.outage
 	if !p.tokenAllows(s, &j) {
+		return
+	}
+	switch turn := pol.storageTurn(s); {
+	case turn && p.seekStorageFence(pol, s, j), turn && !powers:
+		return
+	case !powers:
+		p.block(ReasonNodeSilent, "Wait a moment.", "A power source has stopped answering, and has its time before the node is fenced at the storage.")
 		return
 	}
 	if guards := pol.guards(s); len(guards) > 0 {
@@ -119,7 +127,7 @@ func (p *plan) escalate(pol policy, s snapshot, j journal, usable []int) {
 	if asks {
 		j.Asked = with(j.Asked, name)
 		if s.token.State != cancellation.Committed {
-			p.add(write{verb: commitToken, token: j.Token})
+			p.add(write{verb: commitToken, token: j.Token, detail: "the node is being powered off"})
 		}
 	}
 	if begins {

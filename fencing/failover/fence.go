@@ -16,6 +16,10 @@ import (
 func (p *plan) fence(pol policy, s snapshot) {
 	p.wait = pace(pol.LookAfter/12, s.silentFor-pol.LookAfter)
 	p.holdLocks(pol, s)
+	if s.skippedPower(pol) {
+		p.block(ReasonStorageFencePending, "Wait a moment.", "The node is being fenced at the storage.")
+		return
+	}
 	stopped, found := p.judgeReadings(pol, s)
 	switch {
 	case found && s.name == pol.Self:
@@ -36,6 +40,9 @@ func (p *plan) fence(pol policy, s snapshot) {
 		// It has been started, or is about to be. Powering it off again would
 		// release nothing, and could go on for ever.
 		p.block(ReasonNodeNotReady, "Check the machine's power and network.", "The node was failed over, and has not come back.")
+		return
+	}
+	if !found && p.finishStorage(s) {
 		return
 	}
 	if !found {

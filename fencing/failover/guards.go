@@ -24,12 +24,15 @@ const (
 
 // guards returns what forbids powering the node off now.
 func (p policy) guards(s snapshot) []belay.Blocker {
-	out := plan{node: s.ref()}
+	out, act := plan{node: s.ref()}, "powered off"
+	if p.fencesStorage() {
+		act = "fenced"
+	}
 	if s.name == p.Self {
 		out.ownNode()
 	}
 	if why := p.excluded(s.node); why != "" {
-		out.block(ReasonExcluded, "Remove that mark, or power the node off yourself and attest that.", "The node is not powered off, as it %s.", why)
+		out.block(ReasonExcluded, "Remove that mark, or power the node off yourself and attest that.", "The node is not %s, as it %s.", act, why)
 	}
 	if abortAsked(s.node) {
 		out.block(ReasonCalledOff, "Remove the annotation, or power the node off yourself and attest that.",
@@ -42,7 +45,7 @@ func (p policy) guards(s snapshot) []belay.Blocker {
 		// The grace starts again after a storm, as nodes recover one by one, and when
 		// a fencer can be reached again.
 		out.block(ReasonNodeSilent, "Wait, or cancel the node's token to call the power-off off.",
-			"The node is powered off once it has been unready for %s while enough others are healthy.", p.UnreadyGrace)
+			"The node is %s once it has been unready for %s while enough others are healthy.", act, p.UnreadyGrace)
 	}
 	out.guardQuorum(s)
 	if p.LeaveIsolatedRunning {

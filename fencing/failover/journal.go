@@ -2,19 +2,17 @@ package failover
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -65,16 +63,7 @@ func (j journal) lastTurn(fencer string) int {
 
 // journalName cannot be a node's, as evidence is named, unless that is chosen
 // to collide.
-func journalName(node string) string { return shorten("failover." + node) }
-
-func shorten(name string) string {
-	const limit = validation.DNS1123SubdomainMaxLength
-	if len(name) <= limit {
-		return name
-	}
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%s-%x", strings.TrimRight(name[:limit-17], ".-"), sum[:8])
-}
+func journalName(node string) string { return evidenceformat.Shorten("failover." + node) }
 
 func (j journal) encode() (map[string]string, error) {
 	text, err := json.Marshal(j)

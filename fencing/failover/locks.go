@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/lease"
 )
@@ -30,7 +31,7 @@ func (c *Controller) locks(name string, node *corev1.Node) (own, controlPlane *l
 	if node != nil {
 		opts.Owners = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: node.UID}}
 	}
-	if own, err = lease.NewLock(c.client.Host, c.policy.LockNamespace, shorten("node-"+name), opts); err != nil {
+	if own, err = lease.NewLock(c.client.Host, c.policy.LockNamespace, evidenceformat.Shorten("node-"+name), opts); err != nil {
 		return nil, nil, err
 	}
 	opts.Holder = "node " + name
@@ -72,7 +73,7 @@ func (a *acting) keepLocks(ctx context.Context) {
 
 func (c *Controller) unlock(ctx context.Context, name string) error {
 	own, controlPlane, err := c.locks(name, nil)
-	if err == nil && c.policy.PowerOff {
+	if err == nil && (c.policy.PowerOff || c.policy.fencesStorage()) {
 		err = errors.Join(controlPlane.Release(ctx), own.Release(ctx))
 	}
 	if err == nil {

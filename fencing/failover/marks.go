@@ -28,10 +28,7 @@ func (a *acting) force(ctx context.Context, w write, confirm func(context.Contex
 	planned.Target = kube.Pods.Reference(w.pod)
 	sent := false
 	planned.Do = func(ctx context.Context) error {
-		switch sent = true; w.verb {
-		case evictPod:
-			return kube.Pods.Delete(ctx, a.client, w.pod)
-		case markPodUnready:
+		if sent = true; w.verb == markPodUnready {
 			return a.markPodUnready(ctx, w.pod)
 		}
 		return kube.Pods.ForceDeleteByUID(ctx, a.client, w.pod)

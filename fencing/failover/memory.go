@@ -28,7 +28,7 @@ type recollection struct {
 	lateAfter time.Duration
 
 	// Since when each has held without a break, or zero.
-	unready, calm, fenced, back time.Time
+	unready, calm, fenced, back, lapsed time.Time
 	// counted is when the other nodes were last counted.
 	counted time.Time
 	// locked is when the node's locks were last renewed, or zero.

@@ -22,6 +22,8 @@ type powerMemory struct {
 	booted time.Time
 	// looked is when a fencer was last read, and nextCheck when all are, if the node lives.
 	looked, nextCheck time.Time
+	// nextCopy is when its addresses are copied for a NetworkFence.
+	nextCopy time.Time
 	// outlived is since when the node has lived on after a source read off.
 	// suspect means that one has read off, so the node needs steps though it renews.
 	outlived time.Time
@@ -55,7 +57,7 @@ func (s snapshot) alive(p policy) bool {
 func (m *memory) sawBoot(node *corev1.Node) {
 	m.edit(node.Name, func(r *recollection) {
 		if bootID := node.Status.NodeInfo.BootID; r.booted.IsZero() || r.bootID != bootID {
-			r.bootID, r.booted, r.nextCheck = bootID, m.clock.Now(), time.Time{}
+			r.bootID, r.booted, r.nextCheck, r.nextCopy = bootID, m.clock.Now(), time.Time{}, time.Time{}
 		}
 	})
 }
@@ -80,6 +82,10 @@ func (m *memory) toRead(p policy, s snapshot) (fencers []int) {
 		if i := p.fencer(s.evidence.Method); stalled && i >= 0 && s.evidence.State == fencing.Off {
 			return []int{i}
 		}
+		return nil
+	}
+	// A BMC that has lost its power would hold up each step of a fence at the storage.
+	if at == phaseFence && s.busy() && m.clock.Since(r.looked) < 2*p.LookAfter && !m.sawStop(s) {
 		return nil
 	}
 	// A node that has just come back first has its power-off withdrawn.
@@ -128,6 +134,7 @@ func (m *memory) sawReadings(p policy, s *snapshot, began time.Time) {
 			}
 			if reading.err != nil {
 				a.failing = cmp.Or(a.failing, began)
+				reading.lost = m.clock.Since(a.failing) >= p.LookAfter
 				continue
 			}
 			a.answered, a.failing = true, time.Time{}

@@ -41,6 +41,9 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 		return s, err
 	}
 	c.memory.place(c.policy, &s, target)
+	if c.readFence(ctx, &s); target != nil {
+		c.memory.sawBoot(target.Node)
+	}
 	if target == nil || len(c.policy.Fencers) == 0 {
 		return s, nil
 	}
@@ -70,8 +73,13 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 	switch {
 	case at == phaseFence:
 		// Evidence must not wait on what only a power-off needs, such as the token.
-		if _, stopped := new(plan).judgeReadings(c.policy, *s); !stopped && !kube.NodeReady(s.node) {
+		switch _, stopped := new(plan).judgeReadings(c.policy, *s); {
+		case stopped || s.skippedPower(c.policy):
+		case !kube.NodeReady(s.node):
 			return c.observeGuards(ctx, s)
+		case c.policy.fencesStorage():
+			// The grace of a fence at the storage has begun.
+			return c.readPeers(ctx, s)
 		}
 	case at == phaseReturn && s.released(), at == phaseRelease && s.marked() && len(s.pods(deleteNow)) == 0:
 		return c.readVolumesOn(ctx, s)
@@ -92,6 +100,7 @@ func (c *Controller) observeWorkloads(ctx context.Context, s *snapshot) (err err
 	releasing := at == phaseRelease && (s.marked() || c.policy.DryRun)
 	ctx, cancel := context.WithTimeout(ctx, podsTimeout)
 	defer cancel()
+	c.observeStorage(ctx, s)
 	if releasing || at == phaseFence && hasOurTaint(s.node) || at == phaseReturn && s.released() {
 		if s.remains.pods, err = c.readPods(ctx, s.name); err != nil {
 			return err
@@ -114,7 +123,7 @@ func (c *Controller) observeWorkloads(ctx context.Context, s *snapshot) (err err
 
 func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {
 	s.forceReset = c.readForceReset(ctx)
-	if !c.policy.PowerOff {
+	if !c.policy.PowerOff && !c.policy.fencesStorage() {
 		return nil
 	}
 	if err := c.readPeers(ctx, s); err != nil {
@@ -128,6 +137,7 @@ func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {
 	err := owner.Owner{Tokens: c.tokens, Subject: subject, DryRun: c.policy.DryRun, Token: &token, Now: &s.now}.Read(ctx)
 	if token.State != "" {
 		s.token = &token
+		c.readOffers(ctx, s)
 	}
 	return err
 }

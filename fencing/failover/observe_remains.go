@@ -36,6 +36,12 @@ func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 			r.attachments = append(r.attachments, a)
 		}
 	}
+	return c.readTickets(ctx, s)
+}
+
+func (c *Controller) readTickets(ctx context.Context, s *snapshot) error {
+	r := &s.remains
+	r.tickets, r.handovers = nil, nil
 	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
 	if err != nil {
 		return kube.UnlessAbsent(err)
@@ -51,7 +57,7 @@ func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 		}
 	}
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
-	if len(s.pods(deleteLast)) == 0 {
+	if !slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return usualFate(pod) == deleteLast }) {
 		return nil
 	}
 	engines, err := lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, kube.All)

@@ -62,6 +62,15 @@ type Options struct {
 	// By default it then stays off, since they may be working on the machine.
 	PowerOn bool
 
+	// FenceLonghorn fences Longhorn v1 volumes at the storage when no power source can
+	// show that a silent node has stopped, behind the guards of a power-off. Only pods
+	// whose every writable volume is fenced are released. The machine may run on: its
+	// guests' last writes are lost, and they stay on the network. It needs Self.
+	FenceLonghorn bool
+	// NetworkFenceClasses does the same through csi-addons, for the volumes of these
+	// classes. That cuts every pod on the node off from them, released or not.
+	NetworkFenceClasses []string
+
 	// LockNamespace holds the per-node Leases that medik8s also takes. It must
 	// exist; the default is "medik8s-leases".
 	LockNamespace string
@@ -81,8 +90,10 @@ type Options struct {
 	DryRun bool
 }
 
+func (o Options) fencesStorage() bool { return o.FenceLonghorn || len(o.NetworkFenceClasses) > 0 }
+
 func (o Options) withDefaults(hostName string) Options {
-	o.Fencers = slices.Clone(o.Fencers)
+	o.Fencers, o.NetworkFenceClasses = slices.Clone(o.Fencers), slices.Clone(o.NetworkFenceClasses)
 	for i := range o.Fencers {
 		o.Fencers[i].Timeout = cmp.Or(o.Fencers[i].Timeout, time.Minute)
 	}
@@ -112,6 +123,11 @@ func (o Options) check(store fencing.StoreOptions) error {
 		}
 		names = append(names, name)
 	}
+	for _, class := range o.NetworkFenceClasses {
+		if len(validation.IsDNS1123Subdomain(class)) > 0 {
+			return fmt.Errorf("NetworkFenceClasses has %q, which is not a Kubernetes name", class)
+		}
+	}
 	switch {
 	case o.LookAfter < 0 || o.UnreadyGrace < 0:
 		return errors.New("LookAfter and UnreadyGrace must not be negative")
@@ -121,6 +137,8 @@ func (o Options) check(store fencing.StoreOptions) error {
 		return errors.New("PowerOff needs a fencer")
 	case o.PowerOff && o.Self == "":
 		return errors.New("PowerOff needs Self: this process's node, or OutsideCluster")
+	case o.fencesStorage() && o.Self == "":
+		return errors.New("fencing at the storage needs Self: this process's node, or OutsideCluster")
 	case o.PowerOn && (!o.PowerOff || o.LeaveOff):
 		return errors.New("PowerOn needs PowerOff, and contradicts LeaveOff")
 	case o.LeaveIsolatedRunning && store.Heartbeat == nil:

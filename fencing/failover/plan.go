@@ -10,7 +10,9 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/storagefence"
 )
 
 // verb is a kind of write, spelt as belay.Action shows it.
@@ -44,24 +46,38 @@ const (
 
 	cancelMigration verb = "cancel token of migration"
 	forceDeletePod  verb = "force-delete"
-	evictPod        verb = "evict"
 	markPodUnready  verb = "set Ready=False on"
 	releaseVolumes  verb = "release volumes of"
 	unlockTicket    verb = "remove lock"
+
+	copyAddresses      verb = "note the storage addresses of"
+	beginFence         verb = "fence the storage of"
+	saveFence          verb = "note the storage fence of"
+	addStorageTaint    verb = "taint for a storage fence"
+	removeStorageTaint verb = "untaint after a storage fence"
+	fenceVolume        verb = "fence a volume of"
+	releaseFencedPod   verb = "force-delete fenced"
+	stopFencedPod      verb = "delete fenced"
+	markUnmounted      verb = "mark volumes unmounted on"
 )
 
 // needsEvidence reports whether the write would harm a node that runs.
 func (v verb) needsEvidence() bool {
 	switch v {
-	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, evictPod, markPodUnready:
+	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, markPodUnready:
 		return true
 	}
 	return false
 }
 
+// needsFence reports whether the write rests on a fence at the storage.
+func (v verb) needsFence() bool {
+	return v == fenceVolume || v == releaseFencedPod || v == stopFencedPod || v == markUnmounted
+}
+
 // goesTogether reports whether neighbouring writes of this kind are made at once.
 func (v verb) goesTogether() bool {
-	return v == forceDeletePod || v == evictPod || v == markPodUnready || v == cancelMigration
+	return v == forceDeletePod || v == markPodUnready || v == cancelMigration || v.needsFence()
 }
 
 // write is one action, and whichever of the other fields its verb needs.
@@ -79,9 +95,19 @@ type write struct {
 	handle  string
 	token   types.UID
 	outcome cancellation.Outcome
+
+	fence storagefence.Fence
+	// backend is a driver's write. first means that its workload's fence has not begun.
+	backend   *engine.Write
+	first     bool
+	volumes   []storagefence.Volume
+	unmounted []corev1.UniqueVolumeName
 }
 
 func (w write) action() belay.Action {
+	if w.backend != nil {
+		return w.backend.Action
+	}
 	return belay.Action{Verb: string(w.verb), Object: w.object, Detail: w.detail}
 }
 
@@ -99,6 +125,11 @@ type plan struct {
 
 	node  belay.Ref
 	saved journal
+
+	// What tendStorage gathers from the workloads.
+	fenceChanges bool
+	released     []*corev1.Pod
+	unmounted    []corev1.UniqueVolumeName
 }
 
 // soon is the wait when a step's own writes let the next one go on.
@@ -143,6 +174,9 @@ func decide(p policy, s snapshot) plan {
 	if s.beliefs = p.learn(s); at != phaseRelease {
 		out.saveBeliefs(p, known, s.beliefs)
 	}
+	tended := plan{node: s.ref(), saved: s.journal}
+	tended.tendStorage(p, s)
+	s.journal, out.saved, out.fenceChanges = tended.saved, tended.saved, tended.fenceChanges
 	switch at {
 	case phaseHealthy:
 		out.done = true
@@ -168,6 +202,7 @@ func decide(p policy, s snapshot) plan {
 		// The readings may have taken long enough for the node to turn late.
 		out.checked, out.wait = len(out.warnings) == 0, soon
 	}
+	out.withStorage(s, tended)
 	return out
 }
 

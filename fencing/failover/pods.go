@@ -22,9 +22,9 @@ const (
 	// the dead node while that has a ticket; with it, a volume whose new ticket
 	// came first stays mid-migration.
 	deleteLast
-	// evict: the scheduler placed it just before it saw the taint. The evidence is
-	// older, so it gets an ordinary deletion, and nothing waits for it.
-	evict
+	// younger: it came after the evidence, which does not cover it. It is not touched:
+	// under the taint, Kubernetes would turn even an ordinary deletion into a forced one.
+	younger
 	// kept: a finalizer keeps it, or its deletion fails. It is reported, and nothing waits for it.
 	kept
 	// stay: it belongs to the node, has finished, or can run nowhere else.
@@ -38,10 +38,7 @@ func (s snapshot) fateOf(pod *corev1.Pod) fate {
 	_, refused := s.refusals[pod.UID]
 	switch usual := usualFate(pod); {
 	case !s.evidence.Covers(pod.CreationTimestamp.Time):
-		if usual == deleteNow && s.node != nil && pod.DeletionTimestamp == nil && metav1.GetControllerOfNoCopy(pod) != nil {
-			return evict
-		}
-		return stay
+		return younger
 	case refused || heldByFinalizer(pod):
 		return kept
 	default:
@@ -131,6 +128,15 @@ func (s snapshot) podRemains(pod *corev1.Pod) belay.Blocker {
 func (s snapshot) leftPods() (blockers []belay.Blocker) {
 	for _, pod := range s.pods(kept) {
 		blockers = append(blockers, s.podRemains(pod))
+	}
+	for _, pod := range s.pods(younger) {
+		if usualFate(pod) == deleteNow && s.node != nil {
+			blockers = append(blockers, belay.Blocker{
+				Reason: ReasonPodRemains, Object: kube.Pods.RefTo(pod),
+				Message: "The pod came to node " + s.name + " after the evidence, which does not cover it.",
+				Remedy:  "Make sure that the node is still off, and attest that again.",
+			})
+		}
 	}
 	return blockers
 }

@@ -44,6 +44,13 @@ const (
 	ReasonSourceDistrusted belay.Reason = "PowerSourceDistrusted"
 	// ReasonAssumedNotAllowed: a fencer can give only assumed evidence.
 	ReasonAssumedNotAllowed belay.Reason = "AssumedEvidenceNotAllowed"
+	// ReasonVolumeNotFenced: a pod stays, since one of its volumes cannot be fenced at
+	// the storage. It is also a Warning Event while the node is healthy.
+	ReasonVolumeNotFenced belay.Reason = "VolumeNotFenced"
+	// ReasonStorageFencePending: a fence at the storage waits for its backend.
+	ReasonStorageFencePending belay.Reason = "StorageFencePending"
+	// ReasonRebootRequired: a node that was fenced at the storage is back on the same boot.
+	ReasonRebootRequired belay.Reason = "RebootRequired"
 	// ReasonUnfencedRelease: Harvester will release the node without evidence.
 	ReasonUnfencedRelease belay.Reason = "HarvesterReleasesUnfenced"
 )

@@ -90,9 +90,6 @@ func (p *plan) tendPods(s snapshot) {
 			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})
 		}
 	}
-	for _, pod := range s.pods(evict) {
-		p.add(write{verb: evictPod, pod: pod, detail: "it was placed on the fenced node"})
-	}
 	p.forceDelete(s, slices.DeleteFunc(s.pods(kept), heldByFinalizer))
 	if !p.done {
 		p.blockers = append(p.blockers, s.leftPods()...)

@@ -39,8 +39,8 @@ func TestRelease(t *testing.T) {
 	}
 	tickets, leaving := []ticket{{id: "va", object: belay.Ref{Name: "v"}}}, newAttachment("va")
 	leaving.Object.DeletionTimestamp, leaving.Fenced, leaving.Node = &metav1.Time{}, true, "a"
-	younger, late := metav1.NewTime(epoch.Add(time.Second)), newAttachment("va")
-	late.Object.CreationTimestamp = younger
+	later, late := metav1.NewTime(epoch.Add(time.Second)), newAttachment("va")
+	late.Object.CreationTimestamp = later
 	cleared := func(change func(*policy, *snapshot)) func(*policy, *snapshot) {
 		return func(p *policy, s *snapshot) { s.journal.Cleared = true; change(p, s) }
 	}
@@ -81,14 +81,14 @@ func TestRelease(t *testing.T) {
 			},
 			writes: verbs{forceDeletePod, forceDeletePod}, blocked: reasons{belay.ReasonWebhookDenied},
 		},
-		"a younger pod is not forced": {
-			change: withPod(func(pod *corev1.Pod) { pod.CreationTimestamp = younger }),
-			writes: verbs{saveJournal, evictPod},
+		"a younger pod is named, and not touched": {
+			change: withPod(func(pod *corev1.Pod) { pod.CreationTimestamp = later }),
+			writes: verbs{saveJournal}, blocked: reasons{ReasonPodRemains},
 		},
 		"a younger pod of a deleted Node may be another machine's": {
 			change: func(p *policy, s *snapshot) {
 				withPod(func(pod *corev1.Pod) {
-					pod.CreationTimestamp, pod.Status.Conditions[0].Status = younger, corev1.ConditionFalse
+					pod.CreationTimestamp, pod.Status.Conditions[0].Status = later, corev1.ConditionFalse
 				})(p, s)
 				s.node = nil
 			},

@@ -22,6 +22,10 @@ var eventReasons = map[verb]string{
 	removeTaint:    "BackInService",
 	deleteNode:     "NodeDeleted",
 	forceDeletePod: "ForceDeleted",
+
+	beginFence:         "StorageFenceBegun",
+	releaseFencedPod:   "ForceDeleted",
+	removeStorageTaint: "BackInService",
 }
 
 func (c *Controller) announce(node *corev1.Node, w write) {

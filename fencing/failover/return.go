@@ -13,7 +13,7 @@ import (
 func (p *plan) endOutage(s snapshot, why string) {
 	if token := s.journal.Token; token != "" {
 		outcome := cancellation.Aborted
-		if s.journal.Cleared {
+		if s.journal.Cleared || len(s.journal.Workloads) > 0 && s.storage.fence != nil {
 			outcome = cancellation.Completed
 		}
 		p.add(write{verb: settleToken, token: token, outcome: outcome, detail: why})

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
+	"github.com/belay-k8s/belay/internal/storagefence"
 )
 
 // workers is high enough that the hanging BMCs of a rack hold up no other node.
@@ -39,7 +40,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	engine.Watch(queue, kube.Nodes, "", func(node *corev1.Node) {
 		switch {
 		case !c.policy.selects(node):
-		case kube.NodeReady(node) && !hasOurTaint(node):
+		case kube.NodeReady(node) && !hasOurTaint(node) && !hasStorageTaint(node):
 			c.memory.sawBoot(node)
 			queue.Enqueue(node.Name)
 		default:
@@ -51,6 +52,10 @@ func (c *Controller) Run(ctx context.Context) error {
 		switch {
 		case stored.Labels[evidenceformat.Label] != "":
 			stir(stored.Name)
+		case stored.Labels[storagefence.Label] != "":
+			if fence, err := storagefence.Decode(stored); err == nil {
+				stir(fence.Node)
+			}
 		case stored.Labels[labelJournal] != "":
 			if j, err := decodeJournal(stored); err == nil {
 				stir(j.Node)
@@ -75,7 +80,7 @@ func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
 // stepUnlessIdle spares a node that renews its requests.
 func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Progress, error) {
 	before := c.memory.recall(node)
-	if left := c.policy.forLease(before.lateAfter).LookAfter - c.client.Clock.Since(before.changed); before.idle && left > 0 {
+	if left := c.policy.forLease(before.lateAfter).LookAfter - c.client.Clock.Since(before.changed); before.idle && left > 0 && !c.memory.copyDue(c.policy, before) {
 		if len(c.policy.Fencers) == 0 || !c.memory.checkDue(before) {
 			return belay.Progress{RequeueAfter: left}, nil
 		}

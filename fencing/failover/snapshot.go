@@ -95,6 +95,8 @@ type snapshot struct {
 	migrations []migration
 	placement  *placement
 	refusals   map[types.UID]belay.Blocker
+
+	storage storage
 }
 
 // reading is one fencer's answer.
@@ -103,6 +105,8 @@ type reading struct {
 	err error
 	// confirmed marks a stop that the fencer also read a while before.
 	confirmed bool
+	// lost marks an error that has lasted, with no answer between.
+	lost bool
 }
 
 // peer is a node of the cluster, as the guards count it.
@@ -139,6 +143,9 @@ func (s snapshot) late(p policy) bool {
 	return s.silentFor >= p.forLease(s.lateAfter).LookAfter || s.journal.Outage == s.outage ||
 		!s.renewing && readyStatus(s.node) == corev1.ConditionUnknown
 }
+
+// skippedPower reports whether a late node's step is only for its fence at the storage.
+func (s snapshot) skippedPower(p policy) bool { return s.readings == nil && len(p.Fencers) > 0 }
 
 // hasHeartbeat reports whether the node has a second heartbeat, readable or not.
 func (s snapshot) hasHeartbeat(p policy) bool {

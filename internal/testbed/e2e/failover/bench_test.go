@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
 )
 
@@ -135,8 +136,12 @@ func BenchmarkCutOff(b *testing.B) {
 // however a node goes silent, so its node always loses power: one that ran on would
 // give the disk two writers.
 func compareOutages(b *testing.B, opts failover.Options, failure func(*standin.Machine)) {
+	compare(b, func(r *rig) *rig { return r.withVM(kubevirt.V1_7) }, failure, func(r *rig) { r.run(config{Options: opts}) })
+}
+
+func compare(b *testing.B, populate func(*rig) *rig, failure func(*standin.Machine), runBelay func(*rig)) {
 	outage := func(protect func(*rig), fail func(*standin.Machine)) time.Duration {
-		r := rigOn(b, testbed.CellOptions{Scale: 1, Heartbeat: kubeletHeartbeat}).withVM(kubevirt.V1_7)
+		r := populate(rigOn(b, testbed.CellOptions{Scale: 1, Heartbeat: kubeletHeartbeat}))
 		protect(r)
 		r.awaitHeartbeats(r.victim, 1)
 		fail(r.Machine(r.victim))
@@ -144,11 +149,39 @@ func compareOutages(b *testing.B, opts failover.Options, failure func(*standin.M
 	}
 	var harvester, belayed time.Duration
 	for b.Loop() {
-		belayed += outage(func(r *rig) { r.run(config{Options: opts}) }, failure)
+		belayed += outage(runBelay, failure)
 		harvester += outage(func(r *rig) { r.Must(nodedown.Start(r.World, nodedown.Options{})) }, (*standin.Machine).PowerOff)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(harvester.Seconds()/float64(b.N), "harvester-s")
 	b.ReportMetric(belayed.Seconds()/float64(b.N), "belay-s")
 	b.ReportMetric(harvester.Seconds()/belayed.Seconds(), "x-faster")
+}
+
+// unplugged is a BMC that shares its machine's power. Off, it answers no dial.
+type unplugged struct {
+	fencing.Fencer
+	rig *rig
+}
+
+func (u unplugged) Status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
+	if u.rig.Machine(target.Node.Name).Powered() {
+		return u.Fencer.Status(ctx, target)
+	}
+	const redfishDialTimeout = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, redfishDialTimeout)
+	defer cancel()
+	<-ctx.Done()
+	return fencing.Reading{}, ctx.Err()
+}
+
+// BenchmarkStorageFence is BenchmarkPowerLoss for a loss that takes the BMC too, so that
+// belay must fence the VM's three replicas. It takes about six minutes.
+func BenchmarkStorageFence(b *testing.B) {
+	opts := defaultTimers
+	opts.PowerOff, opts.FenceLonghorn = true, true
+	compare(b, func(r *rig) *rig { return r.withReplicatedVM(longhorn.VolumeOptions{}) }, (*standin.Machine).PowerOff, func(r *rig) {
+		opts.Fencers = stages(unplugged{must(r.redfish(r.Host(roles...)))(r), r})
+		r.run(config{Options: opts}, roleLonghorn)
+	})
 }

@@ -28,7 +28,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester"}})
+	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "instancemanagers", "csiaddons"}})
 }
 
 const (

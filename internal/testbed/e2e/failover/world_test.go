@@ -37,7 +37,8 @@ const statefulPod = "db-0"
 
 // withStatefulSet starts one pod with a ReadWriteOnce claim. Its node becomes the victim.
 func (r *rig) withStatefulSet() *rig {
-	r.data = r.CreateClaim(testbed.Claim{Name: "data"})
+	r.data.Name = "data"
+	r.data = r.CreateClaim(r.data)
 	template := testbed.AsGuest(r.NewPod("", "", r.data.Name))
 	template.Labels = map[string]string{"app": "db"}
 	must(r.Kube.AppsV1().StatefulSets(r.Namespace).Create(r.ctx, &appsv1.StatefulSet{

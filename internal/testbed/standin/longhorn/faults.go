@@ -183,6 +183,10 @@ type quirks struct {
 	before17 bool
 	// lostEngine keeps the volume controller from finishing a migration.
 	lostEngine bool
+	// lingering means that the engine's status is a lost node's last report.
+	lingering bool
+	// noBackend means that the last engine found no replica to open: exit status 61.
+	noBackend bool
 	// The volume has flapped so many times, and next does so at nextFlap.
 	flaps    int
 	nextFlap time.Time

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // instancePass is one run of the engine and replica controllers over a volume.
@@ -21,7 +22,9 @@ type instancePass struct {
 // syncInstances starts and stops a volume's processes, reports their state, and
 // lets deleted engines and replicas go.
 func (l *Longhorn) syncInstances(ctx context.Context, volume string) (time.Duration, error) {
-	l.kill(volume, l.doomed)
+	if l.kill(volume, l.doomed); l.opts.DataPlane {
+		l.writeForGuests(volume)
+	}
 	p := &instancePass{l: l, volume: volume, seen: l.Cached(volume)}
 	var errs []error
 	// Engines go before their replicas, and start after them.
@@ -81,14 +84,15 @@ func (p *instancePass) advance(obj metav1.Object, spec InstanceSpec, status Inst
 	}
 	if spec.DesireState != running {
 		p.stopStrays(obj, "")
-		return InstanceStatus{OwnerID: owner, CurrentState: stopped}, true
+		return InstanceStatus{OwnerID: owner, CurrentState: stopped, SalvageExecuted: status.SalvageExecuted && spec.SalvageRequested}, true
 	}
 	p.stopStrays(obj, spec.NodeID)
-	status.OwnerID = owner
+	status.OwnerID, status.UUID, status.SalvageExecuted = owner, "", status.SalvageExecuted && spec.SalvageRequested
 	alive := l.findProcess(p.volume, obj.GetUID(), spec.NodeID) != nil
 	if !alive && !status.Started && owner == spec.NodeID && l.canLaunchOn(owner) {
 		if proc := launch(); proc != nil {
-			proc.object, proc.node = obj.GetUID(), owner
+			proc.object, proc.node, proc.name, proc.uuid = obj.GetUID(), owner, obj.GetName(), string(uuid.NewUUID())
+			status.SalvageExecuted = spec.SalvageRequested
 			l.launch(p.volume, proc)
 			alive = true
 		}
@@ -102,6 +106,9 @@ func (p *instancePass) advance(obj metav1.Object, spec InstanceSpec, status Inst
 		status.CurrentState = unknown
 	case alive:
 		status.CurrentState, status.Started, status.InstanceManagerName = running, true, InstanceManagerPod(spec.NodeID)
+		if proc := l.findProcess(p.volume, obj.GetUID(), spec.NodeID); proc != nil && l.opts.DataPlane {
+			status.UUID = proc.uuid
+		}
 	default:
 		status.CurrentState = errored
 	}
@@ -133,12 +140,20 @@ func (p *instancePass) syncEngine(ctx context.Context, e *Engine) error {
 		return nil
 	}
 	status := EngineStatus{InstanceStatus: instance}
-	switch instance.CurrentState {
-	case unknown:
+	// Only the manager that watched an engine clears its report, so a lost node's lingers.
+	lingers := p.l.opts.DataPlane && (e.Status.CurrentState == unknown || p.l.quirksOf(p.volume).lingering)
+	switch {
+	case instance.CurrentState == unknown:
 		status = e.Status
 		status.InstanceStatus = instance
-	case running:
+	case instance.CurrentState == running && (!lingers || p.waited("poll/"+instance.UUID, enginePoll)):
 		p.monitor(e, &status)
+		lingers = false
+	case lingers:
+		status.ReplicaModeMap = e.Status.ReplicaModeMap
+	}
+	if lingers != p.l.quirksOf(p.volume).lingering {
+		p.l.setQuirks(p.volume, func(q *quirks) { q.lingering = lingers })
 	}
 	_, err := p.l.engines.setStatus(ctx, e, status)
 	return err
@@ -154,7 +169,12 @@ func (p *instancePass) newEngine(e *Engine) *process {
 			replicas[r.Name] = p.l.findProcess(p.volume, r.UID, r.Spec.NodeID)
 		}
 	}
-	return &process{replicas: replicas, frontend: !e.Spec.DisableFrontend}
+	engine := &process{replicas: replicas, frontend: !e.Spec.DisableFrontend}
+	if p.l.opts.DataPlane {
+		usable := p.l.connect(p.volume, engine, e.Spec)
+		p.l.setQuirks(p.volume, func(q *quirks) { q.noBackend = !usable })
+	}
+	return engine
 }
 
 // monitor reports how a running engine sees its replicas.
@@ -170,8 +190,10 @@ func (p *instancePass) monitor(e *Engine, status *EngineStatus) {
 	}
 	status.ReplicaModeMap = map[string]string{}
 	for name := range e.Spec.ReplicaAddressMap {
+		var dropped bool
+		p.l.editData(func(*dataPlane) { dropped = engine.dropped[name] })
 		switch {
-		case !p.l.alive(p.volume, engine.replicas[name]):
+		case dropped || !p.l.alive(p.volume, engine.replicas[name]):
 			status.ReplicaModeMap[name] = modeERR
 		case name == p.l.quirksOf(p.volume).rebuilding:
 			status.ReplicaModeMap[name] = modeWO

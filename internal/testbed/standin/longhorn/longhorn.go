@@ -3,7 +3,7 @@
 // pods and webhooks. It follows recordings of the real controllers, hazards
 // included, and tells the world's Truth where each volume is really served.
 //
-// It moves no data, and leaves out snapshots, share managers, the v2 data engine
+// It moves no data unless Options.DataPlane asks, and leaves out snapshots, share managers, the v2 data engine
 // and the replacement of failed replicas. Where upstream discards and re-creates
 // a migration's engine for as long as a rebuild lasts, this one waits.
 //
@@ -30,6 +30,11 @@ type Options struct {
 	EngineStart time.Duration
 	// InstanceDelete is how long a deleted engine or replica lingers.
 	InstanceDelete time.Duration
+	// DataPlane plays what v1 engines were seen to do with their replicas: the processes'
+	// UUIDs, guests' writes, the revision counter and salvage. The Truth then records two
+	// writers on a replica, a stale one chosen, and two mixed. It needs the
+	// "instancemanagers" CRD, and plays no migration.
+	DataPlane bool
 }
 
 // Longhorn is one installation, in the world's LonghornNamespace.
@@ -42,11 +47,13 @@ type Longhorn struct {
 	engines     table[EngineSpec, EngineStatus]
 	replicas    table[ReplicaSpec, InstanceStatus]
 	nodes       table[nodeSpec, nodeStatus]
+	managers    table[managerSpec, managerStatus]
 
 	kubeNodes, kubeVolumes, kubeAttachments cache.GenericLister
 
 	perVolume                     [controllers]*standin.Runner
 	perNode, cluster, provisioner *standin.Runner
+	perManager                    *standin.Runner
 	webhooks                      *standin.Webhooks
 	webhookMu                     sync.Mutex
 
@@ -74,7 +81,10 @@ func Start(w *standin.World, opts Options) (*Longhorn, error) {
 		pods: map[types.UID]*corev1.Pod{}, stopped: map[string]func(){}, hung: map[string]bool{},
 		holds: map[hold]int{}, pauses: map[pausePoint]*Pause{}, quirks: map[string]quirks{},
 		orders: map[string]order{}, backlogs: map[string]backlog{}, signals: map[string]chan struct{}{},
-		processes: processes{byVolume: map[string][]*process{}},
+		processes: processes{
+			byVolume: map[string][]*process{},
+			data:     dataPlane{contents: map[string]map[string]*content{}, severed: map[[2]string]bool{}, frozen: map[string]bool{}},
+		},
 	}
 	if err := l.start(); err != nil {
 		return nil, fmt.Errorf("start Longhorn: %w", err)
@@ -85,6 +95,11 @@ func Start(w *standin.World, opts Options) (*Longhorn, error) {
 func (l *Longhorn) start() (err error) {
 	if l.webhooks, err = l.w.Admit(l.admission()...); err != nil {
 		return err
+	}
+	if l.opts.DataPlane {
+		if err := l.startInstanceManagers(); err != nil {
+			return err
+		}
 	}
 	if err := l.startControllers(); err != nil {
 		return err

@@ -87,6 +87,8 @@ type VolumeSpec struct {
 	DisableFrontend  bool   `json:"disableFrontend"`
 	NodeID           string `json:"nodeID"`
 	MigrationNodeID  string `json:"migrationNodeID"`
+
+	RevisionCounterDisabled bool `json:"revisionCounterDisabled,omitempty"`
 }
 
 // VolumeStatus says where Longhorn believes that it is.
@@ -153,6 +155,9 @@ type InstanceSpec struct {
 	NodeID      string `json:"nodeID"`
 	DesireState string `json:"desireState"`
 	Active      bool   `json:"active"`
+
+	SalvageRequested        bool `json:"salvageRequested,omitempty"`
+	RevisionCounterDisabled bool `json:"revisionCounterDisabled,omitempty"`
 }
 
 // InstanceStatus is the state of an engine's or a replica's process.
@@ -161,6 +166,8 @@ type InstanceStatus struct {
 	InstanceManagerName string `json:"instanceManagerName"`
 	CurrentState        string `json:"currentState"`
 	Started             bool   `json:"started"`
+	UUID                string `json:"uuid,omitempty"`
+	SalvageExecuted     bool   `json:"salvageExecuted,omitempty"`
 }
 
 // EngineSpec describes the process that serves the block device.

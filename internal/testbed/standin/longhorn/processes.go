@@ -20,6 +20,14 @@ type process struct {
 	frontend bool
 	// A replica has a data directory.
 	directory string
+
+	// The rest is for Options.DataPlane, and guarded by the processes' mutex. An engine
+	// has a serial number, and has dropped some replicas, of which it refused some at its start.
+	// A replica is opened once.
+	name, uuid       string
+	serial           int
+	dropped, refused map[string]bool
+	opened           bool
 }
 
 // processes are the ground truth. Only the instance controller starts and stops
@@ -27,6 +35,7 @@ type process struct {
 type processes struct {
 	mu       sync.Mutex
 	byVolume map[string][]*process
+	data     dataPlane
 }
 
 func (l *Longhorn) findProcess(volume string, object types.UID, node string) *process {
@@ -58,7 +67,8 @@ func (l *Longhorn) kill(volume string, match func(*process) bool) {
 func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*process) {
 	l.processes.mu.Lock()
 	defer l.processes.mu.Unlock()
-	all := change(l.processes.byVolume[volume])
+	before := l.processes.byVolume[volume]
+	all := l.closeSuccessors(before, change(slices.Clone(before)))
 	var left []*process
 	var served []string
 	for _, p := range all {
@@ -70,11 +80,13 @@ func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*pro
 			continue
 		}
 		left = append(left, p)
-		if p.frontend {
+		if p.frontend && (!l.opts.DataPlane || p.reaches(all)) {
 			served = append(served, p.node)
 		}
 	}
-	l.processes.byVolume[volume] = left
+	if l.processes.byVolume[volume] = left; !slices.Equal(before, left) {
+		l.wakeInstanceManagers()
+	}
 	slices.Sort(served)
 	l.w.Truth.SetServed(volume, slices.Compact(served)...)
 }

@@ -38,6 +38,8 @@ type VolumeOptions struct {
 	// ReplicaNodes get one replica each. One replica halves the writes that a
 	// volume costs.
 	ReplicaNodes []string
+	// RevisionCounter turns on what Longhorn leaves off by default. It needs Options.DataPlane.
+	RevisionCounter bool
 	// Retain keeps the PV and the volume when the claim is deleted.
 	Retain bool
 	// EditClaim may add labels, annotations or owners, or change the volume mode.
@@ -66,6 +68,7 @@ func (l *Longhorn) CreateVolume(ctx context.Context, claim string, opts VolumeOp
 	l.mu.Unlock()
 
 	spec := VolumeSpec{Size: "1073741824", AccessMode: "rwx", Migratable: true, NumberOfReplicas: len(opts.ReplicaNodes), DataEngine: "v1", Frontend: "blockdev"}
+	spec.RevisionCounterDisabled = l.opts.DataPlane && !opts.RevisionCounter
 	if opts.ReadWriteOnce {
 		spec.AccessMode, spec.Migratable = "rwo", false
 	}

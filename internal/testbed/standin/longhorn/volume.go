@@ -126,6 +126,12 @@ func (p *pass) assess() {
 		if r.want.DesireState == running && (mode == modeERR || r.Status.CurrentState == errored) {
 			r.want.fail()
 		}
+		if mode == modeRW && e.Status.CurrentState == running && r.want.HealthyAt == "" {
+			r.want.HealthyAt = now()
+		}
+		if e.Status.CurrentState == errored && p.l.quirksOf(p.seen.Volume.Name).noBackend {
+			r.want.DesireState, r.want.FailedAt = stopped, now()
+		}
 		if mode == modeRW && r.want.FailedAt == "" {
 			usable++
 		}
@@ -153,18 +159,37 @@ func (r *ReplicaSpec) fail() {
 // died, and salvages it once it is detached.
 func (p *pass) noticeFaults() {
 	allFailed := !slices.ContainsFunc(p.replicas, func(r *replicaDraft) bool { return r.want.Active && r.want.FailedAt == "" })
+	p.engine.want.SalvageRequested = allFailed && p.l.opts.DataPlane || p.engine.want.SalvageRequested && !p.engine.Status.SalvageExecuted
 	switch {
 	case p.status.Robustness == faulted && p.status.State == detached:
+		if allFailed {
+			p.salvage()
+		}
 		for _, r := range p.replicas {
-			if allFailed && p.l.canLaunchOn(r.want.NodeID) {
-				r.want.FailedAt = ""
-			}
 			if r.want.FailedAt == "" {
 				p.status.Robustness = unknown
 			}
 		}
 	case allFailed, p.engine.Status.CurrentState == errored && (p.status.CurrentNodeID != "" || p.spec.NodeID != ""):
 		p.status.Robustness = faulted
+	}
+}
+
+// salvage revives the replicas that failed within a minute of the last candidate to.
+func (p *pass) salvage() {
+	failed := map[*replicaDraft]time.Time{}
+	var last time.Time
+	for _, r := range p.replicas {
+		if at, err := time.Parse(time.RFC3339, r.want.FailedAt); err == nil && r.want.HealthyAt != "" && p.l.canLaunchOn(r.want.NodeID) {
+			if failed[r] = at; at.After(last) {
+				last = at
+			}
+		}
+	}
+	for r, at := range failed {
+		if last.Sub(at) <= time.Minute {
+			r.want.FailedAt = ""
+		}
 	}
 }
 
@@ -306,10 +331,13 @@ func childOf(v *Volume, name, node string) metav1.ObjectMeta {
 }
 
 func (l *Longhorn) createEngine(ctx context.Context, v *Volume, name string, active bool) (*Engine, error) {
-	return l.engines.create(ctx, childOf(v, name, ""), EngineSpec{InstanceSpec: InstanceSpec{VolumeName: v.Name, DesireState: stopped, Active: active}})
+	return l.engines.create(ctx, childOf(v, name, ""), EngineSpec{InstanceSpec: InstanceSpec{
+		VolumeName: v.Name, DesireState: stopped, Active: active, RevisionCounterDisabled: v.Spec.RevisionCounterDisabled,
+	}})
 }
 
 func (l *Longhorn) createReplica(ctx context.Context, v *Volume, spec ReplicaSpec) error {
+	spec.RevisionCounterDisabled = v.Spec.RevisionCounterDisabled
 	_, err := l.replicas.create(ctx, childOf(v, v.Name+"-r-"+rand.String(8), spec.NodeID), spec)
 	return err
 }

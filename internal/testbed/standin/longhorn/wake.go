@@ -75,6 +75,7 @@ func (l *Longhorn) wakeAll() {
 	for _, volume := range l.attachments.keys() {
 		l.wake(volume)
 	}
+	l.wakeInstanceManagers()
 	l.perNode.AddAll()
 	l.provisioner.AddAll()
 }

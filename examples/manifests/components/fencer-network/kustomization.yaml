@@ -1,0 +1,5 @@
+# Beside failover.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - bindings.yaml

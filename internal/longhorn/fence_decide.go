@@ -1,0 +1,235 @@
+package longhorn
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/belay-k8s/belay/internal/storagefence"
+)
+
+// annotationFence marks what a fence has changed, with the fence's ID.
+const annotationFence = "fencing.harvesterhci.io/storage-fence"
+
+// move is the next thing to do for a fence: at most one write, or a wait.
+type move struct {
+	stage storagefence.Stage
+	// salvage is the engine whose next start must keep only its newest replica.
+	salvage *process
+	// disown is a replica that must never again count as holding the data.
+	disown *process
+	// holdOn is the node to attach to for maintenance. The same write removes the
+	// fenced node's ticket, so that no other can come between.
+	holdOn string
+	// letGo removes the ticket that holdOn made.
+	letGo bool
+	// waiting completes "The fence waits: ". remedy is empty where Longhorn needs no help.
+	waiting, remedy string
+}
+
+func (r *process) healthy() bool {
+	return r.Spec.Active && r.Spec.HealthyAt != "" && r.Spec.FailedAt == "" && r.DeletionTimestamp == nil
+}
+
+// admit returns the replicas that will carry the volume, or why it cannot be fenced.
+func (d *dataPlane) admit(node string) (survivors []storagefence.Replica, refusal string) {
+	if refusal = d.unfit(node); refusal != "" {
+		return nil, refusal
+	}
+	modes := d.engines[0].Status.Modes
+	for _, r := range d.replicas {
+		switch mode, known := modes[r.Name]; {
+		case mode == "WO" || r.Spec.NodeID != "" && r.Spec.HealthyAt == "" && r.Spec.FailedAt == "":
+			return nil, fmt.Sprintf("its replica on node %s is being rebuilt", r.Spec.NodeID)
+		case r.Spec.NodeID == node || !d.ready[r.Spec.NodeID] || !r.healthy() || r.Status.State != "running":
+		case mode != "RW" && (known || len(modes) > 0):
+		case r.Status.UUID == "":
+			return nil, "its replicas report no UUID, which takes Longhorn 1.9 or later"
+		default:
+			survivors = append(survivors, storagefence.Replica{
+				Name: r.Name, UUID: r.Status.UUID, InstanceManager: r.Status.InstanceManager, HealthyAt: r.Spec.HealthyAt,
+			})
+		}
+	}
+	if len(survivors) == 0 {
+		return nil, "it has no healthy replica on a Ready node"
+	}
+	return survivors, ""
+}
+
+// unfit returns why the volume is not plainly the node's alone.
+func (d *dataPlane) unfit(node string) string {
+	v := d.volume
+	switch {
+	case v == nil || d.tickets == nil || v.DeletionTimestamp != nil:
+		return "Longhorn has no such volume, or is deleting it"
+	case isV2(v):
+		return "it uses Longhorn's v2 data engine, whose initiators reconnect"
+	case v.Spec.AccessMode == "rwx" && !v.Spec.Migratable:
+		return "it is shared over NFS"
+	case v.Spec.MigrationNodeID != "" || v.Status.CurrentMigrationNodeID != "" || len(d.engines) != 1 || d.twins():
+		return "it is being migrated or upgraded"
+	}
+	own := TicketID(v.Name, node)
+	for _, id := range sets.List(sets.KeySet(d.tickets.Spec.Tickets)) {
+		if t := d.tickets.Spec.Tickets[id]; id != own {
+			return fmt.Sprintf("it also has the %q ticket %q, for node %q", t.Type, id, t.NodeID)
+		}
+	}
+	if !d.has(own) || v.Status.State != "attached" || v.Spec.NodeID != node || v.Status.CurrentNodeID != node {
+		return "it is not attached to that node"
+	}
+	return ""
+}
+
+func (d *dataPlane) has(ticket string) bool {
+	if d.tickets == nil {
+		return false
+	}
+	_, found := d.tickets.Spec.Tickets[ticket]
+	return found
+}
+
+// twins reports whether two processes may share one copy of the data.
+func (d *dataPlane) twins() bool {
+	seen := sets.New[[2]string]()
+	for _, r := range d.replicas {
+		place := [2]string{r.Spec.NodeID, r.Spec.Directory}
+		if !r.Spec.Active || r.Spec.Directory != "" && seen.Has(place) {
+			return true
+		}
+		seen.Insert(place)
+	}
+	return false
+}
+
+// next is the whole sequence. Wherever it is left off, the engine's next start is safe:
+//
+//  1. Have that start keep only the newest replica, if the survivors may disagree.
+//  2. Disown the replicas that the old engine may go on writing to.
+//  3. Swap the node's ticket for a maintenance ticket. Longhorn ends every process, and
+//     starts an engine that no workload can use.
+//  4. Under that engine, see the processes replaced and one survivor chosen.
+//  5. Once that is recorded, remove the maintenance ticket.
+func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
+	if v.Proven {
+		return d.afterProof(node, v, ended)
+	}
+	m := move{stage: storagefence.Untouched}
+	cut := d.tickets != nil && (d.tickets.Annotations[annotationFence] == v.ID || d.has(v.ID))
+	if ended && !cut {
+		// The ticket may serve a new guest by now.
+		return m
+	}
+	if cut || slices.ContainsFunc(d.replicas, func(r *process) bool { return r.Annotations[annotationFence] == v.ID }) {
+		m.stage = storagefence.Begun
+	}
+	if !cut {
+		m.waiting = d.unfit(node)
+	} else if d.volume == nil || len(d.engines) != 1 || d.twins() {
+		m.waiting = "the volume has gone, or has a second engine"
+	}
+	if m.waiting != "" {
+		m.remedy = "Clear that cause. Or power the node off, and attest that."
+		return m
+	}
+
+	engine, kept := d.engines[0], d.kept(v)
+	if len(kept) == 0 && ended {
+		// The old engine has gone with its boot, and what is left is Longhorn's to salvage.
+		return move{stage: storagefence.Proven}
+	} else if len(kept) == 0 {
+		m.waiting, m.remedy = "no surviving replica is healthy on a Ready node", "Bring back a node that has one, or reboot the fenced node."
+		return m
+	}
+	holder := d.tickets.Spec.Tickets[v.ID].NodeID
+	starts := !cut || slices.Contains([]string{"stopped", "error", "unknown"}, engine.Status.State)
+	agreed := len(kept) == 1 || !engine.Spec.NoCounter && !slices.ContainsFunc(kept, func(r *process) bool { return r.Spec.NoCounter })
+	stray := slices.IndexFunc(d.replicas, func(r *process) bool { return d.stray(node, v, r) })
+	switch {
+	case starts && engine.Status.SalvageExecuted:
+		// Longhorn would take a request for the one that it has just served.
+		m.waiting = "the engine is starting"
+	case starts && !engine.Spec.SalvageRequested && (!agreed || !cut && stray >= 0):
+		m.salvage = engine
+	case stray >= 0:
+		m.disown = d.replicas[stray]
+	case !d.ready[holder] || d.has(TicketID(v.Handle, node)):
+		m.holdOn = kept[0].Spec.NodeID
+	case engine.Spec.NodeID != holder || engine.Status.State != "running" || !d.serves(engine, kept):
+		m.waiting = fmt.Sprintf("no engine serves the surviving replicas on node %s yet", holder)
+	case !agreed:
+		m.waiting = fmt.Sprintf("%d surviving replicas may disagree, and Longhorn has not chosen one", len(kept))
+		m.remedy = "Wait a moment. If it lasts, delete all but one of the volume's healthy replicas."
+	default:
+		if m.waiting = d.unproven(v); m.waiting == "" {
+			m.stage = storagefence.Proven
+		}
+	}
+	return m
+}
+
+func (d *dataPlane) afterProof(node string, v storagefence.Volume, ended bool) move {
+	switch {
+	case d.has(v.ID):
+		return move{stage: storagefence.Begun, letGo: true}
+	case !ended && d.has(TicketID(v.Handle, node)):
+		return move{stage: storagefence.Begun, waiting: "the node has a ticket again", remedy: "Reboot the node. Or power it off, and attest that."}
+	}
+	return move{stage: storagefence.Holds}
+}
+
+// original reports whether the replica is a survivor that has not been rebuilt since.
+func original(v storagefence.Volume, r *process) bool {
+	return slices.ContainsFunc(v.Survivors, func(s storagefence.Replica) bool { return s.Name == r.Name && s.HealthyAt == r.Spec.HealthyAt })
+}
+
+// kept returns the survivors that an engine would start on.
+func (d *dataPlane) kept(v storagefence.Volume) []*process {
+	return slices.DeleteFunc(slices.Clone(d.replicas), func(r *process) bool { return !original(v, r) || !r.healthy() || !d.ready[r.Spec.NodeID] })
+}
+
+// stray reports whether Longhorn could start or salvage a replica that is not to be
+// trusted. It does neither to one without healthyAt, and rebuilds over it in time.
+func (d *dataPlane) stray(node string, v storagefence.Volume, r *process) bool {
+	return r.Spec.HealthyAt != "" && (r.Spec.NodeID == node || !d.ready[r.Spec.NodeID] || !original(v, r) && r.Spec.FailedAt == "")
+}
+
+// serves reports whether the engine's own report names the kept replicas, and no others
+// as readable. Until its first report, the status is that of the old engine.
+func (d *dataPlane) serves(engine *process, kept []*process) bool {
+	readable := 0
+	for name, mode := range engine.Status.Modes {
+		if mode == "RW" {
+			if readable++; !slices.ContainsFunc(kept, func(r *process) bool { return r.Name == name }) {
+				return false
+			}
+		}
+	}
+	return readable > 0
+}
+
+// unproven names a survivor's process that may still be the old engine's. A Replica says
+// "stopped" also when its instance manager is lost, so that must agree.
+func (d *dataPlane) unproven(v storagefence.Volume) string {
+	for _, s := range v.Survivors {
+		i := slices.IndexFunc(d.replicas, func(r *process) bool { return r.Name == s.Name })
+		if i < 0 || d.replicas[i].Spec.HealthyAt == "" && d.replicas[i].Spec.FailedAt != "" {
+			continue // No engine will read it.
+		}
+		r, manager := d.replicas[i], d.managers[s.InstanceManager]
+		if now := d.managers[r.Status.InstanceManager]; now != nil {
+			manager = now
+		}
+		if manager == nil || manager.Status.State != "running" || !d.ready[manager.Spec.NodeID] {
+			return fmt.Sprintf("the instance manager of replica %s does not run", s.Name)
+		}
+		listed, exists := manager.Status.Replicas[s.Name]
+		replaced := r.Status.State == "running" && r.Status.UUID != "" && r.Status.UUID != s.UUID && listed.Status.UUID == r.Status.UUID
+		if stopped := r.Spec.DesireState == "stopped" && r.Status.State == "stopped" && !exists; !replaced && !stopped {
+			return fmt.Sprintf("the process of replica %s is not seen to have ended", s.Name)
+		}
+	}
+	return ""
+}
