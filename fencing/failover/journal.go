@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -63,7 +62,7 @@ func (j journal) lastTurn(fencer string) int {
 
 // journalName cannot be a node's, as evidence is named, unless that is chosen
 // to collide.
-func journalName(node string) string { return evidenceformat.Shorten("failover." + node) }
+func journalName(node string) string { return kube.Shorten("failover." + node) }
 
 func (j journal) encode() (map[string]string, error) {
 	text, err := json.Marshal(j)

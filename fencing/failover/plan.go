@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/powersource"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
 
@@ -89,7 +90,7 @@ type write struct {
 	optional bool
 
 	journal journal
-	beliefs beliefs
+	beliefs powersource.Record
 	fencer  int
 	pod     *corev1.Pod
 	handle  string

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
@@ -135,7 +134,7 @@ func (f Fencer) copied(ctx context.Context, node *corev1.Node) (addresses, *core
 }
 
 func copyName(node *corev1.Node) string {
-	return evidenceformat.Shorten("storage-clients." + node.Name)
+	return kube.Shorten("storage-clients." + node.Name)
 }
 
 // Copy stores a healthy node's addresses for the day that it dies, and returns the classes

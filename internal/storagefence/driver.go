@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/engine"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/kube"
 )
 
 // ReasonPending is the blocker of a fence that waits for its backend.
@@ -66,5 +66,5 @@ func Waiting(stage Stage, object belay.Ref, remedy, format string, args ...any) 
 // ID returns a Volume.ID, which is valid as a name.
 func ID(node string, parts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\n")))
-	return evidenceformat.Shorten(fmt.Sprintf("%s-belay-fence-%x", node, sum[:10]))
+	return kube.Shorten(fmt.Sprintf("%s-belay-fence-%x", node, sum[:10]))
 }

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -103,7 +102,7 @@ func (f *Fence) RebootRequired() belay.Blocker {
 	}
 }
 
-func name(node string) string { return evidenceformat.Shorten("storage-fence." + node) }
+func name(node string) string { return kube.Shorten("storage-fence." + node) }
 
 // Read returns the node's fence and the ConfigMap that holds it, or nils. It returns the
 // ConfigMap even if that cannot be decoded.

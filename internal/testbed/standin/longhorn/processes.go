@@ -68,19 +68,10 @@ func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*pro
 	l.processes.mu.Lock()
 	defer l.processes.mu.Unlock()
 	before := l.processes.byVolume[volume]
-	all := l.closeSuccessors(before, change(slices.Clone(before)))
-	var left []*process
+	left := withoutStarved(l.closeSuccessors(before, withoutStarved(change(slices.Clone(before)))))
 	var served []string
-	for _, p := range all {
-		starved := p.replicas != nil
-		for _, replica := range p.replicas {
-			starved = starved && !slices.Contains(all, replica)
-		}
-		if starved {
-			continue
-		}
-		left = append(left, p)
-		if p.frontend && (!l.opts.DataPlane || p.reaches(all)) {
+	for _, p := range left {
+		if p.frontend && (!l.opts.DataPlane || p.reaches(left)) {
 			served = append(served, p.node)
 		}
 	}
@@ -89,6 +80,16 @@ func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*pro
 	}
 	slices.Sort(served)
 	l.w.Truth.SetServed(volume, slices.Compact(served)...)
+}
+
+func withoutStarved(all []*process) []*process {
+	return slices.DeleteFunc(slices.Clone(all), func(p *process) bool {
+		starved := p.replicas != nil
+		for _, replica := range p.replicas {
+			starved = starved && !slices.Contains(all, replica)
+		}
+		return starved
+	})
 }
 
 // doomed reports whether the process has lost its machine or its pod. A node

@@ -1,4 +1,4 @@
-package evidenceformat
+package kube
 
 import (
 	"crypto/sha256"
@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Shorten fits a name that was made from a node's into an object's.
+// Shorten ends a name that is too long for an object with a hash of it.
 func Shorten(name string) string {
 	const limit = validation.DNS1123SubdomainMaxLength
 	if len(name) <= limit {
