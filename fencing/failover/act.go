@@ -35,7 +35,7 @@ type acting struct {
 func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 	for len(writes) > 0 {
 		n := 1
-		for writes[0].verb.goesTogether() && n < min(len(writes), kube.AtOnce) && writes[n].verb == writes[0].verb {
+		for n < min(len(writes), writes[0].verb.atOnce()) && writes[n].verb == writes[0].verb {
 			n++
 		}
 		if err := a.runBatch(ctx, writes[:n]); err != nil {
@@ -114,7 +114,7 @@ func (a *acting) recheckManagers(ctx context.Context, batch []write) error {
 		return nil
 	}
 	now := a.snapshot
-	if err := a.readTickets(ctx, &now); err != nil {
+	if _, err := a.readTickets(ctx, &now); kube.UnlessAbsent(err) != nil {
 		return err
 	}
 	if _, tickets := now.stale(); len(tickets)+len(now.remains.handovers) > 0 {

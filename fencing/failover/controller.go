@@ -156,6 +156,7 @@ func (a *acting) act(ctx context.Context) error {
 	}
 	if !a.policy.DryRun {
 		if err := a.run(kube.Live(ctx), decided.writes); err != nil {
+			a.progress.RequeueAfter = max(a.progress.RequeueAfter, decided.retry)
 			return err
 		}
 		for _, warning := range decided.warnings {

@@ -19,7 +19,14 @@ const remedyAttest = "Bring the node back, or power it off yourself and attest t
 // seekPowerOff opens the token of an unready node, and powers the node off or fences its
 // storage, unless the token or a guard forbids it.
 func (p *plan) seekPowerOff(pol policy, s snapshot) {
+	j := s.journal
+	j.Outage = s.outage
 	if kube.NodeReady(s.node) || s.silentFor < pol.LookAfter && len(s.journal.Attempts) == 0 {
+		// A fence at the storage may follow as soon as the node turns unready, and its token
+		// must be there to be cancelled before that.
+		if pol.fencesStorage() && s.silentFor >= pol.UnreadyGrace && !p.tokenAllows(s, &j) {
+			return
+		}
 		p.block(ReasonNodeSilent, "Wait for the node to renew it, or to turn unready.", "The node's Lease is late, and nothing shows that the node has stopped.")
 		return
 	}
@@ -30,8 +37,6 @@ func (p *plan) seekPowerOff(pol policy, s snapshot) {
 		p.block(belay.ReasonFencingRequired, remedyAttest, "The node is not Ready and may still run, and no fencer is set to power it off.")
 		return
 	}
-	j := s.journal
-	j.Outage = s.outage
 	if !p.tokenAllows(s, &j) {
 		return
 	}
@@ -88,7 +93,7 @@ func (p *plan) tokenAllows(s snapshot, j *journal) bool {
 	}
 	if s.token == nil {
 		j.Token = types.UID(string(s.node.UID) + "-" + s.outage)
-		p.note(*j, "the node is unready")
+		p.note(*j, "the node is silent")
 		p.add(write{verb: openToken, token: j.Token})
 		p.wait = soon
 		return false

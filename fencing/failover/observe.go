@@ -74,13 +74,10 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 	switch {
 	case at == phaseFence:
 		// Evidence must not wait on what only a power-off needs, such as the token.
-		switch _, stopped := new(plan).judgeReadings(c.policy, *s); {
-		case stopped || s.skippedPower(c.policy):
-		case !kube.NodeReady(s.node):
+		// The grace of a fence at the storage begins while the node is still Ready.
+		_, stopped := new(plan).judgeReadings(c.policy, *s)
+		if !stopped && !s.skippedPower(c.policy) && (!kube.NodeReady(s.node) || c.policy.fencesStorage()) {
 			return c.observeGuards(ctx, s)
-		case c.policy.fencesStorage():
-			// The grace of a fence at the storage has begun.
-			return c.readPeers(ctx, s)
 		}
 	case at == phaseReturn && s.released(), at == phaseRelease && s.marked() && len(s.pods(deleteNow)) == 0:
 		return c.readVolumesOn(ctx, s)

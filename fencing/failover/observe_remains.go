@@ -36,18 +36,20 @@ func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 			r.attachments = append(r.attachments, a)
 		}
 	}
-	return c.readTickets(ctx, s)
+	none, err := c.readTickets(ctx, s)
+	if none && err == nil {
+		return c.checkLonghornNamespace(ctx)
+	}
+	return kube.UnlessAbsent(err)
 }
 
-func (c *Controller) readTickets(ctx context.Context, s *snapshot) error {
+// readTickets also reports whether Longhorn's namespace has no volume at all.
+func (c *Controller) readTickets(ctx context.Context, s *snapshot) (none bool, _ error) {
 	r := &s.remains
 	r.tickets, r.handovers = nil, nil
 	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
-	if err != nil {
-		return kube.UnlessAbsent(err)
-	}
 	if len(volumes) == 0 {
-		return c.checkLonghornNamespace(ctx)
+		return true, err
 	}
 	for _, v := range volumes {
 		for id, t := range v.Spec.Tickets {
@@ -58,11 +60,11 @@ func (c *Controller) readTickets(ctx context.Context, s *snapshot) error {
 	}
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
 	if !slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return usualFate(pod) == deleteLast }) {
-		return nil
+		return false, nil
 	}
 	engines, err := lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
 	r.handovers = handovers(s.name, engines)
-	return kube.UnlessAbsent(err)
+	return false, err
 }
 
 // checkLonghornNamespace fails if Longhorn serves a volume from another namespace,

@@ -22,6 +22,8 @@ func TestBadOptions(t *testing.T) {
 		"from 1 to 99":          {MinHealthyPercent: 100},
 		"needs a fencer":        {PowerOff: true, Self: "a"},
 		"needs Self":            {PowerOff: true, Fencers: bmc},
+		"storage needs Self":    {FenceLonghorn: true},
+		`has "Ceph", which`:     {NetworkFenceClasses: []string{"Ceph"}, Self: "a"},
 		"needs a Heartbeat":     {LeaveIsolatedRunning: true},
 		"not a namespace":       {LockNamespace: "a/b"},
 	} {

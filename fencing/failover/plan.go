@@ -76,9 +76,16 @@ func (v verb) needsFence() bool {
 	return v == fenceVolume || v == releaseFencedPod || v == stopFencedPod || v == markUnmounted
 }
 
-// goesTogether reports whether neighbouring writes of this kind are made at once.
-func (v verb) goesTogether() bool {
-	return v == forceDeletePod || v == markPodUnready || v == cancelMigration || v.needsFence()
+// atOnce is how many neighbouring writes of this kind are made together.
+func (v verb) atOnce() int {
+	switch {
+	case v == forceDeletePod || v == markPodUnready || v == cancelMigration:
+		return kube.AtOnce
+	case v.needsFence():
+		// Each has a dozen reads of its own, and all must fit its time limit at 5 requests a second.
+		return 3
+	}
+	return 1
 }
 
 // write is one action, and whichever of the other fields its verb needs.
@@ -123,6 +130,8 @@ type plan struct {
 	checked  bool
 	// wait is how long until the next step, even if done. Zero means never.
 	wait time.Duration
+	// retry is the least wait if a write fails.
+	retry time.Duration
 
 	node  belay.Ref
 	saved journal

@@ -67,13 +67,12 @@ func (w *world) majority(within time.Duration, counts func(*machine) bool) bool 
 func anyMachine(*machine) bool       { return true }
 func inControlPlane(m *machine) bool { return m.controlPlane }
 
-func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string {
+// forbidsAnyFence holds for a power-off and for a fence at the storage alike.
+func (w *world) forbidsAnyFence(c *simController, m *machine) string {
 	// A host that only calls Step sees a renewal up to one wait late.
 	lately := c.LookAfter + lockRenewal + tick
 	_, annotated := m.node.Annotations[cancellation.AnnotationAbort]
 	switch {
-	case !c.PowerOff:
-		return "that is not configured"
 	case m.name == c.Self:
 		return "the controller runs there"
 	case m.node.Spec.Unschedulable:
@@ -82,6 +81,26 @@ func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string
 		return "it is within its grace"
 	case annotated:
 		return "it has the abort annotation"
+	case !w.majority(lately, anyMachine):
+		return "too few nodes are healthy"
+	case m.controlPlane && (!w.majority(lately, inControlPlane) || w.planeLock.holder != m.name):
+		return "the control plane cannot spare it"
+	case m.lock.holder != c.LockHolder || !w.clock.Now().Before(m.lock.until):
+		return "its lock is not held"
+	case m.journal == nil || m.journal.Outage != m.outage():
+		return "no successor would know"
+	case w.tokens[m.journal.Token] == nil || w.tokens[m.journal.Token].State != cancellation.Committed:
+		return "its token is not committed"
+	}
+	return ""
+}
+
+func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string {
+	switch why := w.forbidsAnyFence(c, m); {
+	case why != "":
+		return why
+	case !c.PowerOff:
+		return "that is not configured"
 	case m.faults[fencer] == unreachable:
 		return "the fencer cannot be read"
 	case w.clock.Since(m.reachable) < c.UnreadyGrace:
@@ -90,16 +109,8 @@ func (w *world) forbidsPowerOff(c *simController, m *machine, fencer int) string
 		return "the fencer is distrusted"
 	case m.faults[fencer] == miswired:
 		return "the fencer is another machine's"
-	case !w.majority(lately, anyMachine):
-		return "too few nodes are healthy"
-	case m.controlPlane && (!w.majority(lately, inControlPlane) || w.planeLock.holder != m.name):
-		return "the control plane cannot spare it"
-	case m.lock.holder != c.LockHolder || !w.clock.Now().Before(m.lock.until):
-		return "its lock is not held"
-	case m.journal == nil || m.journal.Outage != m.outage() || !slices.Contains(m.journal.Asked, c.Fencers[fencer].Fencer.Name()):
+	case !slices.Contains(m.journal.Asked, c.Fencers[fencer].Fencer.Name()):
 		return "no successor would know"
-	case w.tokens[m.journal.Token] == nil || w.tokens[m.journal.Token].State != cancellation.Committed:
-		return "its token is not committed"
 	}
 	return ""
 }

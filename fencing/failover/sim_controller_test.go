@@ -72,6 +72,10 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	}
 	s.voidRecord = m.node != nil && m.evidence != nil && s.evidence == nil
 	c.memory.place(c.policy, &s, m.target())
+	if s.storage.fence = m.fence; m.node != nil && m.fence != nil {
+		node := *m.node // A write must not change what the step has read.
+		s.node = &node
+	}
 	if m.node != nil {
 		s.renewed = m.renewed
 		c.memory.placeBeliefs(c.policy, &s, m.beliefs)
@@ -83,6 +87,9 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 			}
 		}
 		c.memory.sawReadings(c.policy, &s, w.clock.Now())
+	}
+	if c.fencesStorage() {
+		w.observeStorage(c, m, &s)
 	}
 	at := s.phase(c.policy)
 	if at == phaseHealthy {
@@ -97,7 +104,7 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	if at != phaseFence {
 		return s
 	}
-	if !kube.NodeReady(m.node) {
+	if !s.skippedPower(c.policy) && (!kube.NodeReady(m.node) || c.fencesStorage()) {
 		var nodes []*corev1.Node
 		for _, other := range w.machines {
 			if c.memory.sawLease(other.name, other.renewed); other.node != nil {
@@ -151,6 +158,9 @@ func (w *world) step(c *simController, m *machine) plan {
 
 // make is the model's acting.make, with the live reads that go before it.
 func (w *world) make(c *simController, m *machine, s snapshot, write write) error {
+	if err := w.makeStorage(c, m, s, write); !errors.Is(err, errNotStorage) {
+		return err
+	}
 	switch v := write.verb; {
 	case (v.needsEvidence() || v == releaseVolumes) && m.validEvidence() == nil:
 		return kube.ErrChanged
@@ -203,9 +213,9 @@ func (w *world) make(c *simController, m *machine, s snapshot, write write) erro
 	case markUnknown:
 		m.node.Status.Conditions[0].Status = corev1.ConditionUnknown
 	case addTaint:
-		m.node.Spec.Taints = []corev1.Taint{ourTaint}
+		m.node.Spec.Taints = append(slices.Clone(m.node.Spec.Taints), ourTaint)
 	case removeTaint:
-		m.node.Spec.Taints = nil
+		m.node.Spec.Taints = slices.DeleteFunc(slices.Clone(m.node.Spec.Taints), isOurTaint)
 	case backdateHeartbeat:
 		m.node.Annotations[kubevirt.AnnotationHeartbeat] = staleHeartbeat(s.evidence)
 	case markPodUnready:

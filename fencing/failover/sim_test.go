@@ -109,7 +109,7 @@ func drawWorld(seed uint64) *world {
 	w := &world{clock: clocktesting.NewFakeClock(epoch), tokens: map[types.UID]*cancellation.Token{}, seen: map[string]int{}}
 	planes := []int{0, 1, 3, 5}[draw.IntN(4)]
 	for i := range 3 + draw.IntN(3) {
-		m := &machine{name: fmt.Sprint("node-", i), controlPlane: i < planes, guests: map[string]bool{}}
+		m := &machine{name: fmt.Sprint("node-", i), controlPlane: i < planes, guests: map[string]bool{}, cuts: map[string]cut{}}
 		if draw.IntN(8) == 0 {
 			m.told[draw.IntN(2)].lie = alwaysOff
 		}
@@ -121,6 +121,9 @@ func drawWorld(seed uint64) *world {
 		Self: []string{OutsideCluster, "node-1"}[draw.IntN(2)], DeleteAttachments: draw.IntN(2) == 0,
 	}
 	opts.LeaveOff = draw.IntN(2) == 0
+	if opts.FenceLonghorn = seed%3 == 0; seed%6 == 0 {
+		opts.Fencers, opts.PowerOff = nil, false
+	}
 	for i := range 1 + draw.IntN(2) {
 		opts.LockHolder = fmt.Sprint("controller-", i)
 		c := &simController{policy: policyOf(opts), watches: draw.IntN(3) > 0}
@@ -188,7 +191,13 @@ func (w *world) unresolved(m *machine) string {
 	if m.node != nil {
 		isTrue[ReasonSourceUnverified], isTrue[ReasonSourceDistrusted] = !m.owedBelief(c), !m.owedBelief(c)
 	}
-	if m.node != nil && !m.off {
+	if c.fencesStorage() {
+		isTrue[ReasonVolumeNotFenced] = m.hasPod(unfenceable)
+		isTrue[belay.ReasonFencingRequired] = m.node == nil || !slices.ContainsFunc(m.pods, isLauncher)
+		// A node that has rebooted, and is cut off, cannot say that its pods have stopped.
+		isTrue[ReasonStorageFencePending] = m.fence != nil && m.node != nil && (m.fence.Ended(m.node) || m.node.Spec.Unschedulable)
+	}
+	if m.node != nil && (!m.off || c.fencesStorage()) {
 		isTrue[ReasonExcluded] = m.node.Spec.Unschedulable
 		isTrue[ReasonTooFewHealthy] = !w.majority(renewalPeriod, anyMachine)
 		isTrue[ReasonQuorum] = m.controlPlane && !w.majority(renewalPeriod, inControlPlane)
@@ -203,7 +212,7 @@ func (w *world) unresolved(m *machine) string {
 		return "it runs guests under our taint"
 	case slices.ContainsFunc(last.reasons(), func(reason belay.Reason) bool { return isTrue[reason] }):
 		return ""
-	case m.node == nil && m.journal == nil:
+	case m.node == nil && m.journal == nil, m.fence != nil && last.done && !slices.ContainsFunc(m.pods, isLauncher):
 		return ""
 	case !last.done || m.validEvidence() == nil || slices.ContainsFunc(m.pods, isLauncher) || len(m.attachments)+len(m.tickets) > 0:
 		return fmt.Sprintf("it is not failed over: %q, blocked by %v", last.verbs(), last.reasons())
@@ -213,11 +222,14 @@ func (w *world) unresolved(m *machine) string {
 
 // untidy repairs the machine as often as it takes.
 func (w *world) untidy(m *machine) string {
+	if m.fence != nil && m.fence.BootID == m.realBootID() {
+		m.powerOff()
+	}
 	m.powerOn()
 	m.cutOff = false
 	// Only evidence lets belay remove a ticket, so an operator sweeps the orphans.
 	m.tickets = slices.DeleteFunc(m.tickets, func(name string) bool { return !slices.Contains(m.attachments, name) })
-	if !kube.NodeReady(m.node) || hasOurTaint(m.node) || m.journal != nil || m.evidence != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
+	if !kube.NodeReady(m.node) || len(m.node.Spec.Taints)+len(m.cuts) > 0 || m.fence != nil || m.journal != nil || m.evidence != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
 		return fmt.Sprintf("something is left: the journal %+v, the lock %v", m.journal, m.lock)
 	}
 	return ""
@@ -263,6 +275,7 @@ func TestSimulation(t *testing.T) {
 		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
 		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
 		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
+		string(releaseFencedPod), string(markUnmounted), string(removeStorageTaint), string(ReasonVolumeNotFenced), string(ReasonRebootRequired),
 	} {
 		if seen[what] == 0 {
 			t.Errorf("no schedule met %q", what)

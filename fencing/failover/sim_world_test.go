@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/storagefence"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/volume"
 )
@@ -72,6 +73,9 @@ type machine struct {
 	journal    *journal
 	beliefs    powersource.Record
 	lock       simLock
+	fence      *storagefence.Fence
+	// cuts are the backend's, by volume.
+	cuts map[string]cut
 }
 
 type simLock struct {
@@ -226,10 +230,12 @@ func (w *world) kubernetes(m *machine) {
 		m.attachments = slices.DeleteFunc(m.attachments, func(name string) bool { return !m.hasPod(name) && !slices.Contains(m.tickets, name) })
 		m.tickets = slices.DeleteFunc(m.tickets, func(name string) bool { return !m.hasPod(name) && slices.Contains(m.attachments, name) })
 	}
-	if len(w.homeless) > 0 && m.alive() && kube.NodeReady(m.node) && !outOfService(m.node) {
+	if len(w.homeless) > 0 && m.alive() && kube.NodeReady(m.node) && !outOfService(m.node) && !hasStorageTaint(m.node) {
 		name := w.homeless[0]
 		w.homeless = w.homeless[1:]
-		m.pods, m.attachments, m.tickets = append(m.pods, newPod(name, kubevirt.VMIs.Kind)), with(m.attachments, name), with(m.tickets, name)
+		pod := newPod(name, kubevirt.VMIs.Kind)
+		pod.UID = types.UID(fmt.Sprint(name, w.clock.Now()))
+		m.pods, m.attachments, m.tickets = append(m.pods, pod), with(m.attachments, name), with(m.tickets, name)
 	}
 }
 
@@ -254,7 +260,11 @@ func (w *world) advance() {
 		}
 		w.kubelet(m)
 		w.kubernetes(m)
+		w.settleStorage(m)
 		for guest := range m.guests {
+			if w.isCut(m, guest) {
+				continue
+			}
 			if writers[guest] != "" {
 				w.fail("%s runs on %s and on %s", guest, writers[guest], m.name)
 			}

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -22,6 +21,9 @@ import (
 // out-of-service taint would not do: under it Kubernetes releases every volume, covered
 // or not, and Harvester strips it from a node that is Ready.
 var storageTaint = corev1.Taint{Key: "fencing.harvesterhci.io/storage-fenced", Effect: corev1.TaintEffectNoSchedule}
+
+// withdrawAfter is twice the time that a confirmed write has to land.
+const withdrawAfter = 20 * time.Second
 
 func isStorageTaint(t corev1.Taint) bool { return t.MatchTaint(&storageTaint) }
 
@@ -76,6 +78,13 @@ func (st storage) lapsed(s snapshot) bool {
 // busy reports whether workloads of the present outage have yet to leave.
 func (s snapshot) busy() bool {
 	return s.storage.fence != nil && slices.ContainsFunc(s.storage.fence.Workloads, func(w storagefence.Workload) bool { return !w.Released && w.Outage == s.outage })
+}
+
+// emptied reports whether the fence has taken every workload off the node.
+func (s snapshot) emptied() bool {
+	fence := s.storage.fence
+	return fence != nil && !fence.Ended(s.node) && len(s.storage.unfenced()) == 0 &&
+		!slices.ContainsFunc(fence.Workloads, func(w storagefence.Workload) bool { return !w.Released })
 }
 
 // unfenced returns the groups of which the fence has no pod.
@@ -147,7 +156,7 @@ func (p *plan) tendWorkload(pol policy, s snapshot, w *storagefence.Workload, st
 	if !begun(steps) && (!s.mayBegin(*w) || pol.excluded(s.node) != "") {
 		// Another process may have its first write on the way.
 		p.block(ReasonStorageFencePending, "Wait a moment.", "A fence at the storage was decided on, and is not begun: the node has come back, or is excluded.")
-		return s.storage.lapsedFor < 2*pol.LookAfter
+		return s.storage.lapsedFor < withdrawAfter
 	}
 	w.Volumes = slices.Clone(w.Volumes)
 	var held []storagefence.Volume
@@ -186,15 +195,13 @@ func (p *plan) releaseWorkload(s snapshot, w storagefence.Workload, held []stora
 			continue
 		}
 		left = false
-		uncovered := slices.IndexFunc(u.disks, func(d disk) bool { return !d.readOnly && !covers(held, d) })
-		grace := ptr.Deref(u.pod.DeletionGracePeriodSeconds, 2)
-		switch lives := ended || kube.NodeReady(s.node); {
-		case uncovered >= 0 && !ended:
-			p.blockers = append(p.blockers, u.stays(s.name, "%s is not covered by the fence", u.disks[uncovered].name))
-		case heldByFinalizer(u.pod) || lives && grace <= 1:
+		switch uncovered := u.uncovered(held); {
+		case uncovered != "" && !ended:
+			p.blockers = append(p.blockers, u.stays(s.name, "%s is not covered by the fence", uncovered))
+		case heldByFinalizer(u.pod) || ended && u.pod.DeletionTimestamp != nil:
 			p.blockers = append(p.blockers, s.podRemains(u.pod))
-		case lives:
-			// Its kubelet will see that it has stopped.
+		case ended:
+			// The evidence has ended with the boot, so its kubelet must see that it stops.
 			p.add(write{verb: stopFencedPod, optional: true, pod: u.pod, detail: "its volumes are fenced"})
 		default:
 			p.released = append(p.released, u.pod)
@@ -223,26 +230,30 @@ func (p *plan) releaseWorkload(s snapshot, w storagefence.Workload, held []stora
 
 // withStorage joins what the fence needs to what the node's phase needs.
 func (p *plan) withStorage(s snapshot, tended plan) {
-	wait := pace(attachPoll, max(s.silentFor-time.Minute, s.backFor))
-	if len(tended.writes) == 0 && (len(tended.blockers) == 0 || tended.blockers[0].Reason == ReasonRebootRequired) {
-		wait = lockRenewal
-	}
 	if s.evidence == nil {
 		p.writes = append(tended.writes, p.writes...)
 	} else if p.writes = append(p.writes, tended.writes...); p.done {
 		// Evidence that the node has stopped releases more, and waits for nothing here.
 		tended.blockers = nil
 	}
-	if len(tended.blockers) > 0 || len(tended.writes) > 0 && !s.storage.copyDue {
-		p.blockers, p.done, p.wait = engine.Distinct(tended.blockers, p.blockers), false, min(cmp.Or(p.wait, wait), wait)
+	wait := pace(attachPoll, max(s.silentFor-time.Minute, s.backFor))
+	switch {
+	case slices.ContainsFunc(tended.writes, func(w write) bool { return w.verb != copyAddresses }):
+		p.retry, wait = wait, soon
+	case len(tended.blockers) == 0:
+		return
+	case tended.blockers[0].Reason == ReasonRebootRequired:
+		// The Node changes when it has.
+		wait = lockRenewal
 	}
+	p.blockers, p.done, p.wait = engine.Distinct(tended.blockers, p.blockers), false, min(cmp.Or(p.wait, wait), wait)
 }
 
 // finishStorage verifies the workloads that a fence has released, once none is left on
 // the node, and reports whether the failover is done. The machine is then left alone.
 func (p *plan) finishStorage(s snapshot) bool {
 	j := s.journal
-	if s.storage.fence == nil || s.storage.fence.Ended(s.node) || j.Outage != s.outage || s.busy() || len(s.storage.unfenced()) > 0 {
+	if !s.emptied() || j.Outage != s.outage {
 		return false
 	}
 	if !j.Verified {

@@ -41,7 +41,7 @@ func (a *acting) forceFenced(ctx context.Context, w write) (made bool, err error
 		planned = *w.backend
 	case stopFencedPod:
 		planned.Target = kube.Pods.Reference(w.pod)
-		planned.Do = func(ctx context.Context) error { return kube.Pods.Kill(ctx, a.client, w.pod) }
+		planned.Do = func(ctx context.Context) error { return kube.Pods.Delete(ctx, a.client, w.pod) }
 	case releaseFencedPod:
 		planned.Target = kube.Pods.Reference(w.pod)
 		planned.Confirm = func(ctx context.Context) ([]belay.Blocker, error) {
@@ -70,6 +70,8 @@ func (a *acting) forceFenced(ctx context.Context, w write) (made bool, err error
 				switch {
 				case w.first:
 					return a.recheck(ctx, beginFence)
+				case w.verb == releaseFencedPod && a.phase(a.policy) != phaseFence && a.evidence == nil:
+					return a.recheckDisks(ctx, w)
 				case a.node != nil && (w.verb == releaseFencedPod || w.verb == markUnmounted):
 					// A node that lives can hotplug a disk, and speaks for its own mounts.
 					_, err := a.sameOutage(ctx)
@@ -88,6 +90,15 @@ func (a *acting) forceFenced(ctx context.Context, w write) (made bool, err error
 		return false, blocked{result.Blockers[0]}
 	}
 	return result.Done, err
+}
+
+// recheckDisks is for a pod whose node is back, and may have given it another disk.
+func (a *acting) recheckDisks(ctx context.Context, w write) error {
+	users, err := a.readDiskUsers(ctx, a.name)
+	if slices.ContainsFunc(users, func(u user) bool { return u.pod.UID == w.pod.UID && u.uncovered(w.volumes) != "" }) {
+		return kube.ErrChanged
+	}
+	return err
 }
 
 // copyAddresses warns of a node that could not be fenced, while there is time to repair that.

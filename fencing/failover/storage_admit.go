@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
 
@@ -36,7 +37,7 @@ func (p policy) storageTurn(s snapshot) bool {
 // storageGuards are those of a power-off. The grace runs from when the Lease turned late,
 // unless a source shows that the machine has power.
 func (p policy) storageGuards(s snapshot) []belay.Blocker {
-	if !slices.ContainsFunc(s.readings, reading.on) {
+	if !kube.NodeReady(s.node) && !slices.ContainsFunc(s.readings, reading.on) {
 		s.unreadyFor = max(s.unreadyFor, s.silentFor-p.LookAfter)
 	}
 	return p.guards(s)
@@ -123,6 +124,16 @@ func (st storage) admit(s snapshot, group []user) (w storagefence.Workload, refu
 		refusals = append(refusals, group[0].stays(s.name, "it has no volume that a fence could cover"))
 	}
 	return w, refusals
+}
+
+// uncovered names a disk that the pod can write to, and that is not among the volumes.
+func (u user) uncovered(volumes []storagefence.Volume) string {
+	for _, d := range u.disks {
+		if !d.readOnly && !covers(volumes, d) {
+			return d.name
+		}
+	}
+	return ""
 }
 
 func covers(volumes []storagefence.Volume, d disk) bool {

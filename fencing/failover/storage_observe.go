@@ -35,7 +35,7 @@ func (c *Controller) observeStorage(ctx context.Context, s *snapshot) {
 		}
 	}
 	c.memory.placeStorage(c.policy, s)
-	if st.fence != nil && s.phase(c.policy) == phaseFence && !s.busy() && !s.journal.Verified && len(st.unfenced()) == 0 {
+	if s.phase(c.policy) == phaseFence && !s.journal.Verified && s.emptied() {
 		var err error
 		if s.placement, err = c.readPlacement(ctx, s.name, s.journal.Workloads); err != nil {
 			st.err = err

@@ -33,7 +33,8 @@ import (
 // PowerOn waits this long for an operator to clean up, before it reports that.
 const cleanupPolls, cleanupPoll = 12, 250 * time.Millisecond
 
-// Kind is a kind of remediation.
+// Kind is a kind of remediation. Storage Based Remediation is none here: it taints a node
+// before anything has stopped, so its success is no evidence.
 type Kind string
 
 // The kinds of remediation.
@@ -70,7 +71,9 @@ func New(host belay.Host, kind Kind, namespace string, opts Options) (fencing.Fe
 		return nil, err
 	}
 	operator, ok := operators[kind]
-	if !ok {
+	if kind == "StorageBasedRemediation" {
+		return nil, fmt.Errorf("medik8s: %s taints a node before anything has stopped, so its success is no evidence", kind)
+	} else if !ok {
 		return nil, fmt.Errorf("medik8s: the kind %q is neither %s nor %s", kind, FenceAgents, SelfNode)
 	}
 	if namespace == "" {

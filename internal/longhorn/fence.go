@@ -116,10 +116,11 @@ func (f Fencer) write(d *dataPlane, node string, v storagefence.Volume, m move) 
 			kube.Fields{"metadata": mark, "spec": kube.Fields{"healthyAt": "", "failedAt": failed, "lastFailedAt": failed, "desireState": "stopped"}})
 	case m.holdOn != "":
 		// The type is that of Longhorn's own maintenance mode, which outranks a CSI ticket.
-		return editTickets("swap ticket", fmt.Sprintf("of node %s for maintenance on node %s", node, m.holdOn), kube.Fields{
-			TicketID(v.Handle, node): nil,
-			v.ID:                     kube.Fields{"id": v.ID, "type": "longhorn-api", "nodeID": m.holdOn, "parameters": kube.Fields{"disableFrontend": "true"}},
-		})
+		tickets := kube.Fields{v.ID: kube.Fields{"id": v.ID, "type": "longhorn-api", "nodeID": m.holdOn, "parameters": kube.Fields{"disableFrontend": "true"}}}
+		if m.cut {
+			tickets[TicketID(v.Handle, node)] = nil
+		}
+		return editTickets("swap ticket", fmt.Sprintf("of node %s for maintenance on node %s", node, m.holdOn), tickets)
 	case m.letGo:
 		return editTickets("remove ticket", v.ID+", as the fence is proven", kube.Fields{v.ID: nil})
 	}

@@ -19,9 +19,10 @@ type move struct {
 	salvage *process
 	// disown is a replica that must never again count as holding the data.
 	disown *process
-	// holdOn is the node to attach to for maintenance. The same write removes the
+	// holdOn is the node to attach to for maintenance. With cut, the same write removes the
 	// fenced node's ticket, so that no other can come between.
 	holdOn string
+	cut    bool
 	// letGo removes the ticket that holdOn made.
 	letGo bool
 	// waiting completes "The fence waits: ". remedy is empty where Longhorn needs no help.
@@ -107,7 +108,7 @@ func (d *dataPlane) twins() bool {
 // next is the whole sequence. Wherever it is left off, the engine's next start is safe:
 //
 //  1. Have that start keep only the newest replica, if the survivors may disagree.
-//  2. Disown the replicas that the old engine may go on writing to.
+//  2. Disown each other replica, first the node's own and later those that lose the choice.
 //  3. Swap the node's ticket for a maintenance ticket. Longhorn ends every process, and
 //     starts an engine that no workload can use.
 //  4. Under that engine, see the processes replaced and one survivor chosen.
@@ -137,16 +138,20 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 
 	engine, kept := d.engines[0], d.kept(v)
 	if len(kept) == 0 && ended {
-		// The old engine has gone with its boot, and what is left is Longhorn's to salvage.
-		return move{stage: storagefence.Proven}
-	} else if len(kept) == 0 {
+		// The old engine has gone with its boot and no guest has written since, so whatever
+		// Longhorn has salvaged or rebuilt meanwhile will do.
+		kept = slices.DeleteFunc(slices.Clone(d.replicas), func(r *process) bool { return !r.healthy() || !d.ready[r.Spec.NodeID] })
+	}
+	if len(kept) == 0 {
 		m.waiting, m.remedy = "no surviving replica is healthy on a Ready node", "Bring back a node that has one, or reboot the fenced node."
 		return m
 	}
 	holder := d.tickets.Spec.Tickets[v.ID].NodeID
 	starts := !cut || slices.Contains([]string{"stopped", "error", "unknown"}, engine.Status.State)
 	agreed := len(kept) == 1 || !engine.Spec.NoCounter && !slices.ContainsFunc(kept, func(r *process) bool { return r.Spec.NoCounter })
-	stray := slices.IndexFunc(d.replicas, func(r *process) bool { return d.stray(node, v, r) })
+	// Longhorn neither starts nor salvages a failed replica that has no healthyAt, and
+	// rebuilds over it in time. It gives that back to one that a report shows readable.
+	stray := slices.IndexFunc(d.replicas, func(r *process) bool { return r.Spec.HealthyAt != "" && !slices.Contains(kept, r) })
 	switch {
 	case starts && engine.Status.SalvageExecuted:
 		// Longhorn would take a request for the one that it has just served.
@@ -155,9 +160,9 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 		m.salvage = engine
 	case stray >= 0:
 		m.disown = d.replicas[stray]
-	case !d.ready[holder] || d.has(TicketID(v.Handle, node)):
-		m.holdOn = kept[0].Spec.NodeID
-	case engine.Spec.NodeID != holder || engine.Status.State != "running" || !d.serves(engine, kept):
+	case !d.ready[holder] || !ended && d.has(TicketID(v.Handle, node)):
+		m.holdOn, m.cut = kept[0].Spec.NodeID, !ended
+	case engine.Spec.NodeID != holder || engine.Status.State != "running" || !serves(engine, kept):
 		m.waiting = fmt.Sprintf("no engine serves the surviving replicas on node %s yet", holder)
 	case !agreed:
 		m.waiting = fmt.Sprintf("%d surviving replicas may disagree, and Longhorn has not chosen one", len(kept))
@@ -190,24 +195,16 @@ func (d *dataPlane) kept(v storagefence.Volume) []*process {
 	return slices.DeleteFunc(slices.Clone(d.replicas), func(r *process) bool { return !original(v, r) || !r.healthy() || !d.ready[r.Spec.NodeID] })
 }
 
-// stray reports whether Longhorn could start or salvage a replica that is not to be
-// trusted. It does neither to one without healthyAt, and rebuilds over it in time.
-func (d *dataPlane) stray(node string, v storagefence.Volume, r *process) bool {
-	return r.Spec.HealthyAt != "" && (r.Spec.NodeID == node || !d.ready[r.Spec.NodeID] || !original(v, r) && r.Spec.FailedAt == "")
-}
-
-// serves reports whether the engine's own report names the kept replicas, and no others
-// as readable. Until its first report, the status is that of the old engine.
-func (d *dataPlane) serves(engine *process, kept []*process) bool {
+// serves reports whether the engine's own report has the kept replicas as readable, and no
+// others. Until its first report, the status is that of the old engine.
+func serves(engine *process, kept []*process) bool {
 	readable := 0
-	for name, mode := range engine.Status.Modes {
+	for _, mode := range engine.Status.Modes {
 		if mode == "RW" {
-			if readable++; !slices.ContainsFunc(kept, func(r *process) bool { return r.Name == name }) {
-				return false
-			}
+			readable++
 		}
 	}
-	return readable > 0
+	return readable == len(kept) && !slices.ContainsFunc(kept, func(r *process) bool { return engine.Status.Modes[r.Name] != "RW" })
 }
 
 // unproven names a survivor's process that may still be the old engine's. A Replica says
@@ -215,8 +212,8 @@ func (d *dataPlane) serves(engine *process, kept []*process) bool {
 func (d *dataPlane) unproven(v storagefence.Volume) string {
 	for _, s := range v.Survivors {
 		i := slices.IndexFunc(d.replicas, func(r *process) bool { return r.Name == s.Name })
-		if i < 0 || d.replicas[i].Spec.HealthyAt == "" && d.replicas[i].Spec.FailedAt != "" {
-			continue // No engine will read it.
+		if i < 0 || d.replicas[i].Spec.HealthyAt == "" && !d.ready[d.replicas[i].Spec.NodeID] {
+			continue // Nothing can be seen of it, and no engine will read it.
 		}
 		r, manager := d.replicas[i], d.managers[s.InstanceManager]
 		if now := d.managers[r.Status.InstanceManager]; now != nil {

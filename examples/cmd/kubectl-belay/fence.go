@@ -44,7 +44,8 @@ if the machine still runs, its disks get a second writer. NotReady is no proof.
 
 --failover takes the failover's steps from here, for a cluster where no controller
 does. It acts only on evidence. With --fencing-config it reads that file's fencers
-and, if the file says powerOff, powers the node off behind the usual guards.
+and, if the file says powerOff, powers the node off behind the usual guards. If it
+has a section storage, that is fenced where no fencer shows the node off.
 
 Both ask you to type the node's name, unless --yes is given.
 
@@ -148,6 +149,9 @@ func (f *fencer) confirm(ctx context.Context) error {
 	if f.failOver && f.fencing.PowerOff {
 		writeLine(f.ErrOut, "%s will be powered off if it is unready and the guards agree.", f.node.ref())
 	}
+	if f.failOver && f.fencing.Storage.On() {
+		writeLine(f.ErrOut, "If nothing shows that %s has stopped, its volumes will be fenced at the storage. Its guests' last writes are then lost.", f.node.ref())
+	}
 	writeLine(f.ErrOut, "On evidence that it has stopped, its pods are force-deleted and its volumes released.")
 	return f.typed(ctx, "node", f.node.Name)
 }
@@ -214,7 +218,9 @@ type fenceView struct {
 	Node string `json:"node"`
 	// Evidence is null unless the node is fenced.
 	Evidence *evidenceView `json:"evidence"`
-	Sources  []sourceView  `json:"sources,omitempty"`
+	// Storage is there while the node's boot is fenced at the storage.
+	Storage *storageView `json:"storage,omitempty"`
+	Sources []sourceView `json:"sources,omitempty"`
 	progressView
 }
 
@@ -225,17 +231,18 @@ func (f *fencer) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	view := fenceView{Node: f.node.Name, Sources: f.sourceViews(ctx), progressView: f.progress.view()}
+	view := fenceView{Node: f.node.Name, Storage: f.storageView(ctx), Sources: f.sourceViews(ctx), progressView: f.progress.view()}
 	if e != nil {
 		view.Evidence = &evidenceView{State: e.State, Strength: e.Strength, Method: e.Method, By: e.By, Detail: e.Detail, Time: e.Time}
 	}
 	return f.result(view, func() {
-		if e == nil {
+		if e == nil && view.Storage == nil {
 			f.say("%s: not fenced", shortRef(f.node.ref()))
-		} else {
+		} else if e != nil {
 			f.say("%s: fenced: %s (%s, by %s) at %s", shortRef(f.node.ref()), e.State, e.Strength, e.Method, e.Time.Format(time.RFC3339))
 			f.say("  Recorded by %s: %q", e.By, e.Detail)
 		}
+		f.sayStorage(view.Storage)
 		f.saySources(view.Sources)
 		f.sayBlockers(view.Blockers)
 	})

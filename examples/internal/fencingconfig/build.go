@@ -59,6 +59,7 @@ func (c Config) Failover(host belay.Host, secretNamespace string) (failover.Opti
 		LookAfter: time.Duration(c.LookAfter), UnreadyGrace: time.Duration(c.UnreadyGrace), MinHealthyPercent: int(c.MinHealthyPercent),
 		LeaveIsolatedRunning: c.LeaveIsolatedRunning, LockNamespace: c.LockNamespace,
 		DeleteGoneNodes: c.DeleteGoneNodes, DeleteAttachments: c.DeleteAttachments,
+		FenceLonghorn: c.Storage.Longhorn, NetworkFenceClasses: c.Storage.NetworkFenceClasses,
 	}
 	for i, stage := range c.Fencers {
 		fencer, err := stage.fencer(host, secretNamespace)

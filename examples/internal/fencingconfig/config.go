@@ -27,7 +27,18 @@ type Config struct {
 	AllowAssumed         bool       `yaml:"allowAssumed,omitempty"`
 	Heartbeat            *Heartbeat `yaml:"heartbeat,omitempty"`
 	Fencers              []Stage    `yaml:"fencers,omitempty"`
+	Storage              Storage    `yaml:"storage,omitempty"`
 }
+
+// Storage says which volumes are fenced at the storage when no fencer can show that their
+// node has stopped.
+type Storage struct {
+	Longhorn            bool     `yaml:"longhorn,omitempty"`
+	NetworkFenceClasses []string `yaml:"networkFenceClasses,omitempty"`
+}
+
+// On reports whether any are.
+func (s Storage) On() bool { return s.Longhorn || len(s.NetworkFenceClasses) > 0 }
 
 // Heartbeat says where the nodes write their second heartbeat.
 type Heartbeat struct {

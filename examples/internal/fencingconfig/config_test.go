@@ -39,7 +39,8 @@ func build(text string) (failover.Options, error) {
 }
 
 func TestEveryKeyReachesItsOption(t *testing.T) {
-	got, err := build(sample(t) + "powerOn: false\nnodeSelector: a=b\nlookAfter: 15s\nleaveIsolatedRunning: true\nlockNamespace: locks\ndeleteGoneNodes: true\ndeleteAttachments: true\n")
+	got, err := build(sample(t) + "powerOn: false\nnodeSelector: a=b\nlookAfter: 15s\nleaveIsolatedRunning: true\nlockNamespace: locks\ndeleteGoneNodes: true\ndeleteAttachments: true\n" +
+		"storage: {longhorn: true, networkFenceClasses: [ceph]}\n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,6 +54,7 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 	want := failover.Options{
 		Fencers: got.Fencers, PowerOff: true, LeaveOff: true, UnreadyGrace: 45 * time.Second, MinHealthyPercent: 60, NodeSelector: "a=b",
 		LookAfter: 15 * time.Second, LeaveIsolatedRunning: true, LockNamespace: "locks", DeleteGoneNodes: true, DeleteAttachments: true,
+		FenceLonghorn: true, NetworkFenceClasses: []string{"ceph"},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -105,28 +107,31 @@ func TestMistakesAreNamed(t *testing.T) {
 		"powerOff: true\npowerOff: false":      "already defined at line 1",
 		`powerOff: "true"`:                     "line 1: cannot unmarshal !!str `true` into bool",
 		"powerOff: true\n---\npowerOn: true":   `line 2: "---" starts a second document`,
-		"heartbeat:\n":                         "line 1: the value is missing",
-		"heartbeat: {window: 10s}":             "directory is required",
-		"heartbeat:\n\tdirectory: /x":          "line 2: found character that cannot start any token",
-		"{}\n# caf\xe9 noir":                   "UTF-8",
-		"unreadyGrace: 30":                     "line 1: want a positive duration",
-		"unreadyGrace: 0s":                     "line 1: want a positive duration",
-		"minHealthyPercent: 0":                 "from 1 to 99",
-		"minHealthyPercent: 66.6":              "from 1 to 99",
-		"fencers:\n  seeder: {}":               "line 2: cannot unmarshal !!map into []",
-		"fencers:\n- seeder:\n":                "line 2: the value is missing",
-		"fencers:\n- timeout: 1s":              "fencer 1: it needs exactly one",
-		"fencers:\n- redfish: {}":              "fencer 1: it lists no node",
-		"fencers:\n- {name: x, seeder: {}}":    "only an agent fencer takes a name",
-		"fencers:\n- kubevirt: {namespace: x}": "kubeconfig is required",
-		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":                                     `node "Node-1" is not a Kubernetes name`,
-		bmc + "n: {endpoint: 'https://a.example', secret: Hunter2}":                                    "the secret of n is not a Kubernetes name",
-		"fencers:\n- seeder: {namespace: harvester-system.}":                                           "namespace is not a Kubernetes name",
-		"```yaml\npowerOff: true\n```":                                                                 "found character that cannot start any token",
-		bmc + "n: {endpoint: 'https://a.example', password: hunter2}":                                  "line 3: field password not found",
-		bmc + "n: {endpoint: 'https://u:hunter2@a.example', secret: s}":                                "node n: the endpoint must be",
-		bmc + "n: {endpoint: 'https://a.example', secret: s, uuid: x}":                                 "identifies a machine",
-		bmc + "n: {endpoint: 'https://a.example', secret: s, fingerprint: ab}":                         "must be a SHA-256",
+		"storage:\n  longhorn:\n":              "line 2: the value is missing",
+		"storage: {networkFenceClasses: ceph}": "line 1: cannot unmarshal !!str `ceph` into []string",
+		"fencers:\n- medik8s: {kind: StorageBasedRemediation, namespace: x}": "its success is no evidence",
+		"heartbeat:\n":                                                         "line 1: the value is missing",
+		"heartbeat: {window: 10s}":                                             "directory is required",
+		"heartbeat:\n\tdirectory: /x":                                          "line 2: found character that cannot start any token",
+		"{}\n# caf\xe9 noir":                                                   "UTF-8",
+		"unreadyGrace: 30":                                                     "line 1: want a positive duration",
+		"unreadyGrace: 0s":                                                     "line 1: want a positive duration",
+		"minHealthyPercent: 0":                                                 "from 1 to 99",
+		"minHealthyPercent: 66.6":                                              "from 1 to 99",
+		"fencers:\n  seeder: {}":                                               "line 2: cannot unmarshal !!map into []",
+		"fencers:\n- seeder:\n":                                                "line 2: the value is missing",
+		"fencers:\n- timeout: 1s":                                              "fencer 1: it needs exactly one",
+		"fencers:\n- redfish: {}":                                              "fencer 1: it lists no node",
+		"fencers:\n- {name: x, seeder: {}}":                                    "only an agent fencer takes a name",
+		"fencers:\n- kubevirt: {namespace: x}":                                 "kubeconfig is required",
+		bmc + "Node-1: {endpoint: 'https://a.example', secret: s}":             `node "Node-1" is not a Kubernetes name`,
+		bmc + "n: {endpoint: 'https://a.example', secret: Hunter2}":            "the secret of n is not a Kubernetes name",
+		"fencers:\n- seeder: {namespace: harvester-system.}":                   "namespace is not a Kubernetes name",
+		"```yaml\npowerOff: true\n```":                                         "found character that cannot start any token",
+		bmc + "n: {endpoint: 'https://a.example', password: hunter2}":          "line 3: field password not found",
+		bmc + "n: {endpoint: 'https://u:hunter2@a.example', secret: s}":        "node n: the endpoint must be",
+		bmc + "n: {endpoint: 'https://a.example', secret: s, uuid: x}":         "identifies a machine",
+		bmc + "n: {endpoint: 'https://a.example', secret: s, fingerprint: ab}": "must be a SHA-256",
 		bmc + "n: {endpoint: 'https://a.example', secret: s, serverName: b, insecureSkipVerify: true}": "set only one",
 		"fencers:\n- agent: {n: [{agent: fence_dummy}]}":                                               "set allowDummyForTests",
 		"fencers:\n- agent: {n: [{agent: a, parameters: {ssl_insecure: false}}]}":                      "turns verification off",

@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 )
 
 func TestANodeWithManyMigrationsIsReleasedOnASlowAPIServer(t *testing.T) {
@@ -35,4 +36,26 @@ func TestANodeWithManyMigrationsIsReleasedOnASlowAPIServer(t *testing.T) {
 		})
 		t.Logf("it took %s and %d requests", time.Since(began), p.client.Requests())
 	})
+}
+
+func TestAStorageFenceEndsAtFiveRequestsASecond(t *testing.T) {
+	testbed.Long(t)
+	t.Parallel()
+	r := rigOn(t, testbed.CellOptions{Heartbeat: kubeletHeartbeat}).withReplicatedVM(longhorn.VolumeOptions{})
+	for _, name := range []string{"second", "third"} {
+		must(r.lh.CreateVolume(r.ctx, name, longhorn.VolumeOptions{ReadWriteOnce: true}))(r)
+		must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Name: name, Claims: []string{name}}))(r)
+	}
+	client, opts := r.Client(append([]string{roleLonghorn}, roles...)...), defaultTimers
+	opts.FenceLonghorn, opts.Fencers = true, stages()
+	r.background(must(r.build(client.Limited(), config{Options: opts}))(r).Run)
+	r.Machine(r.victim).PowerOff()
+	began := time.Now()
+	r.Within(2*testbed.SlowPatience, "the guests to run elsewhere", func() error {
+		if guests := r.Truth.Guests(); len(guests) < 3 {
+			return fmt.Errorf("the guests are %v", guests)
+		}
+		return nil
+	})
+	t.Logf("it took %s and %d requests", time.Since(began), client.Requests())
 }

@@ -222,12 +222,16 @@ func TestANodeReturnsAtEachStepOfAStorageFence(t *testing.T) {
 				r.Until("the node to be back, or the failover done", func() bool { _, done := r.Journal.First(isVerified); return done || back.Load() })
 				r.Must(heal())
 				// It ends withdrawn, or else carried through and waiting for a reboot.
+				dryRun := noBMC
+				dryRun.DryRun = true
+				onlooker := must(r.build(belay.Host{Client: r.Dynamic, LonghornNamespace: r.LonghornNamespace}, dryRun))(r)
 				r.Eventually("the fence to come to rest", func() error {
 					stored, err := r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).Get(r.ctx, "storage-fence."+r.victim, metav1.GetOptions{})
-					p.mu.Lock()
-					defer p.mu.Unlock()
-					if err == nil && !strings.Contains(stored.Data["fence"], `"released":true`) && !strings.Contains(p.events[r.victim+" StorageFencePending"], "reboot") {
-						return fmt.Errorf("it is %v, after %q\n%s", stored.Data, p.events, r.lh.Cached(r.disks[0].Handle))
+					// Longhorn fails the survivors if the old engine reports that it has dropped them.
+					progress, _ := onlooker.Step(r.ctx, r.victim)
+					lost := slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool { return strings.Contains(b.Message, "no surviving replica") })
+					if err == nil && !strings.Contains(stored.Data["fence"], `"released":true`) && !lost {
+						return fmt.Errorf("it is %v, with %v\n%s", stored.Data, progress, r.lh.Cached(r.disks[0].Handle))
 					}
 					return nil
 				})

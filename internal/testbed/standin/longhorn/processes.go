@@ -27,7 +27,9 @@ type process struct {
 	name, uuid       string
 	serial           int
 	dropped, refused map[string]bool
-	opened           bool
+	// isolated marks an engine that lost its last remote replica while it was cut off.
+	isolated bool
+	opened   bool
 }
 
 // processes are the ground truth. Only the instance controller starts and stops
@@ -71,7 +73,7 @@ func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*pro
 	left := withoutStarved(l.closeSuccessors(before, withoutStarved(change(slices.Clone(before)))))
 	var served []string
 	for _, p := range left {
-		if p.frontend && (!l.opts.DataPlane || p.reaches(left)) {
+		if p.isolated = p.isolated || l.opts.DataPlane && !l.w.Connected(p.node) && !p.reaches(left); p.frontend && !p.isolated {
 			served = append(served, p.node)
 		}
 	}
