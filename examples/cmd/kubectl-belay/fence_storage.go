@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -49,7 +50,7 @@ func (f *fencer) sayStorage(view *storageView) {
 	if view == nil {
 		return
 	}
-	f.say("%s: fenced at the storage until it reboots, for %d volumes: %s", shortRef(f.node.ref()), len(view.Volumes), strings.Join(view.Volumes, ", "))
+	f.say("%s: fenced at the storage until it reboots. Covered: %s", shortRef(f.node.ref()), cmp.Or(strings.Join(view.Volumes, ", "), "no volume yet"))
 	if view.Blocker != nil {
 		f.sayBlockers([]belay.Blocker{*view.Blocker})
 	}

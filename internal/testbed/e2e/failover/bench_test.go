@@ -17,7 +17,6 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
-	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/nodedown"
 )
 
@@ -180,7 +179,7 @@ func (u unplugged) Status(ctx context.Context, target fencing.Target) (fencing.R
 func BenchmarkStorageFence(b *testing.B) {
 	opts := defaultTimers
 	opts.PowerOff, opts.FenceLonghorn = true, true
-	compare(b, func(r *rig) *rig { return r.withReplicatedVM(longhorn.VolumeOptions{}) }, (*standin.Machine).PowerOff, func(r *rig) {
+	compare(b, func(r *rig) *rig { return r.withReplicatedVM("RerunOnFailure") }, (*standin.Machine).PowerOff, func(r *rig) {
 		opts.Fencers = stages(unplugged{must(r.redfish(r.Host(roles...)))(r), r})
 		r.run(config{Options: opts}, roleLonghorn)
 	})

@@ -41,7 +41,7 @@ func TestANodeWithManyMigrationsIsReleasedOnASlowAPIServer(t *testing.T) {
 func TestAStorageFenceEndsAtFiveRequestsASecond(t *testing.T) {
 	testbed.Long(t)
 	t.Parallel()
-	r := rigOn(t, testbed.CellOptions{Heartbeat: kubeletHeartbeat}).withReplicatedVM(longhorn.VolumeOptions{})
+	r := rigOn(t, testbed.CellOptions{Heartbeat: kubeletHeartbeat}).withReplicatedVM("RerunOnFailure")
 	for _, name := range []string{"second", "third"} {
 		must(r.lh.CreateVolume(r.ctx, name, longhorn.VolumeOptions{ReadWriteOnce: true}))(r)
 		must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Name: name, Claims: []string{name}}))(r)

@@ -33,11 +33,11 @@ const (
 var noBMC = config{Options: failover.Options{FenceLonghorn: true, Fencers: stages()}}
 
 // withReplicatedVM starts a VM on the victim whose disk has a replica on each node.
-func (r *rig) withReplicatedVM(disk longhorn.VolumeOptions) *rig {
+func (r *rig) withReplicatedVM(runStrategy string) *rig {
 	r.kv = must(kubevirt.Start(r.World, kubevirt.Options{Release: kubevirt.V1_7, Heartbeat: kubeletHeartbeat * 6}))(r)
 	r.lh = must(longhorn.Start(r.World, longhorn.Options{DataPlane: true}))(r)
-	r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", disk))(r))
-	r.vm = must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Claims: []string{"root"}, RunStrategy: "RerunOnFailure"}))(r)
+	r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", longhorn.VolumeOptions{}))(r))
+	r.vm = must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Claims: []string{"root"}, RunStrategy: runStrategy}))(r)
 	return r
 }
 
@@ -128,7 +128,7 @@ func (r *rig) awaitFenceLifted() {
 }
 
 func TestANodeWithNoBMCIsFencedAtLonghorn(t *testing.T) {
-	r := newRig(t).withReplicatedVM(longhorn.VolumeOptions{})
+	r := newRig(t).withReplicatedVM("RerunOnFailure")
 	old, disk := r.Truth.Guests()[0], r.disks[0].Handle
 	// This VM has a disk that can be fenced, and a hotplugged one that cannot.
 	spared := must(r.lh.CreateVolume(r.ctx, "spared", longhorn.VolumeOptions{ReplicaNodes: r.Nodes[:2]}))(r)
@@ -169,7 +169,7 @@ func TestAPowerSourceComesBeforeTheStorage(t *testing.T) {
 	testbed.Long(t)
 	for name, fault := range map[string]bmc.Fault{"it works": bmc.None, "it fails": bmc.Unreachable} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t).withReplicatedVM(longhorn.VolumeOptions{})
+			r := newRig(t).withReplicatedVM("RerunOnFailure")
 			old, c := r.Truth.Guests()[0], powerOff
 			c.FenceLonghorn = true
 			p := r.process(c, roleLonghorn)
@@ -199,11 +199,12 @@ func TestANodeReturnsAtEachStepOfAStorageFence(t *testing.T) {
 	testbed.Long(t)
 	t.Parallel()
 	// The last write is the note that the workload has left.
-	const writes = 11
+	const writes = 12
 	for name, fail := range failures {
 		for at := range int64(writes) {
 			t.Run(fmt.Sprint(name, "/", at+1), func(t *testing.T) {
-				r := newRig(t).withReplicatedVM(longhorn.VolumeOptions{})
+				// On a node that is back, KubeVirt may take the pod's end for a clean shutdown.
+				r := newRig(t).withReplicatedVM("Always")
 				old := r.Truth.Guests()[0]
 				p := r.process(noBMC, roleLonghorn)
 				p.client.Before(r.forfeit(old))
@@ -250,7 +251,7 @@ func TestCrashPointsOfAStorageFence(t *testing.T) {
 	testbed.Long(t)
 	t.Parallel()
 	crash.Test(t, func(t *testing.T) crash.Scenario {
-		r := rigOn(t, testbed.CellOptions{}).withReplicatedVM(longhorn.VolumeOptions{})
+		r := rigOn(t, testbed.CellOptions{}).withReplicatedVM("RerunOnFailure")
 		old := r.Truth.Guests()[0]
 		var processes atomic.Int64
 		return crash.Scenario{
