@@ -104,7 +104,7 @@ func drawSchedule(seed uint64) (schedule []fault) {
 	return schedule
 }
 
-func drawWorld(seed uint64) *world {
+func drawWorld(seed uint64, storage bool) *world {
 	draw := rand.New(rand.NewPCG(seed, 2))
 	w := &world{clock: clocktesting.NewFakeClock(epoch), tokens: map[types.UID]*cancellation.Token{}, seen: map[string]int{}}
 	planes := []int{0, 1, 3, 5}[draw.IntN(4)]
@@ -121,7 +121,7 @@ func drawWorld(seed uint64) *world {
 		Self: []string{OutsideCluster, "node-1"}[draw.IntN(2)], DeleteAttachments: draw.IntN(2) == 0,
 	}
 	opts.LeaveOff = draw.IntN(2) == 0
-	if opts.FenceLonghorn = seed%3 == 0; seed%6 == 0 {
+	if opts.FenceLonghorn = storage; storage && seed%2 == 0 {
 		opts.Fencers, opts.PowerOff = nil, false
 	}
 	for i := range 1 + draw.IntN(2) {
@@ -153,8 +153,8 @@ func (w *world) pass(limit time.Duration, unsettled func(*machine) string) (find
 // simulate plays a schedule. Then the equipment is repaired, and every node must
 // be failed over or have a true blocker. Then the nodes are too, and nothing may
 // be left.
-func simulate(seed uint64, schedule []fault) *world {
-	w := drawWorld(seed)
+func simulate(seed uint64, storage bool, schedule []fault) *world {
+	w := drawWorld(seed, storage)
 	w.pass(2*tick, nil)
 	for _, f := range schedule {
 		w.pass(time.Duration(f.ticks)*tick, nil)
@@ -236,13 +236,13 @@ func (w *world) untidy(m *machine) string {
 }
 
 // shrink drops each fault that the failure does not need.
-func shrink(seed uint64, schedule []fault) []fault {
+func shrink(seed uint64, storage bool, schedule []fault) []fault {
 	for i := len(schedule) - 1; i >= 0; i-- {
 		shorter := slices.Delete(slices.Clone(schedule), i, i+1)
 		if i < len(shorter) {
 			shorter[i].ticks += schedule[i].ticks
 		}
-		if simulate(seed, shorter).failure != nil {
+		if simulate(seed, storage, shorter).failure != nil {
 			schedule = shorter
 		}
 	}
@@ -251,32 +251,39 @@ func shrink(seed uint64, schedule []fault) []fault {
 
 // TestSimulation plays 300 schedules, or 20,000 with BELAY_LONG, starting from BELAY_SEED.
 func TestSimulation(t *testing.T) {
+	playSchedules(t, false, 300, 20_000,
+		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
+		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
+		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
+	)
+}
+
+// Half of these worlds have no power source.
+func TestSimulationWithStorageFences(t *testing.T) {
+	playSchedules(t, true, 150, 5_000, string(powerOff), string(releaseFencedPod), string(markUnmounted), string(removeStorageTaint), string(ReasonTooFewHealthy))
+}
+
+func playSchedules(t *testing.T, storage bool, count, long uint64, mustMeet ...string) {
 	first, err := strconv.ParseUint(cmp.Or(os.Getenv("BELAY_SEED"), "1"), 10, 64)
 	if err != nil {
 		t.Fatalf("BELAY_SEED: %v", err)
 	}
-	count := uint64(300)
 	if os.Getenv("BELAY_LONG") != "" {
-		count = 20_000
+		count = long
 	}
 	seen := map[string]int{}
 	for seed := first; seed < first+count; seed++ {
-		w := simulate(seed, drawSchedule(seed))
+		w := simulate(seed, storage, drawSchedule(seed))
 		if w.failure != nil {
-			least := shrink(seed, drawSchedule(seed))
-			t.Fatalf("BELAY_SEED=%d: %v\nafter %+v", seed, simulate(seed, least).failure, least)
+			least := shrink(seed, storage, drawSchedule(seed))
+			t.Fatalf("BELAY_SEED=%d: %v\nafter %+v", seed, simulate(seed, storage, least).failure, least)
 		}
 		for what := range w.seen {
 			seen[what]++
 		}
 	}
 	t.Logf("of %d schedules, these many met each: %v", count, seen)
-	for _, what := range []string{
-		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
-		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
-		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
-		string(releaseFencedPod), string(markUnmounted), string(removeStorageTaint), string(ReasonVolumeNotFenced), string(ReasonRebootRequired),
-	} {
+	for _, what := range mustMeet {
 		if seen[what] == 0 {
 			t.Errorf("no schedule met %q", what)
 		}

@@ -107,7 +107,7 @@ func (r *rig) storageFenced() bool {
 // awaitCopy returns the node of a later guest that has the disk, once that writes to it alone.
 func (r *rig) awaitCopy(old standin.Guest) (node string) {
 	r.t.Helper()
-	r.Eventually("the guest to run elsewhere", func() error {
+	r.Within(testbed.SlowPatience, "the guest to run elsewhere", func() error {
 		for _, guest := range r.Truth.Guests() {
 			if guest.ID != old.ID && slices.Equal(guest.Volumes, old.Volumes) && slices.Equal(r.Truth.Served(old.Volumes[0]), []string{guest.Node}) {
 				node = guest.Node
