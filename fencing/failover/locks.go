@@ -72,7 +72,7 @@ func (a *acting) keepLocks(ctx context.Context) {
 
 func (c *Controller) unlock(ctx context.Context, name string) error {
 	own, controlPlane, err := c.locks(name, nil)
-	if err == nil && c.policy.PowerOff {
+	if err == nil && (c.policy.PowerOff || c.policy.fencesStorage()) {
 		err = errors.Join(controlPlane.Release(ctx), own.Release(ctx))
 	}
 	if err == nil {

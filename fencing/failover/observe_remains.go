@@ -36,12 +36,20 @@ func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 			r.attachments = append(r.attachments, a)
 		}
 	}
-	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
-	if err != nil {
-		return kube.UnlessAbsent(err)
-	}
-	if len(volumes) == 0 {
+	none, err := c.readTickets(ctx, s)
+	if none && err == nil {
 		return c.checkLonghornNamespace(ctx)
+	}
+	return kube.UnlessAbsent(err)
+}
+
+// readTickets also reports whether Longhorn's namespace has no volume at all.
+func (c *Controller) readTickets(ctx context.Context, s *snapshot) (none bool, _ error) {
+	r := &s.remains
+	r.tickets, r.handovers = nil, nil
+	volumes, err := lh.Attachments.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
+	if len(volumes) == 0 {
+		return true, err
 	}
 	for _, v := range volumes {
 		for id, t := range v.Spec.Tickets {
@@ -51,12 +59,12 @@ func (c *Controller) readVolumesOn(ctx context.Context, s *snapshot) error {
 		}
 	}
 	slices.SortFunc(r.tickets, func(a, b ticket) int { return strings.Compare(a.id, b.id) })
-	if len(s.pods(deleteLast)) == 0 {
-		return nil
+	if !slices.ContainsFunc(r.pods, func(pod *corev1.Pod) bool { return usualFate(pod) == deleteLast }) {
+		return false, nil
 	}
 	engines, err := lh.Engines.List(ctx, c.client, c.client.LonghornNamespace, kube.All)
 	r.handovers = handovers(s.name, engines)
-	return kube.UnlessAbsent(err)
+	return false, err
 }
 
 // checkLonghornNamespace fails if Longhorn serves a volume from another namespace,

@@ -10,8 +10,10 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/storagefence"
 )
 
 // verb is a kind of write, spelt as belay.Action shows it.
@@ -45,24 +47,45 @@ const (
 
 	cancelMigration verb = "cancel token of migration"
 	forceDeletePod  verb = "force-delete"
-	evictPod        verb = "evict"
 	markPodUnready  verb = "set Ready=False on"
 	releaseVolumes  verb = "release volumes of"
 	unlockTicket    verb = "remove lock"
+
+	copyAddresses      verb = "note the storage addresses of"
+	beginFence         verb = "fence the storage of"
+	saveFence          verb = "note the storage fence of"
+	addStorageTaint    verb = "taint for a storage fence"
+	removeStorageTaint verb = "untaint after a storage fence"
+	fenceVolume        verb = "fence a volume of"
+	releaseFencedPod   verb = "force-delete fenced"
+	stopFencedPod      verb = "delete fenced"
+	markUnmounted      verb = "mark volumes unmounted on"
 )
 
 // needsEvidence reports whether the write would harm a node that runs.
 func (v verb) needsEvidence() bool {
 	switch v {
-	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, evictPod, markPodUnready:
+	case markUnknown, addTaint, backdateHeartbeat, deleteNode, forceDeletePod, markPodUnready:
 		return true
 	}
 	return false
 }
 
-// goesTogether reports whether neighbouring writes of this kind are made at once.
-func (v verb) goesTogether() bool {
-	return v == forceDeletePod || v == evictPod || v == markPodUnready || v == cancelMigration
+// needsFence reports whether the write rests on a fence at the storage.
+func (v verb) needsFence() bool {
+	return v == fenceVolume || v == releaseFencedPod || v == stopFencedPod || v == markUnmounted
+}
+
+// atOnce is how many neighbouring writes of this kind are made together.
+func (v verb) atOnce() int {
+	switch {
+	case v == forceDeletePod || v == markPodUnready || v == cancelMigration:
+		return kube.AtOnce
+	case v.needsFence():
+		// Each has a dozen reads of its own, and all must fit its time limit at 5 requests a second.
+		return 3
+	}
+	return 1
 }
 
 // write is one action, and whichever of the other fields its verb needs.
@@ -80,9 +103,19 @@ type write struct {
 	handle  string
 	token   types.UID
 	outcome cancellation.Outcome
+
+	fence storagefence.Fence
+	// backend is a driver's write. first means that its workload's fence has not begun.
+	backend   *engine.Write
+	first     bool
+	volumes   []storagefence.Volume
+	unmounted []corev1.UniqueVolumeName
 }
 
 func (w write) action() belay.Action {
+	if w.backend != nil {
+		return w.backend.Action
+	}
 	return belay.Action{Verb: string(w.verb), Object: w.object, Detail: w.detail}
 }
 
@@ -97,9 +130,16 @@ type plan struct {
 	checked  bool
 	// wait is how long until the next step, even if done. Zero means never.
 	wait time.Duration
+	// retry is the least wait if a write fails.
+	retry time.Duration
 
 	node  belay.Ref
 	saved journal
+
+	// What tendStorage gathers from the workloads.
+	fenceChanges bool
+	released     []*corev1.Pod
+	unmounted    []corev1.UniqueVolumeName
 }
 
 // soon is the wait when a step's own writes let the next one go on.
@@ -144,6 +184,9 @@ func decide(p policy, s snapshot) plan {
 	if s.beliefs = p.learn(s); at != phaseRelease {
 		out.saveBeliefs(p, known, s.beliefs)
 	}
+	tended := plan{node: s.ref(), saved: s.journal}
+	tended.tendStorage(p, s)
+	s.journal, out.saved, out.fenceChanges = tended.saved, tended.saved, tended.fenceChanges
 	switch at {
 	case phaseHealthy:
 		out.done = true
@@ -169,6 +212,7 @@ func decide(p policy, s snapshot) plan {
 		// The readings may have taken long enough for the node to turn late.
 		out.checked, out.wait = len(out.warnings) == 0, soon
 	}
+	out.withStorage(s, tended)
 	return out
 }
 

@@ -104,12 +104,12 @@ func drawSchedule(seed uint64) (schedule []fault) {
 	return schedule
 }
 
-func drawWorld(seed uint64) *world {
+func drawWorld(seed uint64, storage bool) *world {
 	draw := rand.New(rand.NewPCG(seed, 2))
 	w := &world{clock: clocktesting.NewFakeClock(epoch), tokens: map[types.UID]*cancellation.Token{}, seen: map[string]int{}}
 	planes := []int{0, 1, 3, 5}[draw.IntN(4)]
 	for i := range 3 + draw.IntN(3) {
-		m := &machine{name: fmt.Sprint("node-", i), controlPlane: i < planes, guests: map[string]bool{}}
+		m := &machine{name: fmt.Sprint("node-", i), controlPlane: i < planes, guests: map[string]bool{}, cuts: map[string]cut{}}
 		if draw.IntN(8) == 0 {
 			m.told[draw.IntN(2)].lie = alwaysOff
 		}
@@ -121,6 +121,9 @@ func drawWorld(seed uint64) *world {
 		Self: []string{OutsideCluster, "node-1"}[draw.IntN(2)], DeleteAttachments: draw.IntN(2) == 0,
 	}
 	opts.LeaveOff = draw.IntN(2) == 0
+	if opts.FenceLonghorn = storage; storage && seed%2 == 0 {
+		opts.Fencers, opts.PowerOff = nil, false
+	}
 	for i := range 1 + draw.IntN(2) {
 		opts.LockHolder = fmt.Sprint("controller-", i)
 		c := &simController{policy: policyOf(opts), watches: draw.IntN(3) > 0}
@@ -150,8 +153,8 @@ func (w *world) pass(limit time.Duration, unsettled func(*machine) string) (find
 // simulate plays a schedule. Then the equipment is repaired, and every node must
 // be failed over or have a true blocker. Then the nodes are too, and nothing may
 // be left.
-func simulate(seed uint64, schedule []fault) *world {
-	w := drawWorld(seed)
+func simulate(seed uint64, storage bool, schedule []fault) *world {
+	w := drawWorld(seed, storage)
 	w.pass(2*tick, nil)
 	for _, f := range schedule {
 		w.pass(time.Duration(f.ticks)*tick, nil)
@@ -188,7 +191,13 @@ func (w *world) unresolved(m *machine) string {
 	if m.node != nil {
 		isTrue[ReasonSourceUnverified], isTrue[ReasonSourceDistrusted] = !m.owedBelief(c), !m.owedBelief(c)
 	}
-	if m.node != nil && !m.off {
+	if c.fencesStorage() {
+		isTrue[ReasonVolumeNotFenced] = m.hasPod(unfenceable)
+		isTrue[belay.ReasonFencingRequired] = m.node == nil || !slices.ContainsFunc(m.pods, isLauncher)
+		// A node that has rebooted, and is cut off, cannot say that its pods have stopped.
+		isTrue[ReasonStorageFencePending] = m.fence != nil && m.node != nil && (m.fence.Ended(m.node) || m.node.Spec.Unschedulable)
+	}
+	if m.node != nil && (!m.off || c.fencesStorage()) {
 		isTrue[ReasonExcluded] = m.node.Spec.Unschedulable
 		isTrue[ReasonTooFewHealthy] = !w.majority(renewalPeriod, anyMachine)
 		isTrue[ReasonQuorum] = m.controlPlane && !w.majority(renewalPeriod, inControlPlane)
@@ -203,7 +212,7 @@ func (w *world) unresolved(m *machine) string {
 		return "it runs guests under our taint"
 	case slices.ContainsFunc(last.reasons(), func(reason belay.Reason) bool { return isTrue[reason] }):
 		return ""
-	case m.node == nil && m.journal == nil:
+	case m.node == nil && m.journal == nil, m.fence != nil && last.done && !slices.ContainsFunc(m.pods, isLauncher):
 		return ""
 	case !last.done || m.validEvidence() == nil || slices.ContainsFunc(m.pods, isLauncher) || len(m.attachments)+len(m.tickets) > 0:
 		return fmt.Sprintf("it is not failed over: %q, blocked by %v", last.verbs(), last.reasons())
@@ -213,24 +222,27 @@ func (w *world) unresolved(m *machine) string {
 
 // untidy repairs the machine as often as it takes.
 func (w *world) untidy(m *machine) string {
+	if m.fence != nil && m.fence.BootID == m.realBootID() {
+		m.powerOff()
+	}
 	m.powerOn()
 	m.cutOff = false
 	// Only evidence lets belay remove a ticket, so an operator sweeps the orphans.
 	m.tickets = slices.DeleteFunc(m.tickets, func(name string) bool { return !slices.Contains(m.attachments, name) })
-	if !kube.NodeReady(m.node) || hasOurTaint(m.node) || m.journal != nil || m.evidence != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
+	if !kube.NodeReady(m.node) || len(m.node.Spec.Taints)+len(m.cuts) > 0 || m.fence != nil || m.journal != nil || m.evidence != nil || w.clock.Now().Before(m.lock.until) || !m.stopsAt.IsZero() {
 		return fmt.Sprintf("something is left: the journal %+v, the lock %v", m.journal, m.lock)
 	}
 	return ""
 }
 
 // shrink drops each fault that the failure does not need.
-func shrink(seed uint64, schedule []fault) []fault {
+func shrink(seed uint64, storage bool, schedule []fault) []fault {
 	for i := len(schedule) - 1; i >= 0; i-- {
 		shorter := slices.Delete(slices.Clone(schedule), i, i+1)
 		if i < len(shorter) {
 			shorter[i].ticks += schedule[i].ticks
 		}
-		if simulate(seed, shorter).failure != nil {
+		if simulate(seed, storage, shorter).failure != nil {
 			schedule = shorter
 		}
 	}
@@ -239,31 +251,39 @@ func shrink(seed uint64, schedule []fault) []fault {
 
 // TestSimulation plays 300 schedules, or 20,000 with BELAY_LONG, starting from BELAY_SEED.
 func TestSimulation(t *testing.T) {
+	playSchedules(t, false, 300, 20_000,
+		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
+		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
+		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
+	)
+}
+
+// Half of these worlds have no power source.
+func TestSimulationWithStorageFences(t *testing.T) {
+	playSchedules(t, true, 150, 5_000, string(powerOff), string(releaseFencedPod), string(markUnmounted), string(removeStorageTaint), string(ReasonTooFewHealthy))
+}
+
+func playSchedules(t *testing.T, storage bool, count, long uint64, mustMeet ...string) {
 	first, err := strconv.ParseUint(cmp.Or(os.Getenv("BELAY_SEED"), "1"), 10, 64)
 	if err != nil {
 		t.Fatalf("BELAY_SEED: %v", err)
 	}
-	count := uint64(300)
 	if os.Getenv("BELAY_LONG") != "" {
-		count = 20_000
+		count = long
 	}
 	seen := map[string]int{}
 	for seed := first; seed < first+count; seed++ {
-		w := simulate(seed, drawSchedule(seed))
+		w := simulate(seed, storage, drawSchedule(seed))
 		if w.failure != nil {
-			least := shrink(seed, drawSchedule(seed))
-			t.Fatalf("BELAY_SEED=%d: %v\nafter %+v", seed, simulate(seed, least).failure, least)
+			least := shrink(seed, storage, drawSchedule(seed))
+			t.Fatalf("BELAY_SEED=%d: %v\nafter %+v", seed, simulate(seed, storage, least).failure, least)
 		}
 		for what := range w.seen {
 			seen[what]++
 		}
 	}
 	t.Logf("of %d schedules, these many met each: %v", count, seen)
-	for _, what := range []string{
-		string(powerOff), string(powerOn), string(forceDeletePod), string(removeTaint), string(releaseVolumes), string(cancelToken),
-		string(ReasonTooFewHealthy), string(ReasonQuorum), string(ReasonOwnNode), string(ReasonExcluded), string(ReasonWrongMachine),
-		string(ReasonFencersExhausted), string(ReasonSourceUnverified), string(ReasonSourceDistrusted), string(ReasonReadingsConflict),
-	} {
+	for _, what := range mustMeet {
 		if seen[what] == 0 {
 			t.Errorf("no schedule met %q", what)
 		}

@@ -20,6 +20,16 @@ type process struct {
 	frontend bool
 	// A replica has a data directory.
 	directory string
+
+	// The rest is for Options.DataPlane, and guarded by the processes' mutex. An engine
+	// has a serial number, and has dropped some replicas, of which it refused some at its start.
+	// A replica is opened once.
+	name, uuid       string
+	serial           int
+	dropped, refused map[string]bool
+	// isolated marks an engine that lost its last remote replica while it was cut off.
+	isolated bool
+	opened   bool
 }
 
 // processes are the ground truth. Only the instance controller starts and stops
@@ -27,6 +37,7 @@ type process struct {
 type processes struct {
 	mu       sync.Mutex
 	byVolume map[string][]*process
+	data     dataPlane
 }
 
 func (l *Longhorn) findProcess(volume string, object types.UID, node string) *process {
@@ -58,25 +69,29 @@ func (l *Longhorn) kill(volume string, match func(*process) bool) {
 func (l *Longhorn) changeProcesses(volume string, change func([]*process) []*process) {
 	l.processes.mu.Lock()
 	defer l.processes.mu.Unlock()
-	all := change(l.processes.byVolume[volume])
-	var left []*process
+	before := l.processes.byVolume[volume]
+	left := withoutStarved(l.closeSuccessors(before, withoutStarved(change(slices.Clone(before)))))
 	var served []string
-	for _, p := range all {
+	for _, p := range left {
+		if p.isolated = p.isolated || l.opts.DataPlane && !l.w.Connected(p.node) && !p.reaches(left); p.frontend && !p.isolated {
+			served = append(served, p.node)
+		}
+	}
+	if l.processes.byVolume[volume] = left; !slices.Equal(before, left) {
+		l.wakeInstanceManagers()
+	}
+	slices.Sort(served)
+	l.w.Truth.SetServed(volume, slices.Compact(served)...)
+}
+
+func withoutStarved(all []*process) []*process {
+	return slices.DeleteFunc(slices.Clone(all), func(p *process) bool {
 		starved := p.replicas != nil
 		for _, replica := range p.replicas {
 			starved = starved && !slices.Contains(all, replica)
 		}
-		if starved {
-			continue
-		}
-		left = append(left, p)
-		if p.frontend {
-			served = append(served, p.node)
-		}
-	}
-	l.processes.byVolume[volume] = left
-	slices.Sort(served)
-	l.w.Truth.SetServed(volume, slices.Compact(served)...)
+		return starved
+	})
 }
 
 // doomed reports whether the process has lost its machine or its pod. A node
