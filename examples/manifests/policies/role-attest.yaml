@@ -1,6 +1,6 @@
 # RBAC cannot limit a role to some content. This limits whoever has the verb
-# only-attestations, as the role attest does, to what "kubectl belay fence" writes for a
-# person. An account that may update the namespace's Leases, as the role failover and an
+# only-attestations, as the role attest does, to attesting and revoking evidence. An
+# account that may update the namespace's Leases, as the role failover and an
 # administrator may, is left alone.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -12,7 +12,7 @@ spec:
     namespaceSelector:
       matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, DELETE]}
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE]}
   matchConditions:
     - name: the-probe-or-the-role
@@ -44,11 +44,10 @@ spec:
         variables.probe || authorizer.requestResource.check('every-verb').allowed() || (
         request.resource.resource == 'leases' ? variables.placeholder :
         request.operation == 'CREATE' ? variables.attestation :
-        request.operation == 'DELETE' ? oldObject.metadata.?labels['fencing.harvesterhci.io/evidence'].hasValue() :
-        oldObject.metadata.?labels['fencing.harvesterhci.io/power-sources'].hasValue() && object.metadata.?labels == oldObject.metadata.?labels)
+        oldObject.metadata.?labels['fencing.harvesterhci.io/evidence'].hasValue())
       reason: Forbidden
       message: >-
-        The role attest covers only attesting, revoking evidence and clearing distrust, as "kubectl belay fence" does them.
+        The role attest covers only attesting and revoking evidence, as "kubectl belay fence" does them.
         Anything else takes the role failover.
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -10,7 +10,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, patch, delete, only-attestations]
+    verbs: [create, delete, only-attestations]
 ---
 # For --node-deleted: a Lease that a later machine of that name takes over, which
 # voids the attestation.

@@ -8,13 +8,13 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/lease"
@@ -72,6 +72,7 @@ func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
 		},
 		"an instance that is gone": func(c *corev1.ConfigMap) { c.Data["evidence"] = strings.Replace(c.Data["evidence"], "Off", "Gone", 1) },
 		"a failover's notes":       func(c *corev1.ConfigMap) { c.Name = "failover." + node },
+		"a power source's record":  func(c *corev1.ConfigMap) { c.Name = "power-sources." + node },
 		"anything else":            func(c *corev1.ConfigMap) { c.Labels, c.Data = nil, nil },
 	} {
 		forged := attestation.DeepCopy()
@@ -82,22 +83,22 @@ func TestTheRoleAttestWritesOnlyAttestations(t *testing.T) {
 	}
 
 	notes := must(admin.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "failover." + node}}, metav1.CreateOptions{}))(cell)
+	sources := must(admin.Create(ctx, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node, Labels: map[string]string{"fencing.harvesterhci.io/power-sources": "true"}},
+	}, metav1.CreateOptions{}))(cell)
 	for roles, refused := range map[string]bool{"attest": true, "attest failover": false} {
 		api := as(cell, strings.Fields(roles)...).CoreV1().ConfigMaps(cell.EvidenceNamespace)
-		_, err := api.Patch(ctx, notes.Name, types.MergePatchType, []byte(`{"data":{"a":"b"}}`), metav1.PatchOptions{DryRun: dryRun})
-		expect(t, roles+" edits the notes", err, policy.RoleAttest, refused)
-		expect(t, roles+" deletes the notes", api.Delete(ctx, notes.Name, metav1.DeleteOptions{DryRun: dryRun}), policy.RoleAttest, refused)
+		for _, name := range []string{notes.Name, sources.Name} {
+			if _, err := api.Patch(ctx, name, types.MergePatchType, []byte(`{"data":{"a":"b"}}`), metav1.PatchOptions{DryRun: dryRun}); apierrors.IsForbidden(err) != refused {
+				t.Errorf("%s edits %s: %v", roles, name, err)
+			}
+			expect(t, roles+" deletes "+name, api.Delete(ctx, name, metav1.DeleteOptions{DryRun: dryRun}), policy.RoleAttest, refused)
+		}
 	}
 
 	operator := as(cell, "../../../internal/testbed/testdata/every-verb").CoreV1().ConfigMaps(cell.EvidenceNamespace)
 	_, err := operator.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}, metav1.CreateOptions{DryRun: dryRun})
 	expect(t, "an unrelated operator's ConfigMap", err, policy.RoleAttest, false)
-
-	must(admin.Create(ctx, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node, Labels: map[string]string{"fencing.harvesterhci.io/power-sources": "true"}},
-		Data:       map[string]string{"version": "1", "sources": `{"node":"` + node + `","sources":{"redfish":{"distrust":"it lied"}}}`},
-	}, metav1.CreateOptions{}))(cell)
-	cell.Must(must(failover.New(host, newManager(cell), store, failover.Options{}))(cell).ClearDistrust(ctx, node))
 
 	// The role's other half is in a namespace that all cells share.
 	must(cell.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Patch(ctx, cell.Unique(policy.RoleAttest.Name), types.MergePatchType,
