@@ -1,7 +1,9 @@
 package policies_test
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,32 +25,47 @@ const (
 func TestWhoMayTakeANodeOutOfService(t *testing.T) {
 	t.Parallel()
 	cell := enforcing(t, testbed.Shared(t), testbed.CellOptions{Nodes: 1}, policy.TaintGuard)
-	taint := func(client kubernetes.Interface, taints string, dryRun ...string) error {
-		_, err := client.CoreV1().Nodes().Patch(t.Context(), cell.Nodes[0], types.MergePatchType, []byte(`{"spec":{"taints":[`+taints+`]}}`), metav1.PatchOptions{DryRun: dryRun})
+	node := cell.Nodes[0]
+	taint := func(client kubernetes.Interface, taints, mark string, dryRun ...string) error {
+		patch := `{"metadata":{"annotations":{"fencing.harvesterhci.io/fenced-boot":` + cmp.Or(mark, "null") + `}},"spec":{"taints":[` + taints + `]}}`
+		_, err := client.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType, []byte(patch), metav1.PatchOptions{DryRun: dryRun})
 		return err
 	}
 	outOfService := func(value, effect string) string {
 		return fmt.Sprintf(`{"key":%q,"value":%q,"effect":%q}`, corev1.TaintNodeOutOfService, value, effect)
 	}
 	belays, usual, drain := outOfService("belay", "NoSchedule"), outOfService("nodeshutdown", "NoExecute"), `{"key":"kubevirt.io/drain","effect":"NoSchedule"}`
+	evidence := strconv.Quote(cell.Machine(node).BootID())
+	expect(t, "belay, on a node that is Ready", taint(as(cell, "failover"), belays, evidence, dryRun...), policy.TaintGuard, true)
+	expect(t, "medik8s, on a node that is Ready", taint(cell.As(selfNode).Kube, usual, "", dryRun...), policy.TaintGuard, false)
+
+	cell.Machine(node).PowerOff()
+	cell.MarkUnknown(node)
 	for what, tc := range map[string]struct {
-		client  kubernetes.Interface
-		taints  string
-		refused bool
+		client       kubernetes.Interface
+		taints, mark string
+		refused      bool
 	}{
-		"Harvester's timer":        {cell.As(harvester).Kube, drain + "," + outOfService("", "NoExecute"), true},
-		"an administrator":         {cell.Kube, usual, true},
-		"Harvester's drain":        {cell.As(harvester).Kube, drain, false},
-		"belay":                    {as(cell, "failover"), belays, false},
-		"belay within Harvester":   {cell.As(harvester).Kube, belays, false},
-		"self-node-remediation":    {cell.As(selfNode).Kube, usual, false},
-		"fence-agents-remediation": {cell.As(fenceAgents).Kube, usual, false},
+		"Harvester's timer":             {cell.As(harvester).Kube, drain + "," + outOfService("", "NoExecute"), "", true},
+		"so, beside a mark":             {cell.As(harvester).Kube, outOfService("", "NoExecute"), evidence, true},
+		"an administrator":              {cell.Kube, usual, "", true},
+		"a copy of belay's taint":       {cell.Kube, belays, "", true},
+		"Harvester's drain":             {cell.As(harvester).Kube, drain, "", false},
+		"belay":                         {as(cell, "failover"), belays, evidence, false},
+		"belay, with no evidence":       {as(cell, "failover"), belays, "", true},
+		"belay, with an earlier boot's": {as(cell, "failover"), belays, `"earlier"`, true},
+		"belay within Harvester":        {cell.As(harvester).Kube, belays, evidence, false},
+		"self-node-remediation":         {cell.As(selfNode).Kube, usual, "", false},
+		"fence-agents-remediation":      {cell.As(fenceAgents).Kube, usual, "", false},
 	} {
-		expect(t, what, taint(tc.client, tc.taints, dryRun...), policy.TaintGuard, tc.refused, "kubectl belay fence "+cell.Nodes[0])
+		expect(t, what, taint(tc.client, tc.taints, tc.mark, dryRun...), policy.TaintGuard, tc.refused, "kubectl belay fence "+node)
 	}
-	cell.Must(taint(cell.Kube, belays))
-	expect(t, "a write beside the taint", taint(cell.As(harvester).Kube, belays+","+drain), policy.TaintGuard, false)
-	expect(t, "lifting it", taint(cell.As(harvester).Kube, ""), policy.TaintGuard, false)
+	cell.Must(taint(cell.Kube, belays, evidence))
+	expect(t, "a write beside the taint", taint(cell.As(harvester).Kube, belays+","+drain, evidence), policy.TaintGuard, false)
+	expect(t, "lifting it", taint(cell.As(harvester).Kube, "", evidence), policy.TaintGuard, false)
+
+	must(cell.Kube.CoreV1().Nodes().PatchStatus(t.Context(), node, []byte(`{"status":{"conditions":null,"nodeInfo":{"bootID":""}}}`)))(cell)
+	expect(t, "belay, on a node that never reported", taint(as(cell, "failover"), belays, `""`), policy.TaintGuard, false)
 }
 
 func TestWhoMayForceALauncher(t *testing.T) {
