@@ -9,7 +9,6 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
-	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -48,10 +47,6 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 		if host, err := kube.Nodes.Get(ctx, p.client, "", p.host()); !kube.NodeReady(host) {
 			return cmp.Or(err, kube.ErrChanged)
 		}
-	}
-	// The VMI is read after the probe: ports could have come just before the policy did.
-	if w.pod != nil && w.barred && !policy.Bars(ctx, p.client, p.vmi, p.subject.UID) {
-		return kube.ErrChanged
 	}
 	if err := p.sameVMI(ctx); err != nil {
 		return err
@@ -112,6 +107,9 @@ func (p *pass) perform(w write) engine.Write {
 	default:
 		planned.Target = kube.Pods.Reference(w.pod)
 		planned.Do = func(ctx context.Context) error { return kube.Pods.Delete(ctx, p.client, w.pod) }
+	}
+	if w.barred {
+		planned.Confirm = func(ctx context.Context) ([]belay.Blocker, error) { return p.confirmBar(ctx, w.pod != nil) }
 	}
 	return planned
 }

@@ -2,9 +2,12 @@ package migration
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
@@ -16,6 +19,9 @@ import (
 // The bar is a label on the VMI, which has an admission policy refuse the migration's
 // ports. It is written with the resourceVersion of a VMI that has none, so either it or
 // the ports win. It holds still the fact that the target cannot get the guest.
+//
+// A policy.Hold does the same for the policy. It is taken only under a bar, and released
+// before that is lifted.
 
 // barred reports whether the VMI has this migration's bar.
 func (s *snapshot) barred() bool {
@@ -41,9 +47,37 @@ func (s *snapshot) wantsBar() bool {
 		s.guest().TargetLauncher().DeletionTimestamp == nil
 }
 
-// observeBar asks the API server, if the answer would change the plan.
-func (p *pass) observeBar(ctx context.Context) {
-	p.barWorks = p.plays(Compute) && p.wantsBar() && policy.Bars(ctx, p.client, p.vmi, p.subject.UID)
+// barRetry is how long an abort does without the bar once it has found it wanting.
+const barRetry = 15 * time.Second
+
+// tryBar lets the plan count on the bar. Each write that does is confirmed by confirmBar.
+func (p *pass) tryBar() {
+	stored, _ := p.unbarred.Get(p.subject.UID)
+	since, _ := stored.(time.Time)
+	p.barWorks = p.plays(Compute) && p.wantsBar() && p.now.Sub(since) >= barRetry
+}
+
+// confirmBar holds the policy and then probes it. Setting the bar only tries the hold: a
+// bar behind which belay cannot stop the target would hang the migration.
+func (p *pass) confirmBar(ctx context.Context, stopping bool) ([]belay.Blocker, error) {
+	if err := kube.NeedLive(ctx); err != nil {
+		return nil, err
+	}
+	refusal := policy.Hold{Namespace: p.vmi.Namespace, Migration: p.subject.UID}.Take(ctx, p.client, !stopping || p.opts.DryRun)
+	works := refusal == nil && policy.Bars(ctx, p.client, p.vmi, p.subject.UID)
+	if stopping {
+		// The VMI is read last: ports could have come just before the policy did, or
+		// another process could have lifted the bar before the hold was taken.
+		if err := p.sameVMI(ctx); err != nil {
+			return nil, errors.Join(err, p.sweepHolds(ctx))
+		}
+	}
+	if works {
+		return nil, nil
+	}
+	p.client.Logger(ctx).V(1).Info("Doing without the bar", "migration", p.subject.Ref().String(), "hold", refusal)
+	p.unbarred.Add(p.subject.UID, p.now)
+	return []belay.Blocker{awaitingTarget(p.facts.target)}, nil
 }
 
 // bar plans to set the bar, to stop the target behind it, or to lift it.
@@ -78,10 +112,38 @@ func (p *pass) setBar(ctx context.Context, barred bool) error {
 	labels := kube.Fields{policy.LabelBarred: nil}
 	if barred {
 		labels[policy.LabelBarred] = p.subject.UID
+	} else if err := holdOf(p.vmi).Release(ctx, p.client); err != nil && !apierrors.IsForbidden(err) {
+		return err
 	}
 	vmi, err := kubevirt.VMIs.Patch(ctx, p.client, p.vmi, kube.Fields{"metadata": kube.Fields{"labels": labels}})
 	if err == nil {
 		p.vmi = vmi
 	}
 	return err
+}
+
+func holdOf(vmi *kubevirt.VMI) policy.Hold {
+	return policy.Hold{Namespace: vmi.Namespace, Migration: types.UID(vmi.Labels[policy.LabelBarred])}
+}
+
+// sweepHolds releases the holds that have no bar, as when the VMI has gone. The VMIs are
+// read after the holds, so a bar that is missing has been lifted.
+func (c *Controller) sweepHolds(ctx context.Context) error {
+	if c.opts.DryRun {
+		return nil
+	}
+	ctx = kube.Live(ctx)
+	holds, err := policy.Holds(ctx, c.client)
+	failures := []error{err}
+	for _, hold := range holds {
+		if c.opts.Namespace != "" && hold.Namespace != c.opts.Namespace {
+			continue
+		}
+		barred, err := kubevirt.VMIs.List(ctx, c.client, hold.Namespace, kube.Label(policy.LabelBarred, string(hold.Migration)))
+		if err = kube.UnlessAbsent(err); err == nil && len(barred) == 0 {
+			err = hold.Release(ctx, c.client)
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
 }

@@ -94,13 +94,14 @@ func (st *stage) awaitGuest(s *snapshot, at guest.Place) {
 	source := kube.Nodes.Ref("", s.facts.source)
 	for _, name := range map[guest.Place][]string{guest.InFlight: {s.facts.target}, guest.Switching: {s.facts.source, s.facts.target}}[at] {
 		if !s.nodes[name].ready && !s.facts.crossCluster && s.sinceVerdict() > overdue {
-			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", name), "Bring the node back. If it is dead, fence it and fail its VMs over.",
+			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", name), s.orFailOver(name, bringBack),
 				"The node is not Ready, so it cannot report what became of the guest.")
 		}
 	}
 	switch {
 	case at == guest.InFlight && (!s.nodes[s.facts.source].ready || s.heartbeatStale() || s.sinceVerdict() > overdue):
-		st.block(ReasonSourceSilent, source, "Bring back virt-handler on that node. If the node is dead, fence it and fail its VMs over. Do not delete the target pod.",
+		st.block(ReasonSourceSilent, source,
+			s.orFailOver(s.facts.source, "Bring back virt-handler on that node. If the node is dead, fence it and fail its VMs over.")+" Do not delete the target pod.",
 			"virt-handler has not reported how the transfer ended, so the guest may be on either side.")
 	case at == guest.InFlight:
 		st.block(ReasonAwaitingSource, source, "Wait for virt-handler on that node. Do not delete the target pod.",
@@ -117,14 +118,15 @@ func (st *stage) awaitGuest(s *snapshot, at guest.Place) {
 		st.block(ReasonGuestUnlocated, s.vmiRef(), "Check virt-handler on both nodes. Stopping the VM ends the doubt.",
 			"Its status and its migration state disagree on whether it runs on node %s or %s.", s.facts.source, s.facts.target)
 	case at != guest.Ended && !s.facts.crossCluster && !s.guest().HostHasLauncher():
-		st.block(ReasonGuestUnlocated, s.vmiRef(), "Wait for KubeVirt to fail the VMI; on a dead node, fence it and fail its VMs over.",
+		st.block(ReasonGuestUnlocated, s.vmiRef(), s.orFailOver(s.host(), "Wait for KubeVirt to fail the VMI; on a dead node, fence it and fail its VMs over."),
 			"It is said to run on node %s, where it has no running launcher.", s.host())
 	}
 }
 
 // awaitReport names what keeps a failure that only virt-controller recorded from being settled.
 func (st *stage) awaitReport(s *snapshot) {
-	remedy := fmt.Sprintf("Wait for two heartbeats of virt-handler on node %s. If it is down, bring it back; if the node is dead, fence it and fail its VMs over.", s.facts.source)
+	remedy := s.orFailOver(s.facts.source,
+		fmt.Sprintf("Wait for two heartbeats of virt-handler on node %s. If it is down, bring it back; if the node is dead, fence it and fail its VMs over.", s.facts.source))
 	if target := s.nodes[s.facts.target]; !target.ready && !target.fenced {
 		st.blockers = append(st.blockers, fencingRequired(s.facts.target))
 	} else if s.guest().TargetRuns() && !target.fenced {
@@ -133,7 +135,7 @@ func (st *stage) awaitReport(s *snapshot) {
 	st.block(ReasonGuestUnlocated, s.vmiRef(), remedy,
 		"virt-controller failed the migration without a handler's report, so the guest may have left node %s for %s.", s.facts.source, s.facts.target)
 	if !s.nodes[s.facts.source].ready {
-		st.block(ReasonSourceSilent, kube.Nodes.Ref("", s.facts.source), "Bring the node back. If it is dead, fence it and fail its VMs over.",
+		st.block(ReasonSourceSilent, kube.Nodes.Ref("", s.facts.source), s.orFailOver(s.facts.source, bringBack),
 			"The node is not Ready, so it cannot show that it still has the guest.")
 	}
 }
@@ -155,14 +157,30 @@ func (st *stage) awaitPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
 		return
 	}
 	if state := s.state(); at == guest.OnSource && state != nil && !state.Failed && s.guest().TargetRuns() && !s.nodes[name].fenced && !s.stoppingBehindBar(pod) {
-		st.block(ReasonAwaitingTarget, kube.Nodes.Ref("", name),
-			"If this lasts, bring back virt-handler on that node; without it, the target gives up in about five minutes. Do not delete the target pod.",
-			"The target could publish its ports at any moment, so it is left to KubeVirt, which aborts once the transfer has begun.")
+		st.blockers = append(st.blockers, awaitingTarget(name))
 		return
 	}
 	st.block(belay.ReasonPodRunning, kube.Pods.RefTo(pod), "If this lasts, check the node's kubelet, and that belay's compute role runs.",
 		"The pod is on the losing side, and has yet to stop.")
 }
+
+func awaitingTarget(node string) belay.Blocker {
+	return belay.Blocker{
+		Reason: ReasonAwaitingTarget, Object: kube.Nodes.Ref("", node),
+		Message: "The target could publish its ports at any moment, so it is left to KubeVirt, which aborts once the transfer has begun.",
+		Remedy:  "If this lasts, bring back virt-handler on that node; without it, the target gives up in about five minutes. Do not delete the target pod.",
+	}
+}
+
+// orFailOver returns the remedy for a node that may be dead, unless it is known to be.
+func (s *snapshot) orFailOver(node, remedy string) string {
+	if s.nodes[node].fenced {
+		return fmt.Sprintf("Node %s is fenced. If no controller fails its VMs over, run kubectl belay fence %[1]s --failover.", node)
+	}
+	return remedy
+}
+
+const bringBack = "Bring the node back. If it is dead, fence it and fail its VMs over."
 
 func fencingRequired(node string) belay.Blocker {
 	return belay.Blocker{

@@ -95,6 +95,8 @@ type Controller struct {
 	finished *lru.Cache
 	// claimsOf holds the claim of each PersistentVolume that releasedVolumes has read.
 	claimsOf *lru.Cache
+	// unbarred holds when each abort last found that it could not rely on the bar.
+	unbarred *lru.Cache
 }
 
 // remembered bounds each memory of migrations.
@@ -117,6 +119,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	c := &Controller{
 		client: client, tokens: tokens, opts: opts,
 		writer: engine.NewWriter(client, opts.DryRun), census: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
+		unbarred: lru.New(remembered),
 	}
 	var errs [3]error
 	c.windows, errs[0] = deadline.NewReader(host, deadline.Options{

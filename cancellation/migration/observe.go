@@ -145,7 +145,7 @@ func (p *pass) observeNodes(ctx context.Context) error {
 }
 
 // observeRest adds what only a migration with a verdict needs: its successors, and
-// the evidence for its losing pods' nodes.
+// the evidence for its losing pods' nodes and for those that are not Ready.
 func (p *pass) observeRest(ctx context.Context) error {
 	if err := p.observeHotplug(ctx); err != nil {
 		return err
@@ -168,6 +168,11 @@ func (p *pass) observeRest(ctx context.Context) error {
 	}
 	if p.locate() == guest.Unreported {
 		names = append(names, p.facts.target)
+	}
+	for _, name := range []string{p.facts.source, p.facts.target} {
+		if !p.nodes[name].ready {
+			names = append(names, name)
+		}
 	}
 	for _, name := range kubevirt.SortedNames(names) {
 		n := p.nodes[name]

@@ -97,7 +97,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 	if err := p.observeAncestors(ctx); err != nil {
 		return plan{}, err
 	}
-	p.observeBar(ctx)
+	p.tryBar()
 	first := decide(&p.snapshot)
 	// Compute needs the disks only to time the removal of a fenced source's pods.
 	needed := p.plays(Owner) || p.plays(Storage) || len(p.guest().LosingPods()) > 0

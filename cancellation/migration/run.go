@@ -28,7 +28,11 @@ func (c *Controller) Run(ctx context.Context) error {
 		defer owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, namespace, func(key types.NamespacedName, token cancellation.Token) {
 			r.names.Add(token.Subject.UID, key)
 			r.live.Enqueue(key)
+			if token.State == cancellation.Cancelled && token.Settled() {
+				r.sweep()
+			}
 		})()
+		r.sweep()
 		if c.plays(Owner) {
 			engine.Watch(r.live, kubevirt.Migrations, namespace, r.sawMigration)
 			engine.Watch(r.live, kubevirt.VMIs, namespace, r.sawVMI)
@@ -64,8 +68,20 @@ type trace struct {
 	VMI bool
 }
 
+// strayHolds stands for what any abort has left on the bar's policy.
+var strayHolds trace
+
+func (r *runner) sweep() {
+	if r.plays(Compute) {
+		r.past.Enqueue(strayHolds)
+	}
+}
+
 // examine opens a token if one is needed, and so hands over to the live queue.
 func (r *runner) examine(ctx context.Context, t trace) (belay.Progress, error) {
+	if t == strayHolds {
+		return engine.Result(belay.Progress{Done: true}, r.sweepHolds(ctx))
+	}
 	step := r.Step
 	if t.VMI {
 		step = r.StepVMI

@@ -1,38 +1,97 @@
 package migration
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
 	"github.com/belay-k8s/belay/internal/testsupport/sim"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// The policy goes before each request in turn of the step that would stop a barred target.
-// Only the VMI's read and the deletion itself may come too late for the step to notice.
-func TestThePolicyIsProbedLast(t *testing.T) {
+// earlyAbort has the events follow an abort that sets the bar if it can.
+func earlyAbort(fate sim.Policy, events ...sim.Event) sim.Schedule {
+	return sim.Schedule{
+		Setup:  sim.Setup{Release: sim.KubeVirt17, Processes: 1, Variant: 1, Policy: fate},
+		Events: append([]sim.Event{{Kind: sim.Migrate}, {Kind: sim.HandOff}, {Kind: sim.Abort}}, events...),
+	}
+}
+
+// patches sees each patch, and may claim to have sent it.
+type patches struct {
+	dynamic.Interface
+	dynamic.NamespaceableResourceInterface
+	resource string
+	skips    func(resource string, dryRun bool) bool
+}
+
+func (c patches) Resource(resource schema.GroupVersionResource) dynamic.NamespaceableResourceInterface {
+	c.NamespaceableResourceInterface, c.resource = c.Interface.Resource(resource), resource.Resource
+	return c
+}
+
+func (c patches) Namespace(namespace string) dynamic.ResourceInterface {
+	c.NamespaceableResourceInterface = c.NamespaceableResourceInterface.Namespace(namespace).(dynamic.NamespaceableResourceInterface)
+	return c
+}
+
+func (c patches) Patch(ctx context.Context, name string, kind types.PatchType, body []byte, opts metav1.PatchOptions, _ ...string) (*unstructured.Unstructured, error) {
+	if c.skips(c.resource, len(opts.DryRun) > 0) {
+		return nil, nil
+	}
+	return c.NamespaceableResourceInterface.Patch(ctx, name, kind, body, opts)
+}
+
+func patching(skips func(resource string, dryRun bool) bool) sim.Program {
+	return func(env sim.Environment) func(context.Context, sim.Look) error {
+		env.Host.Client = patches{Interface: env.Host.Client, skips: skips}
+		return simulated(env)
+	}
+}
+
+// The policy, or its binding, is deleted before each request in turn of the step that would
+// stop a barred target, and after the last.
+func TestThePolicyIsHeldUntilTheTargetHasStopped(t *testing.T) {
 	t.Parallel()
-	deletes := func(request int) bool {
-		schedule := sim.Schedule{Setup: sim.Setup{Release: sim.KubeVirt17, Processes: 1, Variant: 1, Policy: sim.PolicyComesAndGoes}, Events: []sim.Event{
-			{Kind: sim.Migrate}, {Kind: sim.HandOff}, {Kind: sim.Abort}, {Kind: sim.StepStalling, B: uint8(request), C: 1}, {Kind: sim.TogglePolicy},
-		}}
-		result := sim.Replay(schedule, simulated)
-		if result.Violation != "" {
-			t.Fatal(story(schedule, simulated))
-		}
-		stop := slices.IndexFunc(result.Trace, func(line string) bool { return strings.HasSuffix(line, "the faults stop") })
-		index := func(text string) int {
-			return slices.IndexFunc(result.Trace[:stop], func(line string) bool { return strings.HasSuffix(line, text) })
-		}
-		return index("launcher-1: deleted by belay") > index("the policy is in force: false")
-	}
-	var unnoticed []int
-	for request := 1; request < 100; request++ {
-		if deletes(request) {
-			unnoticed = append(unnoticed, request)
+	unheld := patching(func(resource string, _ bool) bool { return strings.HasPrefix(resource, "validatingadmission") })
+	seen, caught := map[string]bool{}, false
+	for request := range uint8(40) {
+		for object := range uint8(2) {
+			schedule := earlyAbort(sim.PolicyComesAndGoes, sim.Event{Kind: sim.StepStalling, B: request, C: 1}, sim.Event{Kind: sim.TogglePolicy, A: object})
+			result := sim.Run(schedule, simulated)
+			if result.Violation != "" {
+				t.Fatal(story(schedule, simulated))
+			}
+			stopped, kept := slices.Contains(result.Seen, "stopped a barred target"), slices.Contains(result.Seen, "a hold kept the policy")
+			seen["stopped"], seen["left"] = seen["stopped"] || stopped && kept, seen["left"] || !stopped
+			caught = caught || sim.Run(schedule, unheld).Violation != ""
 		}
 	}
-	if len(unnoticed) != 2 {
-		t.Errorf("the target was deleted though the policy had gone before the requests %v", unnoticed)
+	if !seen["stopped"] || !seen["left"] || !caught {
+		t.Errorf("the target was %v; with no hold, a violation was found: %t", seen, caught)
+	}
+}
+
+func TestTheBarIsProbedOnceForEachWrite(t *testing.T) {
+	t.Parallel()
+	step := sim.Event{Kind: sim.Step}
+	for fate, want := range map[sim.Policy]struct{ probes, dryHolds int }{sim.PolicyStays: {2, 2}, sim.NoPolicy: {0, 1}, sim.PolicyOutOfReach: {0, 1}} {
+		dryRuns := map[bool]int{}
+		result := sim.Run(earlyAbort(fate, step, step, step, step, step), patching(func(resource string, dryRun bool) bool {
+			if dryRun {
+				dryRuns[resource == kubevirt.VMIs.GVR.Resource]++
+			}
+			return false
+		}))
+		if dryRuns[true] != want.probes || dryRuns[false] != want.dryHolds || result.Violation != "" || slices.Contains(result.Seen, "set a bar") != (fate == sim.PolicyStays) {
+			t.Errorf("policy %d: %d probes and %d trials of the hold, want %v; %+v", fate, dryRuns[true], dryRuns[false], want, result)
+		}
 	}
 }

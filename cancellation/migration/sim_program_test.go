@@ -14,7 +14,7 @@ import (
 )
 
 // simulated is a Controller and a token manager, as the simulation runs them. One
-// schedule in sixteen calls the exported steps, and the rest take quickStep.
+// schedule in sixteen calls the exported steps, as do those whose caches lag. The rest take quickStep.
 func simulated(env sim.Environment) func(context.Context, sim.Look) error {
 	c, err := simulatedController(env)
 	if err != nil {
@@ -23,7 +23,9 @@ func simulated(env sim.Environment) func(context.Context, sim.Look) error {
 	return func(ctx context.Context, look sim.Look) (err error) {
 		key := types.NamespacedName{Namespace: sim.Namespace, Name: look.Name}
 		switch {
-		case env.Setup.Variant >= 16:
+		case look.Sweep:
+			err = c.sweepHolds(ctx)
+		case env.Setup.Variant >= 16 && !env.Setup.Lagging:
 			err = quickStep(ctx, c, look, func(*pass) {})
 		case look.Abort:
 			_, err = c.Abort(ctx, key, "by a caller")

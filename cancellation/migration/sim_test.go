@@ -23,6 +23,7 @@ var simCoverage = []string{
 	"Aborted", "Migrated", "Lost", "FencingRequired", "SourceSilent", "a failure after the switch",
 	"deleted a migration", "deleted a pod", "force-deleted a pod", "removed attachment", "removed ticket",
 	"released a lock", "a late removal", "set a bar", "lifted a bar", "stopped a barred target", "the policy went from under a bar",
+	"a hold kept the policy", "a hold was refused", "swept a hold", "read a stale cache",
 }
 
 func TestSimulation(t *testing.T) {

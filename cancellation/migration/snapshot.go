@@ -36,7 +36,7 @@ type snapshot struct {
 	nodes  map[string]node
 	// ancestors are the tokens above this one. They are read only during an upgrade.
 	ancestors []cancellation.Token
-	// barWorks means that the bar is wanted, and that a probe has shown its policy in force.
+	// barWorks means that the bar is wanted, and has not just been found wanting.
 	barWorks bool
 
 	// disks are read only when a plan asks for them.

@@ -75,7 +75,7 @@ func (st *stage) releaseLoser(s *snapshot, at guest.Place, d disk, followed bool
 			intent = longhorn.RollBack
 		}
 		if intent == longhorn.Commit && !s.nodes[s.host()].ready {
-			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", s.host()), "Bring the node back. If it is dead, fence it and fail its VMs over.",
+			st.block(ReasonGuestUnlocated, kube.Nodes.Ref("", s.host()), s.orFailOver(s.host(), bringBack),
 				"The guest's node is not Ready, so Longhorn would detach the disk there instead of handing it over from node %s.", node)
 			intent = longhorn.Detach
 		}

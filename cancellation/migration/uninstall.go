@@ -14,9 +14,10 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// RemoveMarks takes the bar off every VMI, and [AnnotationStatus] off every VM. Call it when
-// uninstalling, after the last controller has stopped. A bar whose target has been deleted
-// and still runs is all that keeps the guest out of that pod: it stays, and is an error.
+// RemoveMarks takes the bar off every VMI, its finalizers off the bar's policy, and
+// [AnnotationStatus] off every VM. Call it when uninstalling, after the last controller has
+// stopped. A bar whose target has been deleted and still runs is all that keeps the guest
+// out of that pod: it stays, and is an error.
 func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vmis, err := kubevirt.VMIs.List(ctx, c.client, c.opts.Namespace, kube.HasLabel(policy.LabelBarred))
 	failures := []error{kube.UnlessAbsent(err)}
@@ -24,7 +25,7 @@ func (c *Controller) RemoveMarks(ctx context.Context) error {
 		failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.liftBar(ctx, kube.Key(vmi)) }))
 	}
 	vms, err := kubevirt.VMs.List(ctx, c.client, c.opts.Namespace, kube.All)
-	failures = append(failures, kube.UnlessAbsent(err))
+	failures = append(failures, kube.UnlessAbsent(err), c.sweepHolds(ctx))
 	for _, vm := range vms {
 		if _, marked := vm.Annotations[AnnotationStatus]; marked {
 			failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.dropStatus(ctx, kube.Key(vm)) }))

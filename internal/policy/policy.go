@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -135,4 +136,14 @@ const staleAnswer = "The policy's tokens are stale."
 // is broken refuses too, in others.
 func (p Policy) said(err error, words string) bool {
 	return kube.IsDenied(err) && strings.Contains(err.Error(), fmt.Sprintf("ValidatingAdmissionPolicy '%s'", p.Name)) && strings.HasSuffix(err.Error(), words)
+}
+
+// Guarded reports whether both guards are in force. It needs the right to create Leases
+// in the namespace.
+func Guarded(ctx context.Context, client *kube.Client, namespace string) bool {
+	off, _ := kube.Each([]Policy{TaintGuard, LauncherGuard}, func(p Policy) (bool, error) {
+		state, err := p.probe(ctx, client, namespace)
+		return err != nil || state != InForce, nil
+	})
+	return !slices.Contains(off, true)
 }

@@ -1,5 +1,6 @@
 # Keeps the target of an aborted migration from publishing its ports, without which the
 # source sends nothing. It reads only the VMI that is written, so it is exact.
+# belay holds the policy and the binding by their name, with a finalizer, while it relies on them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -13,10 +13,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # For the bar, a label. Without this an early abort is slower.
+  # For the bar: a label, and a finalizer that holds its policy. Without either an early
+  # abort is slower. Whoever may patch a policy can have it refuse any write in the cluster.
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [belay-migration-bar]
+    verbs: [get, patch]
   # The launcher guard asks for this verb.
   - apiGroups: [""]
     resources: [pods]

@@ -67,6 +67,8 @@ func (e endpoint) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...
 	}
 	if o := e.p.w.lookUp(e.resource.String(), name); o != nil {
 		return o.unstructured(), nil
+	} else if o := e.p.w.policy[e.resource.String()]; o != nil {
+		return o.unstructured(), nil
 	}
 	return nil, apierrors.NewNotFound(e.resource, name)
 }
@@ -145,12 +147,14 @@ func (w *world) nodeAttachedAs(name string) *node {
 	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return attachmentName(n) == name })]
 }
 
-// Patch takes only the VMI's bar, a lock's finalizers, and the tickets' annotations and removal.
+// Patch takes only the VMI's bar, the policy's and a lock's finalizers, and the tickets' annotations and removal.
 func (e endpoint) Patch(_ context.Context, name string, _ types.PatchType, body []byte, opts metav1.PatchOptions, _ ...string) (patched *unstructured.Unstructured, err error) {
 	var patch lh.Attachment
 	switch err := json.Unmarshal(body, &patch); {
 	case err == nil && e.resource.String() == vmis:
 		return e.patchBar(name, patch.ObjectMeta, len(opts.DryRun) > 0)
+	case err == nil && slices.Contains(policyResources, e.resource.String()):
+		return e.patchHold(body, len(opts.DryRun) > 0)
 	case err == nil && e.resource.String() == attachments:
 		return e.patchLock(name, patch.ObjectMeta)
 	case err != nil || e.resource.String() != tickets:
@@ -184,29 +188,4 @@ func (e endpoint) Patch(_ context.Context, name string, _ types.PatchType, body 
 		err = e.p.removeTicket(loser, apply)
 	}
 	return patched, err
-}
-
-// cache is never stale: it is a live read that spares converting the objects.
-type cache struct {
-	p        *process
-	resource string
-}
-
-func (c cache) GetByKey(key string) (any, bool, error) {
-	if err := c.p.request(); err != nil {
-		return nil, false, err
-	}
-	if o := c.p.w.lookUp(c.resource, key[strings.IndexByte(key, '/')+1:]); o != nil {
-		return o.view, true, nil
-	}
-	return nil, false, nil
-}
-
-// List cannot fail, but after a failure no request of that pass succeeds.
-func (c cache) List() (views []any) {
-	_ = c.p.request()
-	for _, o := range c.p.w.stored(c.resource) {
-		views = append(views, o.view)
-	}
-	return views
 }

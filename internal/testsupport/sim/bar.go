@@ -21,13 +21,10 @@ const (
 	NoPolicy Policy = iota
 	PolicyStays
 	PolicyComesAndGoes
+	// PolicyOutOfReach stays, and the program has no right to hold it.
+	PolicyOutOfReach
 	policies
 )
-
-// guestExposed is seen when a guest arrives in a target that was deleted behind a bar. It
-// takes the policy's removal between the last probe and the pod's end, which nothing that
-// belay may write can prevent. Any other arrival in a deleted pod is a violation.
-const guestExposed = "the guest arrived in a target whose bar had lost its policy"
 
 // withPolicy adds the policy's events. The moment between a handoff and the ports is
 // short, so half of the schedules that have a policy begin with an abort there.
@@ -46,6 +43,9 @@ func (s Schedule) withPolicy(fate Policy, draw func(int) int, event func(Kind) E
 		for range 4 {
 			s.Events = slices.Insert(s.Events, 1+draw(min(len(s.Events), 10)), event(TogglePolicy))
 		}
+		sweep := event(Sweep)
+		sweep.B %= 5
+		s.Events = slices.Insert(s.Events, 1+draw(min(len(s.Events), 10)), sweep)
 	}
 	return s
 }
@@ -59,21 +59,7 @@ func (w *world) handOff() {
 }
 
 // bars reports whether the API server refuses the migration's ports.
-func (w *world) bars(m *migration) bool { return w.enforcing && w.vmi.barred == string(m.uid) }
-
-func (w *world) togglePolicy() {
-	w.enforcing = !w.enforcing
-	w.did("the policy is in force: %t", w.enforcing)
-	if m := w.handedOff(); !w.enforcing && m != nil && w.vmi.barred == string(m.uid) {
-		w.saw("the policy went from under a bar")
-		m.target.exposed = m.target.exposed || m.target.doomed
-		for _, p := range w.processes {
-			if p != nil && p.probed {
-				p.misled = true
-			}
-		}
-	}
-}
+func (w *world) bars(m *migration) bool { return w.enforcing() && w.vmi.barred == string(m.uid) }
 
 func (e endpoint) patchBar(name string, patch metav1.ObjectMeta, dryRun bool) (patched *unstructured.Unstructured, err error) {
 	w := e.p.w
@@ -84,7 +70,7 @@ func (e endpoint) patchBar(name string, patch metav1.ObjectMeta, dryRun bool) (p
 		return e.admit(name, &patch.UID, version)
 	}
 	if dryRun {
-		e.p.probed, e.p.misled = false, false
+		e.p.probed = false
 		if err := e.p.request(); err != nil {
 			return nil, err
 		}
@@ -92,7 +78,7 @@ func (e endpoint) patchBar(name string, patch metav1.ObjectMeta, dryRun bool) (p
 		if err != nil {
 			return nil, err
 		}
-		if e.p.probed = w.enforcing; w.enforcing {
+		if e.p.probed = w.enforcing(); e.p.probed {
 			return nil, fmt.Errorf("ValidatingAdmissionPolicy '%s' with binding '%[1]s' denied request: %s", policy.Bar.Name, policy.Answer)
 		}
 		return o.unstructured(), nil
@@ -115,14 +101,12 @@ func (e endpoint) patchBar(name string, patch metav1.ObjectMeta, dryRun bool) (p
 }
 
 // checkBar is for a graceful deletion. That of a target which KubeVirt could still send the
-// guest to takes a bar, and a policy that was in force when the step last looked at the VMI.
+// guest to takes a bar, and a policy that is held and was found in force.
 func (p *process) checkBar(target *pod) {
 	w, m := p.w, target.migration
 	switch {
-	case p.probed && p.misled:
-		target.exposed = true
 	case w.Policy == NoPolicy || m == nil || w.handedOff() != m || !target.running || w.vmi.state.Failed || final(w.vmi.phase):
-	case !p.probed || !w.bars(m) || w.vmi.state.TargetPorts != nil:
+	case !p.probed || !w.bars(m) || !w.held(m) || w.vmi.state.TargetPorts != nil:
 		w.violate("belay deleted %s, which no bar keeps from getting the guest", target.name)
 	default:
 		w.saw("stopped a barred target")

@@ -166,9 +166,7 @@ func (w *world) transfer() bool {
 
 func (w *world) switchOver(t *transfer, to stage) bool {
 	t.stage, t.moved, t.left, w.vmi.guest = to, true, w.now, t.target
-	if t.target.exposed {
-		w.saw(guestExposed)
-	} else if t.target.doomed {
+	if t.target.doomed {
 		w.violate("the guest arrived in %s, which belay had deleted", t.target.name)
 	}
 	return w.did("%s: the guest runs on %s (post-copy: %t)", t.name, t.target.node, to == postCopy)

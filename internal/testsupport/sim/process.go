@@ -19,7 +19,7 @@ type Environment struct {
 	Setup Setup
 	// Index is its place among the Setup's processes.
 	Index int
-	// Host has a clock that may be minutes off, and Caches that are never stale.
+	// Host has a clock that may be minutes off, and Caches that are stale only if Setup.Lagging.
 	Host     belay.Host
 	Leases   lease.Client
 	Evidence fencing.Reader
@@ -33,6 +33,8 @@ type Look struct {
 	ViaVMI bool
 	// Abort is a caller's request.
 	Abort bool
+	// Sweep is no look at the migration, but at what any has left on the bar's policy.
+	Sweep bool
 }
 
 // Program starts a process, and returns the function that takes one step.
@@ -55,10 +57,10 @@ type process struct {
 	began   time.Time
 	// beganAt is the cluster's version then.
 	beganAt, requests, writes int
-	// probed means that its last probe found the bar's policy in force, and misled that it has gone since.
-	probed, misled bool
-	ctx            context.Context
-	end            context.CancelFunc
+	// probed means that its last probe found the bar's policy in force.
+	probed bool
+	ctx    context.Context
+	end    context.CancelFunc
 }
 
 var cached = []string{
@@ -79,7 +81,7 @@ func (w *world) start(program Program, index int) *process {
 func (w *world) look(index int, m *migration, event Event) {
 	token := w.tokens.of(m)
 	named := token != nil || !m.gone || m.target != nil && !m.target.gone
-	if token != nil && token.Annotations[keyOutcome] != "" || !named && w.handedOff() != m {
+	if event.Kind != Sweep && (token != nil && token.Annotations[keyOutcome] != "" || !named && w.handedOff() != m) {
 		return
 	}
 	if p := w.processes[index]; p == nil || p.dead {
@@ -98,7 +100,7 @@ func (w *world) look(index int, m *migration, event Event) {
 	if token != nil {
 		name = *token.Spec.HolderIdentity
 	}
-	err := p.step(p.ctx, Look{Name: name, UID: m.uid, ViaVMI: !named, Abort: named && event.Kind == Abort})
+	err := p.step(p.ctx, Look{Name: name, UID: m.uid, ViaVMI: !named, Abort: named && event.Kind == Abort, Sweep: event.Kind == Sweep})
 	if err != nil {
 		w.did("%s: %v", p.name, err)
 	}
@@ -111,7 +113,7 @@ func (w *world) look(index int, m *migration, event Event) {
 func (p *process) request() error {
 	p.requests++
 	switch e := p.event; {
-	case e.Kind == StepStalling && p.requests == int(e.B):
+	case (e.Kind == StepStalling || e.Kind == Sweep) && p.requests == int(e.B):
 		p.w.did("%s stalls before request %d", p.name, e.B)
 		p.w.play(int(e.C))
 	case e.Kind == StepSlowly && p.requests >= int(e.B) && p.requests < int(e.B+e.C):

@@ -55,8 +55,6 @@ func (w *world) checkPodDeletion(name string, p *pod, force bool) {
 		return m.name == name && (p.migration == m || p == m.source && m.moved || ended)
 	})
 	switch {
-	case p.holdsGuest() && p.exposed:
-		w.saw(guestExposed)
 	case p.holdsGuest():
 		w.violate("belay deleted %s, which holds the guest", p.name)
 	case force && p.active() && (p.node == nil || !p.node.fenced):

@@ -38,6 +38,7 @@ func run(s Schedule, program Program, tracing bool) Result {
 	w.heal()
 	w.checkEnd()
 	w.checkBarLifted()
+	w.checkHoldsReleased()
 	return w.result
 }
 
@@ -56,7 +57,9 @@ func (w *world) play(events int) {
 		case e.Kind == Wait:
 			w.wait(time.Duration([]int{1, 3, 12, 40, 120, 400}[e.A%6]) * time.Second)
 		case e.Kind == TogglePolicy:
-			w.togglePolicy()
+			w.togglePolicy(e)
+		case e.Kind == Lag:
+			w.lag(e)
 		case e.Kind == HandOff:
 			w.handOff()
 		case e.Kind == Migrate:
@@ -241,6 +244,7 @@ func (w *world) bringBack(n *node) {
 // changes however long they wait.
 func (w *world) heal() {
 	w.restartComponents()
+	clear(w.mirror)
 	for _, n := range w.nodes {
 		switch {
 		case n.reachable(), w.Ending == StaysDown:

@@ -28,6 +28,8 @@ type Setup struct {
 	Ending Ending
 	Mishap Mishap
 	Policy Policy
+	// Lagging means that the caches can be stale.
+	Lagging bool
 }
 
 // Release is the KubeVirt that is played.
@@ -115,10 +117,14 @@ const (
 	SwapFacts
 	kinds
 
-	// TogglePolicy takes the bar's policy away, or puts it back. See withPolicy.
+	// TogglePolicy deletes the bar's policy or its binding, or puts it back. See withPolicy.
 	TogglePolicy = kinds
 	// HandOff lets the cluster move until a target is about to publish its ports.
 	HandOff = kinds + 1
+	// Sweep has a process look for stray holds on the policy. It stalls as StepStalling does.
+	Sweep = kinds + 2
+	// Lag stops some of the caches, and has the others catch up. See withLag.
+	Lag = kinds + 3
 )
 
 var kindNames = [...]string{
@@ -127,7 +133,7 @@ var kindNames = [...]string{
 	"PostCopy", "BreakCopy", "CrashGuest", "DeleteVMI", "DeleteTarget", "EvictHotplugPod",
 	"PowerOff", "CutOff", "Fence", "FailOver", "Return", "SkewNode",
 	"Toggle", "ToggleHandler", "ToggleKubelet", "Recover", "StripMigration", "StripAttachment", "StripToken", "SwapFacts",
-	"TogglePolicy", "HandOff",
+	"TogglePolicy", "HandOff", "Sweep", "Lag",
 }
 
 func (e Event) String() string { return fmt.Sprintf("%s(%d,%d,%d)", kindNames[e.Kind], e.A, e.B, e.C) }
@@ -166,7 +172,7 @@ func Generate(seed uint64) Schedule {
 		s.Events = append(s.Events, event(deck[r.IntN(len(deck))]))
 	}
 	s.Setup.Mishap = Mishap(r.IntN(int(mishaps)))
-	return s.withPolicy(Policy(r.IntN(int(policies))), r.IntN, event)
+	return s.withPolicy(Policy(r.IntN(int(policies))), r.IntN, event).withLag(r.IntN, event)
 }
 
 // Shrink returns a schedule that still breaks the same rule, and from which no event can be dropped.

@@ -97,8 +97,6 @@ type pod struct {
 	// The truth. A doomed one was deleted by the code under test.
 	running, doomed bool
 	started         time.Time
-	// exposed means that it was deleted behind a bar whose policy was then taken away.
-	exposed bool
 }
 
 const (
@@ -176,8 +174,10 @@ type world struct {
 	now              time.Time
 	serial, handoffs int
 	stopped          [components]bool
-	// enforcing means that the bar's policy is in force.
-	enforcing bool
+	// policy holds the bar's policy and its binding by resource, while they exist.
+	policy map[string]*policyObject
+	// mirror holds, by resource, what the caches show of those that have stopped following.
+	mirror map[string][]any
 
 	nodes      []*node
 	pods       []*pod
@@ -203,7 +203,7 @@ type world struct {
 
 // newWorld has the guest running on the first of three nodes.
 func newWorld(setup Setup) *world {
-	w := &world{Setup: setup, enforcing: setup.Policy != NoPolicy, now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
+	w := &world{Setup: setup, policy: newPolicy(setup.Policy), mirror: map[string][]any{}, now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
 	w.tokens.w = w
 	for _, name := range []string{"a", "b", "c"} {
 		w.nodes = append(w.nodes, &node{object: w.create(name), heartbeat: w.now, longhorn: w.create(name), manager: w.create("manager-" + name)})

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
@@ -41,6 +42,7 @@ func (r *rig) awaitUnbarredAbort(m *kubevirt.Migration, cause cancellation.Cause
 	if r.awaitAborted(m, cause); r.barred() {
 		r.t.Error("the bar outlasted the token")
 	}
+	r.Until("the policy to be released", func() bool { return !r.HoldsBar() })
 }
 
 // awaitRefusal waits for a stand-in to be refused by the policy.
@@ -66,44 +68,101 @@ func TestABarredTargetIsStoppedAtOnce(t *testing.T) {
 	}
 }
 
+// aloneUnderTheBar is for a test that deletes or edits the bar's objects, which all cells
+// share. Such a test is not parallel.
+func aloneUnderTheBar(t *testing.T) *rig {
+	return emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{}).under(policy.Bar).withVM(kubevirt.VMOptions{})
+}
+
+func (r *rig) deleteBar() error {
+	var failures []error
+	for _, resource := range policy.Held {
+		failures = append(failures, r.Dynamic.Resource(resource.GVR).Delete(r.ctx, policy.Bar.Name, metav1.DeleteOptions{}))
+	}
+	return errors.Join(failures...)
+}
+
+// The policy and its binding are deleted after belay's last probe, just before the target.
+func TestThePolicyOutlastsItsDeletionUntilTheTargetHasStopped(t *testing.T) {
+	r := aloneUnderTheBar(t)
+	p := r.process(migration.Options{}, allRoles...)
+	p.client.Before(func(w testbed.Write) error {
+		if w.Is("delete", standin.Pods) {
+			return r.deleteBar()
+		}
+		return nil
+	})
+	r.start(p)
+	m := r.migrate(kubevirt.BeforePorts)
+	stop := r.Hold(standin.PodStop, isTarget(m))
+	r.cancel(m)
+	r.Until("the target's deletion", func() bool { return m.TargetPod().DeletionTimestamp != nil })
+	// The API server has seen those deletions once it enforces a policy that came after them.
+	r.Enforce(policy.RoleAttest)
+	m.Release()
+	r.awaitRefusal(policy.Bar)
+	stop()
+	r.awaitUnbarredAbort(m, cancellation.CauseRequested)
+	r.AwaitPolicies(policy.Off, policy.Bar)
+}
+
 func TestWithoutTheBarAnEarlyAbortIsLeftToKubeVirt(t *testing.T) {
-	t.Parallel()
+	testbed.Long(t)
 	released := []string{"tokens", "evidence-reader", testbed.Released + "migration-owner", testbed.Released + "migration-compute", testbed.Released + "migration-storage"}
-	const midAbort = "it is deleted once the VMI is barred"
-	for name, tc := range map[string]struct {
-		grants        []string
-		before, after func(*testbed.Cell, policy.Policy)
-	}{
-		midAbort:                               {grants: grantsOf(allRoles), after: (*testbed.Cell).Unbind},
-		"it only warns":                        {grants: grantsOf(allRoles), before: (*testbed.Cell).OnlyWarn},
-		"it only warns once the VMI is barred": {grants: grantsOf(allRoles), after: (*testbed.Cell).OnlyWarn},
-		"the released roles cannot bar":        {grants: released},
-	} {
-		t.Run(name, func(t *testing.T) {
-			longUnless(t, name == midAbort)
-			r := newRig(t).under(policy.Bar)
-			if tc.before != nil {
-				tc.before(r.Cell, policy.Bar)
-			}
-			client := r.Client(tc.grants...)
-			p := r.processAs(client, client.Host(), migration.Options{}, allRoles...)
-			m := r.migrate(kubevirt.BeforePorts)
-			r.annotate(kubevirt.VMIMs, m.Namespace, m.Name, cancellation.AnnotationAbort, "early")
-			if tc.after != nil {
-				r.stepUntil(p, m, "the bar", func(belay.Progress) bool { return r.barred() })
-				tc.after(r.Cell, policy.Bar)
-			}
-			r.stepUntil(p, m, "a wait for the target", blockedBy(migration.ReasonAwaitingTarget))
-			r.stepUntil(p, m, "a wait for KubeVirt", blockedBy(migration.ReasonMigrationFinalizer))
-			if r.expectTouched(kubevirt.VMIMs, kubevirt.VMIs); r.barred() != (tc.after != nil) {
-				t.Errorf("barred: %t", r.barred())
-			}
-			r.start(p)
-			r.vm.Hold(kubevirt.Transfer)
-			m.Release()
-			r.awaitUnbarredAbort(m, cancellation.CauseAnnotation)
+	remove := func(r *rig) {
+		r.Must(r.deleteBar())
+		r.AwaitPolicies(policy.Off, policy.Bar)
+	}
+	warn := func(r *rig) { r.OnlyWarn(policy.Bar) }
+	linger := func(r *rig) {
+		admin, other := &kube.Client{Host: belay.Host{Client: r.Dynamic}}, policy.Hold{Namespace: "elsewhere", Migration: "another"}
+		r.Must(errors.Join(other.Take(r.ctx, admin, false), r.deleteBar()))
+		r.t.Cleanup(func() {
+			r.Must(other.Release(r.Context(), admin))
+			r.AwaitPolicies(policy.Off, policy.Bar)
 		})
 	}
+	for name, tc := range map[string]struct {
+		grants        []string
+		before, after func(*rig)
+	}{
+		"it is deleted once the VMI is barred":   {grants: grantsOf(allRoles), after: remove},
+		"it is being deleted, and takes no hold": {grants: grantsOf(allRoles), before: linger},
+		"it only warns":                          {grants: grantsOf(allRoles), before: warn},
+		"it only warns once the VMI is barred":   {grants: grantsOf(allRoles), after: warn},
+		"the released roles cannot bar":          {grants: released},
+		"roles that can bar, and cannot hold":    {grants: append(slices.Clip(released), patchesVMs)},
+	} {
+		t.Run(name, func(t *testing.T) { leftToKubeVirt(aloneUnderTheBar(t), tc.grants, tc.before, tc.after) })
+	}
+}
+
+func TestAnAbortDoesWithoutABindingThatLeavesItOut(t *testing.T) {
+	leftToKubeVirt(newRig(t).under(policy.Bar), grantsOf(allRoles), nil, func(r *rig) { r.Unbind(policy.Bar) })
+}
+
+// leftToKubeVirt does something to the policy before an abort, or after that has set the bar.
+func leftToKubeVirt(r *rig, grants []string, before, after func(*rig)) {
+	if before != nil {
+		before(r)
+	}
+	client := r.Client(grants...)
+	p := r.processAs(client, client.Host(), migration.Options{}, allRoles...)
+	m := r.migrate(kubevirt.BeforePorts)
+	r.annotate(kubevirt.VMIMs, m.Namespace, m.Name, cancellation.AnnotationAbort, "early")
+	if after != nil {
+		r.stepUntil(p, m, "the bar", func(belay.Progress) bool { return r.barred() })
+		after(r)
+	}
+	r.stepUntil(p, m, "a wait for the target", blockedBy(migration.ReasonAwaitingTarget))
+	r.stepUntil(p, m, "a wait for KubeVirt", blockedBy(migration.ReasonMigrationFinalizer))
+	if r.expectTouched(kubevirt.VMIMs, kubevirt.VMIs, policy.Held[0].GVR, policy.Held[1].GVR); r.barred() != (after != nil) {
+		r.t.Errorf("barred: %t", r.barred())
+	}
+	r.start(p)
+	r.vm.Hold(kubevirt.Transfer)
+	m.Release()
+	r.awaitUnbarredAbort(m, cancellation.CauseAnnotation)
 }
 
 // The ports are held back, so only the bar can end it.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -145,7 +147,44 @@ func (r *racer) race(name string, nth int) (published, stopped bool, err error) 
 	if err = errors.Join(err, stepErr, readErr); err != nil || refusal != nil && !apierrors.IsInvalid(refusal) {
 		return false, false, errors.Join(err, refusal)
 	}
-	return refusal == nil, target.DeletionTimestamp != nil, pods.Delete(ctx, name, *metav1.NewDeleteOptions(0))
+	if target.DeletionTimestamp != nil && !r.holds(m.GetUID()) {
+		return false, false, errors.New("the target was deleted with no hold on the policy")
+	}
+	return refusal == nil, target.DeletionTimestamp != nil, errors.Join(
+		pods.Delete(ctx, name, *metav1.NewDeleteOptions(0)), policy.Hold{Namespace: r.Namespace, Migration: m.GetUID()}.Release(ctx, admin(r.Cell)))
+}
+
+func admin(cell *testbed.Cell) *kube.Client {
+	return &kube.Client{Host: belay.Host{Client: cell.Dynamic}}
+}
+
+func (r *racer) holds(migration types.UID) bool {
+	return slices.Contains(must(policy.Holds(r.Context(), admin(r.Cell)))(r.Cell), policy.Hold{Namespace: r.Namespace, Migration: migration})
+}
+
+func TestAHoldWithNoBarIsSweptUp(t *testing.T) {
+	cell := newCell(t, policy.Bar)
+	r := newRacer(cell, "vm")
+	cell.Must(patch(cell, kubevirt.VMIs, "vm", fmt.Sprintf(`{"metadata":{"labels":{%q:"barred"}}}`, policy.LabelBarred)))
+	foreign := policy.Hold{Namespace: cell.TokenNamespace, Migration: "another-controllers"}
+	for _, hold := range []policy.Hold{foreign, {Namespace: cell.Namespace, Migration: "barred"}, {Namespace: cell.Namespace, Migration: "stray"}} {
+		cell.Must(hold.Take(t.Context(), admin(cell), false))
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { _ = r.controller.Run(ctx) })
+	cell.Until("a controller that starts to sweep", func() bool { return !r.holds("stray") })
+	stop()
+	running.Wait()
+	if !r.holds("barred") {
+		t.Error("a bar has lost its hold")
+	}
+
+	cell.Must(must(migration.New(cell.Host("migration-compute", "teardown"), newManager(cell), migration.Options{Namespace: cell.Namespace}))(cell).RemoveMarks(t.Context()))
+	if left := must(policy.Holds(t.Context(), admin(cell)))(cell); cell.HoldsBar() || !slices.Contains(left, foreign) {
+		t.Errorf("an uninstall from one namespace leaves %v", left)
+	}
+	cell.Must(foreign.Release(t.Context(), admin(cell)))
 }
 
 func TestAnAbortAndThePortsNeverBothWin(t *testing.T) {
@@ -162,7 +201,7 @@ func TestAnAbortAndThePortsNeverBothWin(t *testing.T) {
 		running.Go(func() {
 			for n := range races / racers {
 				// Half are as close as can be. The first two have a certain winner each.
-				nth := []int{1, 1000, 0, 1 + draw.IntN(36)}[min(n, 2+n%2)]
+				nth := []int{1, 1000, 0, 1 + draw.IntN(40)}[min(n, 2+n%2)]
 				switch published, stopped, err := r.race(fmt.Sprintf("m%d-%d", i, n), nth); {
 				case err != nil || published == stopped:
 					t.Errorf("race %d of %s, at request %d: published %t, stopped %t: %v", n, r.vmi.GetName(), nth, published, stopped, err)

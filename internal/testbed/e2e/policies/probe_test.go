@@ -75,7 +75,7 @@ func TestAProbeFindsOnlyAPolicyThatDenies(t *testing.T) {
 	cell.Enforce(policy.All...)
 	expectStates(t, probe(), policy.InForce)
 	for i, p := range policy.All {
-		if i%2 == 0 {
+		if i%2 == 1 { // Not the bar, whose binding other tests share.
 			cell.OnlyWarn(p)
 		} else {
 			cell.Unbind(p)

@@ -89,6 +89,7 @@ func TestTheGateAndMayMigrateAgree(t *testing.T) {
 	open(cell, tokens, migrationKind, cell.Namespace, "left")
 	_ = awaitRefusal(cell, "earlier", func() error { return migrate(cell, "left") })
 	cell.Must(tokens.DropFinalizers(t.Context()))
+	cell.Must(may("left"))
 	cell.Eventually("an uninstall to open the gate", func() error { return migrate(cell, "left") })
 }
 
