@@ -14,10 +14,10 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// RemoveMarks takes the bar off every VMI, its finalizers off the bar's policy, and
-// [AnnotationStatus] off every VM. Call it when uninstalling, after the last controller has
-// stopped. A bar whose target has been deleted and still runs is all that keeps the guest
-// out of that pod: it stays, and is an error.
+// RemoveMarks takes the bar off every VMI, its finalizers off the bar's policy, and the
+// annotation cancellation.harvesterhci.io/last-migration off every VM. Call it when
+// uninstalling, after the last controller has stopped. A bar whose target has been deleted
+// and still runs is all that keeps the guest out of that pod: it stays, and is an error.
 func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vmis, err := kubevirt.VMIs.List(ctx, c.client, c.opts.Namespace, kube.HasLabel(policy.LabelBarred))
 	failures := []error{kube.UnlessAbsent(err)}
@@ -27,7 +27,7 @@ func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vms, err := kubevirt.VMs.List(ctx, c.client, c.opts.Namespace, kube.All)
 	failures = append(failures, kube.UnlessAbsent(err), c.sweepHolds(ctx))
 	for _, vm := range vms {
-		if _, marked := vm.Annotations[AnnotationStatus]; marked {
+		if _, marked := vm.Annotations[annotationStatus]; marked {
 			failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.dropStatus(ctx, kube.Key(vm)) }))
 		}
 	}
@@ -54,7 +54,7 @@ func (c *Controller) liftBar(ctx context.Context, key types.NamespacedName) erro
 func (c *Controller) dropStatus(ctx context.Context, key types.NamespacedName) error {
 	vm, err := kubevirt.VMs.Get(ctx, c.client, key.Namespace, key.Name)
 	if vm != nil {
-		_, err = kubevirt.VMs.Patch(ctx, c.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{AnnotationStatus: nil}}})
+		_, err = kubevirt.VMs.Patch(ctx, c.client, vm, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationStatus: nil}}})
 	}
 	return err
 }
