@@ -63,9 +63,12 @@ func (p *pass) confirmBar(ctx context.Context, stopping bool) ([]belay.Blocker, 
 	if err := kube.NeedLive(ctx); err != nil {
 		return nil, err
 	}
-	refusal := policy.Hold{Namespace: p.vmi.Namespace, Migration: p.subject.UID}.Take(ctx, p.client, !stopping || p.opts.DryRun)
+	hold := policy.Hold{Namespace: p.vmi.Namespace, Migration: p.subject.UID}
+	refusal := hold.Take(ctx, p.client, !stopping || p.opts.DryRun)
 	works := refusal == nil && policy.Bars(ctx, p.client, p.vmi, p.subject.UID)
 	if stopping {
+		// A deletion that the API server had begun before the hold goes through in spite of it.
+		works = works && hold.Take(ctx, p.client, true) == nil
 		// The VMI is read last: ports could have come just before the policy did, or
 		// another process could have lifted the bar before the hold was taken.
 		if err := p.sameVMI(ctx); err != nil {

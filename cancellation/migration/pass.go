@@ -44,6 +44,9 @@ type pass struct {
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 	err := p.advance(ctx)
 	p.reportFailure(ctx, err)
+	if p.progress.Done && p.plays(Compute) && p.token.State == cancellation.Cancelled && p.facts.vmi != "" && p.vmi == nil {
+		p.notice(p.sweepHolds(ctx)) // Any bar has gone with the VMI.
+	}
 	if err == nil {
 		if err = p.publish(ctx, p.token); err != nil {
 			p.progress.Done = false

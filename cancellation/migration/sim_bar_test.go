@@ -82,7 +82,7 @@ func TestThePolicyIsHeldUntilTheTargetHasStopped(t *testing.T) {
 func TestTheBarIsProbedOnceForEachWrite(t *testing.T) {
 	t.Parallel()
 	step := sim.Event{Kind: sim.Step}
-	for fate, want := range map[sim.Policy]struct{ probes, dryHolds int }{sim.PolicyStays: {2, 2}, sim.NoPolicy: {0, 1}, sim.PolicyOutOfReach: {0, 1}} {
+	for fate, want := range map[sim.Policy]struct{ probes, dryHolds int }{sim.PolicyStays: {2, 4}, sim.NoPolicy: {0, 1}, sim.PolicyOutOfReach: {0, 1}} {
 		dryRuns := map[bool]int{}
 		result := sim.Run(earlyAbort(fate, step, step, step, step, step), patching(func(resource string, dryRun bool) bool {
 			if dryRun {
@@ -93,5 +93,13 @@ func TestTheBarIsProbedOnceForEachWrite(t *testing.T) {
 		if dryRuns[true] != want.probes || dryRuns[false] != want.dryHolds || result.Violation != "" || slices.Contains(result.Seen, "set a bar") != (fate == sim.PolicyStays) {
 			t.Errorf("policy %d: %d probes and %d trials of the hold, want %v; %+v", fate, dryRuns[true], dryRuns[false], want, result)
 		}
+	}
+}
+
+func TestAStepReleasesTheHoldOfAVMIThatHasGone(t *testing.T) {
+	t.Parallel()
+	result := sim.Run(earlyAbort(sim.PolicyStays, sim.Event{Kind: sim.Step}, sim.Event{Kind: sim.DeleteVMI}), simulated)
+	if result.Violation != "" || !slices.Contains(result.Seen, "stopped a barred target") || slices.Contains(result.Seen, "lifted a bar") || slices.Contains(result.Seen, "swept a hold") {
+		t.Errorf("got %+v", result)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
@@ -16,7 +17,7 @@ import (
 
 // RemoveMarks takes the bar off every VMI, its finalizers off the bar's policy, and the
 // annotation cancellation.harvesterhci.io/last-migration off every VM. Call it when
-// uninstalling, after the last controller has stopped. A bar whose target has been deleted
+// uninstalling, after the last controller has stopped. A bar whose target is being deleted
 // and still runs is all that keeps the guest out of that pod: it stays, and is an error.
 func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vmis, err := kubevirt.VMIs.List(ctx, c.client, c.opts.Namespace, kube.HasLabel(policy.LabelBarred))
@@ -43,7 +44,12 @@ func (c *Controller) liftBar(ctx context.Context, key types.NamespacedName) erro
 	if m.Pods, err = kubevirt.Launchers(ctx, c.client, key.Namespace, vmi.UID); err != nil {
 		return err
 	}
-	if m.AwaitsPorts() && m.TargetRuns() && m.TargetLauncher().DeletionTimestamp != nil {
+	// Under a hold, the target's deletion may still be on its way.
+	holds, err := policy.Holds(ctx, c.client)
+	if err != nil {
+		return err
+	}
+	if m.AwaitsPorts() && m.TargetRuns() && (m.TargetLauncher().DeletionTimestamp != nil || slices.Contains(holds, holdOf(vmi))) {
 		return fmt.Errorf("%s keeps its bar, and needs the policy %s, until %s has stopped: try again then",
 			kubevirt.VMIs.RefTo(vmi), policy.Bar.Name, kube.Pods.RefTo(m.TargetLauncher()))
 	}

@@ -35,7 +35,8 @@ func Bars(ctx context.Context, client *kube.Client, vmi *kubevirt.VMI, migration
 
 // Hold is one abort's finalizer on the bar's policy and on its binding. The API server
 // enforces a policy until it has gone, and adds no finalizer to one that is being deleted.
-// So a bar that is found in force under a hold stays so, unless somebody edits the policy.
+// So a bar that is found in force under a hold stays so, unless somebody edits the policy,
+// or a deletion had already found no finalizer (kubernetes/kubernetes#77988).
 type Hold struct {
 	Namespace string
 	Migration types.UID

@@ -180,7 +180,14 @@ func TestAHoldWithNoBarIsSweptUp(t *testing.T) {
 		t.Error("a bar has lost its hold")
 	}
 
-	cell.Must(must(migration.New(cell.Host("migration-compute", "teardown"), newManager(cell), migration.Options{Namespace: cell.Namespace}))(cell).RemoveMarks(t.Context()))
+	uninstaller := must(migration.New(cell.Host("migration-compute", "teardown"), newManager(cell), migration.Options{Namespace: cell.Namespace}))(cell)
+	must(r.launch("target", r.target, "barred"))(cell)
+	cell.Must(patch(cell, kubevirt.VMIs, "vm", fmt.Sprintf(`{"status":{"migrationState":{"migrationUid":"barred","sourceNode":%q}}}`, r.source)))
+	if err := uninstaller.RemoveMarks(t.Context()); err == nil || !r.holds("barred") {
+		t.Errorf("an uninstall went ahead of a deletion that may be on its way: %v", err)
+	}
+	cell.Must(cell.Kube.CoreV1().Pods(cell.Namespace).Delete(t.Context(), "target", *metav1.NewDeleteOptions(0)))
+	cell.Must(uninstaller.RemoveMarks(t.Context()))
 	if left := must(policy.Holds(t.Context(), admin(cell)))(cell); cell.HoldsBar() || !slices.Contains(left, foreign) {
 		t.Errorf("an uninstall from one namespace leaves %v", left)
 	}
