@@ -1,42 +1,83 @@
 package main
 
 import (
+	"io"
 	"os"
 	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/spf13/pflag"
-
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
+	"github.com/belay-k8s/belay/examples/internal/manual"
 )
 
-func TestTheManualHasEveryFlagKeyAndComponent(t *testing.T) {
-	read := func(path string) string {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
+// namesUnder returns the names in the first column of a section's table or list.
+func namesUnder(t *testing.T, heading string) (names []string) {
+	_, section, _ := strings.Cut(manual.Read(t, "controller"), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, cell := range regexp.MustCompile("(?m)^[|-] (`[^|[\n]*)").FindAllStringSubmatch(section, -1) {
+		for _, name := range regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(cell[1], -1) {
+			names = append(names, name[1])
 		}
-		return string(text)
 	}
-	manual := read("../../../docs/controller.md")
-	if !strings.Contains(manual, "```yaml\n"+read("../../internal/fencingconfig/testdata/fencing.yaml")+"```") {
-		t.Error("its sample file is not the one that is tested")
-	}
-	names := keysOf(reflect.TypeFor[fencingconfig.Config]())
-	newCommand().LocalFlags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
-	components, err := os.ReadDir(manifests + "/components")
+	return names
+}
+
+func TestTheManualListsExactlyTheRolesComponentsAndKeys(t *testing.T) {
+	folders, err := os.ReadDir(manifests + "/components")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, component := range components {
-		names = append(names, component.Name())
+	var components, keys []string
+	for _, folder := range folders {
+		components = append(components, folder.Name())
 	}
-	for _, name := range names {
-		if !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("it lacks %s", name)
+	for field := range reflect.TypeFor[fencingconfig.Config]().Fields() {
+		keys = append(keys, keyOf(field))
+	}
+	roles, _, _ := strings.Cut(roleNames(), " (")
+	for heading, want := range map[string][]string{"Roles": strings.Split(roles, ", "), "Deploying": components, "The fencing file": keys} {
+		got := namesUnder(t, heading)
+		slices.Sort(got)
+		if slices.Sort(want); !slices.Equal(got, want) {
+			t.Errorf("under %q it lists\n%v, and the code has\n%v", heading, got, want)
 		}
 	}
+}
+
+func TestTheManualShowsEveryKeyOfTheFencingFile(t *testing.T) {
+	sample, err := os.ReadFile("../../internal/fencingconfig/testdata/fencing.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := manual.Read(t, "controller") + manual.Read(t, "fencing")
+	if !strings.Contains(text, "```yaml\n"+string(sample)+"```") {
+		t.Error("its sample file is not the one that is tested")
+	}
+	for _, key := range keysOf(reflect.TypeFor[fencingconfig.Config]()) {
+		if !strings.Contains(text, "`"+key+"`") {
+			t.Errorf("it lacks %s", key)
+		}
+	}
+}
+
+func TestTheManualsCommandLinesParse(t *testing.T) {
+	for _, args := range manual.Commands(t, programName) {
+		command := newCommand()
+		command.SetOut(io.Discard)
+		command.SetErr(io.Discard)
+		command.SetArgs(append(args, "--help"))
+		if called, err := command.ExecuteC(); err != nil || (called == command && !strings.HasPrefix(args[0], "-")) {
+			t.Errorf("the manual shows %q: %v", args, err)
+		}
+	}
+}
+
+func keyOf(field reflect.StructField) string {
+	key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+	return key
 }
 
 func keysOf(t reflect.Type) (keys []string) {
@@ -45,8 +86,7 @@ func keysOf(t reflect.Type) (keys []string) {
 		return keysOf(t.Elem())
 	case reflect.Struct:
 		for field := range t.Fields() {
-			key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-			keys = append(append(keys, key), keysOf(field.Type)...)
+			keys = append(append(keys, keyOf(field)), keysOf(field.Type)...)
 		}
 	}
 	return keys

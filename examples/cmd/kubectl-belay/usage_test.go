@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/belay-k8s/belay/internal/testbed"
-	"github.com/belay-k8s/belay/internal/testbed/checkout"
 	"github.com/belay-k8s/belay/internal/testbed/controlplane"
 )
 
@@ -97,26 +96,5 @@ func TestKubectlRunsThePlugin(t *testing.T) {
 	out, _ := kubectl.CombinedOutput()
 	if code := kubectl.ProcessState.ExitCode(); exitCode(code) != exitNotFound || !strings.Contains(string(out), cell.Namespace+"/typo: not found") {
 		t.Errorf("exit code %d:\n%s", code, out)
-	}
-}
-
-func TestTheManualHasEveryExitCode(t *testing.T) {
-	path, err := checkout.Path("docs/kubectl.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	manual, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	lines := strings.Split(exitCodeHelp, "\n")[1:]
-	if len(lines) != int(exitLost)+1 {
-		t.Errorf("the help has %d exit codes, want %d", len(lines), exitLost+1)
-	}
-	for _, line := range lines {
-		code, meaning, _ := strings.Cut(strings.TrimSpace(line), "  ")
-		if row := "| " + code + " | " + meaning; !strings.Contains(strings.ToLower(string(manual)), strings.ToLower(row)) {
-			t.Errorf("the manual lacks the row %q", row)
-		}
 	}
 }

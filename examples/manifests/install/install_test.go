@@ -29,9 +29,9 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
-func TestMain(m *testing.M) {
-	testbed.Main(m, testbed.Options{CRDs: []string{"kubevirt", "longhorn", "harvester", "snapshots"}})
-}
+var crds = []string{"kubevirt", "longhorn", "harvester", "snapshots"}
+
+func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{CRDs: crds}) }
 
 // installation is the chart on a site. The Deployment's pods are only played, so the
 // controller runs as a child process, with the Deployment's flags and its account.
@@ -112,12 +112,8 @@ func TestEveryRoleRunsUnderTheChartsOwnRights(t *testing.T) {
 	if _, err := exec.LookPath("helm"); err != nil {
 		t.Skip("Skipping: helm is not on the PATH")
 	}
-	bin := t.TempDir()
-	build := exec.CommandContext(t.Context(), "go", "build", "-o", bin, "-ldflags", "-s -X github.com/belay-k8s/belay/examples/internal/version.release=v9.9.9", "../../cmd/...")
-	built := make(chan error, 1)
-	go func() { built <- build.Run() }()
+	bin := programs(t)
 	site := rig.NewSite(testbed.NewCell(t, testbed.CellOptions{}))
-	site.Must(<-built)
 	ctx, i, plugin := site.Context(), &installation{Site: site, t: t, bin: bin, namespace: site.Unique("belay")}, filepath.Join(bin, "kubectl-belay")
 	t.Cleanup(func() {
 		if t.Failed() {
