@@ -1,8 +1,8 @@
-// Package cancellation lets controllers in different processes call off one
+// Package cancellation lets controllers in different processes abort one
 // operation together.
 //
 // Cancellation is cooperative. A token is not a fence: that it is cancelled or
-// has lapsed does not prove that anyone has stopped, and never licenses force.
+// has lapsed does not prove that anyone has stopped, and never allows force.
 // What a token holds is a claim by whoever can edit its Lease, never an order.
 //
 // A token is a Lease named after the UID of its subject, an object of any kind.
@@ -20,4 +20,17 @@
 //
 // Those need [Manager.Run]. Methods that only make requests work without it.
 // Package cancellationtest has an in-memory cluster for unit tests.
+//
+// # Participants
+//
+// Replicas that share a participant's name share its report. One that joins a
+// token which is already cancelled gets a Context that has ended, and must still
+// report that it has stopped. Under Own, a call to Do or Own returns an error
+// instead of waiting for ever: at once if it is made inside another for the same
+// token, after five minutes if nobody opens the token, and after one window if a
+// participant has not joined or an earlier stage has not stopped.
+//
+// A Lease that is deleted and created again is another token, and the Contexts of
+// the old one end with [CauseVerdictUnknown]. One that has only lost its label
+// gets it back.
 package cancellation

@@ -9,4 +9,8 @@
 //
 // The package works with any CSI driver. A [Backend], such as the one in
 // volume/longhorn, adds what only the storage system knows.
+//
+// On a fenced node, prefer a failover to [ReleaseOptions.DeleteAttachments].
+// Without the out-of-service taint, Kubernetes is slow to notice the deletion, and
+// to attach a ReadWriteOnce volume elsewhere.
 package volume

@@ -17,4 +17,35 @@
 //
 // Each role reads the cluster for itself, and trusts no other's report. Call
 // [Controller.Step] from a reconciler, or [Controller.Run] for a ready loop.
+//
+// # When a target is stopped
+//
+// A pod's deletion cannot be made to depend on the VMI. So unless the admission
+// policy keeps the guest out, the target is stopped only once the migration is
+// final or gone, and the VMI shows that it was never handed to the target, that
+// it failed before the target published its ports, or that a virt-handler reported
+// its failure with the guest still on the source. A target on a fenced node is
+// removed at once.
+//
+// From KubeVirt 1.8.3, virt-controller can fail a migration with no word from a
+// handler. Nothing is then deleted until a handler reports, the VMI ends, or the
+// source's launcher has outlived the target by two of its handler's heartbeats.
+//
+// # Other cases
+//
+//   - A migration that KubeVirt failed by itself is not deleted, since that would
+//     erase KubeVirt's back-off.
+//   - A launcher that outlives its VMI may hold the guest, and is left to KubeVirt.
+//   - KubeVirt's finalizer is never removed here, since the transfer would go on.
+//   - If a later migration or VMI uses the volumes on the losing node, only this
+//     migration's own pods are stopped, and the token settles with a note. If the
+//     VM is migrating to a third node, the old target's orphaned ticket is still
+//     removed, because Longhorn will not attach the volume there while it exists.
+//   - Of a migration across clusters, only this cluster's half is deleted.
+//   - If a hotplugged disk has lost its pod on the guest's node, no outcome is
+//     written until that pod is back.
+//   - An outcome needs a trace. It can name the wrong side if nothing ran here
+//     while two later migrations overwrote the VMI's state, or one on KubeVirt 1.1
+//     or once the target's pod has gone. Lost cannot verify the source of a VMI
+//     that had gone before its token was opened.
 package migration

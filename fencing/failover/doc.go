@@ -20,4 +20,16 @@
 //
 // With zero Options and no fencer it acts only on evidence that others store,
 // such as an operator's attestation.
+//
+// A failover is done when each claim is attached where a pod now uses it, with no
+// Longhorn migration left. A claim that nothing will use again, or whose data is
+// only on the node, need only have left it. Up to 128 KiB of claims' names are kept
+// for each namespace, and 512 KiB in all. The rest are released too, and the token
+// says that they were not verified.
+//
+// A node that stops matching [Options.NodeSelector] during its failover is still
+// released, but is not switched off or on. If a release stalls, the fencer is read
+// again, and the evidence is revoked if the power is back. If an unready node loses
+// its evidence and still has pods, the taint is lifted early, since Kubernetes would
+// force those pods off under it.
 package failover

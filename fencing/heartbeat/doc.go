@@ -1,4 +1,4 @@
-// Package heartbeat is a second sign of life, through shared storage.
+// Package heartbeat is the storage heartbeat: a sign of life through shared storage.
 //
 // It can only veto. A silent heartbeat is never evidence that a node has
 // stopped: its writer may have crashed, or lost only this one volume.

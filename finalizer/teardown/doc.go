@@ -7,8 +7,9 @@
 // detaches no volume and forces no pod.
 //
 // While a VM lives, a [Controller] holds it and its claims (see [finalizer.Hold]).
-// Once it is deleted, the Controller cancels its migrations (see factVM), lets
-// its backups finish, and checks, in order:
+// Once it is deleted, the Controller cancels its migrations and any token whose
+// subject is the VM or whose fact "vm" is its name. It lets its backups finish,
+// and checks, in order:
 //
 //  1. its migrations have ended;
 //  2. its pods have stopped;
@@ -18,6 +19,15 @@
 //
 // The claims are released after the third, and the VM after the fourth. Pods and
 // VMIs are never held: KubeVirt waits for them to go before it restarts a VM.
+//
+// It does not wait for what may itself be waiting for the VM to go: a backup,
+// another operation's token, a claim that another workload uses, or any other
+// finalizer on a claim. If the VM is deleted with --cascade=orphan, the holds are
+// released and nothing is cancelled.
+//
+// A claim that leaves the VM's spec is released at once. One that is deleted while
+// its VM lives is released when no pod uses it and its volume is detached. A VM or
+// claim that was deleted before a Controller first saw it may go unchecked.
 //
 // [Guards] show when the finalizers of KubeVirt, Kubernetes and the CSI sidecars
 // have served their purpose, for use with any [finalizer.Editor].
