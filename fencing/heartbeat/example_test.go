@@ -32,12 +32,12 @@ func Example() {
 	go func() { _ = reader.Run(ctx) }()
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
-	var pulse fencing.Pulse
-	for pulse != fencing.PulseAlive && ctx.Err() == nil {
+	beat, _ := reader.Pulse(ctx, node)
+	for beat.String() != "Alive" && ctx.Err() == nil {
 		time.Sleep(interval)
-		pulse, _ = reader.Pulse(ctx, node)
+		beat, _ = reader.Pulse(ctx, node)
 	}
-	fmt.Println(pulse)
+	fmt.Println(beat)
 	// Output: Alive
 }
 
