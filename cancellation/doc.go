@@ -31,6 +31,6 @@
 // participant has not joined or an earlier stage has not stopped.
 //
 // A Lease that is deleted and created again is another token, and the Contexts of
-// the old one end with [CauseVerdictUnknown]. One that has only lost its label
-// gets it back.
+// the old one end as "VerdictUnknown". One that has only lost its label gets it
+// back.
 package cancellation

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -81,14 +82,18 @@ func (r *reader) wrap(program string, args ...string) {
 }
 
 // follow runs a section's commands, and looks for its sample output, in which … is any text.
-func (r *reader) follow(heading string, code int, typed string) {
+func (r *reader) follow(heading string, code int, typed string) string {
 	r.t.Helper()
 	section, found := r.sections[heading]
 	if !found {
 		r.t.Fatalf("the page has no commands under %q", heading)
 	}
 	delete(r.sections, heading)
-	shell := exec.CommandContext(r.Context(), "sh", "-euc", section.Script)
+	ctx, cancel := context.WithTimeout(r.Context(), testbed.SlowPatience)
+	defer cancel()
+	shell := exec.CommandContext(ctx, "sh", "-euc", section.Script)
+	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	shell.Cancel = func() error { return syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) }
 	shell.Dir, shell.Env, shell.Stdin, shell.WaitDelay = r.dir, r.env, strings.NewReader(typed), time.Second
 	out, err := shell.CombinedOutput()
 	if got := shell.ProcessState.ExitCode(); got != code {
@@ -99,6 +104,7 @@ func (r *reader) follow(heading string, code int, typed string) {
 	if !regexp.MustCompile(sample).Match(out) {
 		r.t.Errorf("under %q the page shows:\n%s", heading, section.Output)
 	}
+	return string(out)
 }
 
 func TestWriteACancellableOperation(t *testing.T) {
@@ -110,9 +116,9 @@ func TestWriteACancellableOperation(t *testing.T) {
 	}
 }
 
-// The Deployment's pods are only played, so the plugin does the work itself, as the page
-// says that it can. It gets the cell's namespaces, and a control plane of its own, on
-// which the chart's policies have never been installed.
+// No pod can run here, so the Deployment has no replica, and the plugin does the work
+// itself. The programs get the cell's namespaces. The control plane is this test's own,
+// since policies that are installed a second time can be stale.
 func TestOperateACluster(t *testing.T) {
 	helm, err := exec.LookPath("helm")
 	if err != nil {
@@ -129,7 +135,7 @@ func TestOperateACluster(t *testing.T) {
 	r.env = append(r.env, "image=belay", "vm=vm1", "ns="+site.Namespace, "node="+node)
 	r.wrap(programs(t)+"/kubectl-belay", "--token-namespace", site.TokenNamespace, "--evidence-namespace", site.EvidenceNamespace, "--longhorn-namespace", site.LonghornNamespace)
 	r.wrap(programs(t)+"/belay-controller", "--token-namespace", site.TokenNamespace)
-	r.wrap(helm, "--set", fmt.Sprintf("namespaces.tokens=%s,namespaces.evidence=%s,namespaces.longhorn=%s", site.TokenNamespace, site.EvidenceNamespace, site.LonghornNamespace))
+	r.wrap(helm, "--set", fmt.Sprintf("replicas=0,namespaces.tokens=%s,namespaces.evidence=%s,namespaces.longhorn=%s", site.TokenNamespace, site.EvidenceNamespace, site.LonghornNamespace))
 
 	r.follow("Install it", 0, "")
 	site.Eventually("the policies to be in force", func() error {
@@ -140,7 +146,10 @@ func TestOperateACluster(t *testing.T) {
 		}
 		return nil
 	})
-	r.follow("Check it", 0, "")
+	faults := regexp.MustCompile(`(?m)^(failed|unknown) .*`).FindAllString(r.follow("Check it", 5, ""), -1)
+	if len(faults) != 1 || !strings.Contains(faults[0], "0 replicas") {
+		t.Errorf("the check finds %q", faults)
+	}
 
 	site.Migrate("", site.Nodes[1], kubevirt.Transfer)
 	r.follow("Abort a migration", 0, "")

@@ -10,7 +10,8 @@ import (
 // The walk-through's commands and added lines go into a skeleton that has only the names
 // which they use of Harvester's and KubeVirt's.
 func TestTheHarvesterWalkThroughBuilds(t *testing.T) {
-	checkout, harvester := clone(t), scratch(t)
+	// Building from the vendor folder would compile every dependency anew.
+	checkout, harvester := clone(t), scratch(t).with("GOFLAGS=-mod=mod")
 	page := checkout.read("docs/harvester.md")
 	var added []any
 	for _, block := range regexp.MustCompile("(?s)```diff\n(.*?)```").FindAllStringSubmatch(page, -1) {
