@@ -48,7 +48,7 @@ func TestReferenceHasExactlyWhatTheCodeHas(t *testing.T) {
 		},
 		"keys of a Lease": {
 			matches("`…/([a-z-]+)`", read(t, "docs/lease-format.md")),
-			matches(`(?:prefix \+ "|"cancellation\.harvesterhci\.io/)([a-z-]+)"`, source(t, "cancellation/format.go", "lease/*.go")),
+			matches(`(?:prefix \+ "|"cancellation\.harvesterhci\.io/)([a-z-]+)"`, source(t, "cancellation/format.go", "internal/leaselock/*.go")),
 		},
 		"alerts": {
 			matches(`(?m)^### (\w+)$`, read(t, runbook)),
