@@ -134,7 +134,6 @@ func TestOperateACluster(t *testing.T) {
 	r, node := newReader(t, site.Cell, "cluster", "Build it"), site.Nodes[0]
 	r.env = append(r.env, "image=belay", "vm=vm1", "ns="+site.Namespace, "node="+node)
 	r.wrap(programs(t)+"/kubectl-belay", "--token-namespace", site.TokenNamespace, "--evidence-namespace", site.EvidenceNamespace, "--longhorn-namespace", site.LonghornNamespace)
-	r.wrap(programs(t)+"/belay-controller", "--token-namespace", site.TokenNamespace)
 	r.wrap(helm, "--set", fmt.Sprintf("replicas=0,namespaces.tokens=%s,namespaces.evidence=%s,namespaces.longhorn=%s", site.TokenNamespace, site.EvidenceNamespace, site.LonghornNamespace))
 
 	r.follow("Install it", 0, "")
@@ -169,6 +168,14 @@ func TestOperateACluster(t *testing.T) {
 		t.Errorf("the node still has %v", back.Spec.Taints)
 	}
 
+	r.wrap(programs(t) + "/belay-controller")
+	r.sections["Turn it on"] = manual.Sections(t, "failover")["Turn it on"]
+	r.Must(os.Symlink("examples/manifests/example/fencing.yaml", filepath.Join(r.dir, "fencing.yaml")))
+	if out := r.follow("Turn it on", 5, ""); !regexp.MustCompile(`(?m)^ok +rights: .*failover, fencer-power`).MatchString(out) {
+		t.Error("the controller lacks failover's rights")
+	}
+
+	r.wrap(programs(t)+"/belay-controller", "--token-namespace", site.TokenNamespace)
 	r.wrap(helm)
 	r.follow("Uninstall it", 0, "")
 }
