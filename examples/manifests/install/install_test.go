@@ -112,6 +112,7 @@ func TestEveryRoleRunsUnderTheChartsOwnRights(t *testing.T) {
 	if _, err := exec.LookPath("helm"); err != nil {
 		t.Skip("Skipping: helm is not on the PATH")
 	}
+	t.Parallel() // Only beside a test that has a control plane of its own.
 	bin := programs(t)
 	site := rig.NewSite(testbed.NewCell(t, testbed.CellOptions{}))
 	ctx, i, plugin := site.Context(), &installation{Site: site, t: t, bin: bin, namespace: site.Unique("belay")}, filepath.Join(bin, "kubectl-belay")

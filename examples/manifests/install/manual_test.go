@@ -108,7 +108,6 @@ func (r *reader) follow(heading string, code int, typed string) string {
 }
 
 func TestWriteACancellableOperation(t *testing.T) {
-	t.Parallel()
 	r := newReader(t, testbed.NewCell(t, testbed.CellOptions{Nodes: -1}), "operations", "Build the example")
 	r.follow("Try it", 0, "")
 	if left, _ := filepath.Glob(filepath.Join(r.dir, "export.*")); len(left) > 0 {
