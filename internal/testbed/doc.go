@@ -15,7 +15,8 @@
 // To lose a node, call PowerOff or CutOff on cell.Machine; cell.MarkUnknown skips
 // Kubernetes' wait. Client.Before and Client.After fail or delay one write, package
 // crash kills belay at each of its writes, and package faultproxy breaks its
-// connection. Give each volume a handle from cell.Unique. Every program has a
+// connection. Give each volume a handle from cell.Unique. A test that edits or
+// deletes the bar's binding, which all cells share, must not be parallel. Every program has a
 // watchdog, so no process or file outlives a test, even after kill -9.
 //
 // # Environment
