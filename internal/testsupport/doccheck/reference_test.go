@@ -68,7 +68,7 @@ func TestReferenceHasExactlyWhatTheCodeHas(t *testing.T) {
 // The programs' own tests parse whole command lines.
 func TestFlagsThatTheManualNamesExist(t *testing.T) {
 	declared := matches(`\.\w*Var\w*\([^"\n]*"([a-z-]+)"`, source(t, "examples/cmd/*/*.go"))
-	for _, operation := range matches(`Name: +"([a-z-]+)"`, source(t, "examples/internal/operations/*.go")) {
+	for _, operation := range matches(`(?m)^\t\{"([a-z-]+)", `, source(t, "examples/internal/operations/*.go")) {
 		declared = append(declared, operation+"-timeout")
 	}
 	for _, name := range matches("`--([a-z-]+)`", manual(t)) {
