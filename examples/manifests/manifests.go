@@ -26,7 +26,7 @@ var rights = map[string][]string{
 	"evacuation": {"evacuation", "migration-owner"},
 	"backup":     {"backup"},
 	"failover":   {"failover"},
-	"status":     {"explain", "backup-reader"},
+	"status":     {"explain"},
 }
 
 // Rights names the files in rbac that a controller with those roles needs.

@@ -102,7 +102,8 @@ func uninstall(ctx context.Context, c connection, out io.Writer) error {
 	if err := errors.Join(releaseHolds(ctx, host, c.namespace, out), tokens.DropFinalizers(ctx), migrations.RemoveMarks(ctx)); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(out, "No finalizer or mark of belay's is left. Remove any admission policies next: they go on refusing what a cancelled token stamped.")
+	_, err = fmt.Fprintf(out, "No finalizer or mark of belay's is left on VMs, on claims, or on the tokens in namespace %s.\n"+
+		"Remove any admission policies next: they go on refusing what a cancelled token stamped.\n", c.tokenNamespace)
 	return err
 }
 

@@ -109,6 +109,11 @@ func (s Stage) defaultTimeout() time.Duration {
 	return time.Minute
 }
 
+// callTimeout keeps a driver from giving up on a call before the stage does.
+func (s Stage) callTimeout(least time.Duration) time.Duration {
+	return max(time.Duration(s.Timeout), least)
+}
+
 func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, error) {
 	drivers := 0
 	for _, set := range []bool{s.Redfish != nil, s.Agent != nil, s.Medik8s != nil, s.Seeder != nil, s.KubeVirt != nil} {
@@ -137,7 +142,7 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 				Fingerprint: b.Fingerprint, ServerName: b.ServerName, RSAKeyExchange: b.RSAKeyExchange, InsecureSkipVerify: b.InsecureSkipVerify,
 			}
 		}
-		return redfish.New(host, bmcs, redfish.Options{})
+		return redfish.New(host, bmcs, redfish.Options{Timeout: s.callTimeout(30 * time.Second)})
 	case s.Agent != nil:
 		devices := map[string][]agent.Device{}
 		for node, feeds := range s.Agent {
@@ -146,7 +151,7 @@ func (s Stage) fencer(host belay.Host, secretNamespace string) (fencing.Fencer, 
 				devices[node][i] = agent.Device{Agent: d.Agent, Parameters: d.Parameters, Secret: secret(d.Secret), Outlet: d.Outlet}
 			}
 		}
-		return agent.New(host, devices, agent.Options{Name: s.Name, AllowDummyForTests: s.AllowDummyForTests})
+		return agent.New(host, devices, agent.Options{Name: s.Name, Timeout: s.callTimeout(time.Minute), AllowDummyForTests: s.AllowDummyForTests})
 	case s.Medik8s != nil:
 		return medik8s.New(host, medik8s.Kind(s.Medik8s.Kind), s.Medik8s.Namespace, medik8s.Options{Template: s.Medik8s.Template})
 	case s.Seeder != nil:

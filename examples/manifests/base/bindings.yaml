@@ -75,9 +75,3 @@ kind: RoleBinding
 metadata: {name: belay-explain, namespace: longhorn-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: belay-explain}
 subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: belay-backup-reader}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: belay-backup-reader}
-subjects: [{kind: ServiceAccount, name: belay-controller, namespace: belay-system}]
