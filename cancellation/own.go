@@ -57,7 +57,8 @@ func (t Token) in(phases ...phase) []Report {
 // An owner that is away aborts nothing; set spec.Timeout to bound the operation. For a
 // settled token, Own calls neither function. To try again, use [Subject.Operation].
 //
-// It needs get and watch on the subject, unless that has no APIVersion.
+// It needs get and watch on the subject. If that has no APIVersion it is not read, and the
+// outcome is forgotten after Options.Retention.
 func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Context) error) (Token, error) {
 	uid, owner := spec.Subject.UID, Participant{Name: ownerName, Stage: ownerStage}
 	if slices.ContainsFunc(spec.Participants, func(p Participant) bool { return p.Name == ownerName || p.Stage >= ownerStage }) {
@@ -89,6 +90,9 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	token, err := m.persist(ctx, uid, edit{open: &spec, subject: spec.Subject, apply: func(r *record) error {
 		if !r.token.owned() {
 			return fmt.Errorf("%s has another owner: give this operation a name, with Subject.Operation", r.token.Lease)
+		}
+		if subject != nil {
+			r.set(keyResource, subject.resource.GVR.Resource)
 		}
 		// A later release of the owner may list more.
 		for _, participant := range spec.Participants {
