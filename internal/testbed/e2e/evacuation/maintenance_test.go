@@ -69,12 +69,10 @@ func TestAMaintenanceIsCalledOffHalfWay(t *testing.T) {
 
 // Harvester has read the Node at each point, and goes on after the withdrawal.
 func TestAMaintenanceIsCalledOffAtEachPhase(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for _, point := range []harvester.Point{harvester.BeforeStop, harvester.BeforeCordon, harvester.BeforeEviction, harvester.BeforeRunning, harvester.BeforeCompleted} {
 		t.Run(string(point), func(t *testing.T) {
-			if point != harvester.BeforeStop {
-				testbed.Long(t)
-			}
 			m := newMaintained(t, harvester.Options{Retry: time.Second})
 			vms := m.vms(kubevirt.VMOptions{}, stopping(harvester.RestartAfterEnable, kubevirt.RerunOnFailure), stopping(harvester.Shutdown, kubevirt.Always))
 			early := point != harvester.BeforeRunning && point != harvester.BeforeCompleted
