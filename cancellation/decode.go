@@ -68,6 +68,7 @@ func (d *decoder) token(lease *coordinationv1.Lease, namePrefix string) Token {
 		Note:         d.annotations[keyNote],
 		SettledAt:    d.time(keySettledAt),
 		Deleted:      deletedAt(lease),
+		Released:     d.annotations[keyOutcome] == "" && !slices.Contains(lease.Finalizers, finalizerUnsettled),
 		leaseUID:     lease.UID,
 		traceparent:  d.annotations[keyTraceparent],
 		resource:     lease.Annotations[keyResource],

@@ -101,7 +101,7 @@ func TestReadsVersion1(t *testing.T) {
 
 	minimal := cancellation.Token{
 		Subject: cancellation.Subject{Kind: "Job", Name: "nightly", UID: "nightly"}, Lease: lease("nightly"),
-		State: cancellation.Active, Window: 300 * time.Second, Opened: at(0), Renewed: at(0),
+		State: cancellation.Active, Window: 300 * time.Second, Opened: at(0), Renewed: at(0), Released: true,
 	}
 	for name, want := range map[string]cancellation.Token{
 		"active": active, "committed": committed, "cancelled": cancelled, "settled": settled, "minimal": minimal,

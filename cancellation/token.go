@@ -108,6 +108,9 @@ type Token struct {
 	Backdated bool
 	// Deleted is when the Lease's deletion was asked for, or zero.
 	Deleted time.Time
+	// Released means that the Lease has lost its finalizer with no outcome, as after
+	// [Manager.DropFinalizers]: nobody is expected to settle it.
+	Released bool
 
 	// leaseUID tells a token from one opened later for the same subject.
 	leaseUID    types.UID

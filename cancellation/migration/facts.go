@@ -19,6 +19,7 @@ type facts struct {
 	vmi            string
 	vmiUID         types.UID
 	source, target string
+	targetPod      string
 	claims         []string
 	// switched means that the guest was seen on the target.
 	switched     bool
@@ -33,6 +34,7 @@ const (
 	factVMIUID       = "vmi-uid"
 	factSource       = "source-node"
 	factTarget       = "target-node"
+	factTargetPod    = "target-pod"
 	factClaims       = "claims"
 	factSwitched     = "switched"
 	factCrossCluster = "cross-cluster"
@@ -47,7 +49,7 @@ const (
 func decodeFacts(stored map[string]string) facts {
 	f := facts{
 		vmi: name(stored[factVMI]), vmiUID: types.UID(name(stored[factVMIUID])),
-		source: name(stored[factSource]), target: name(stored[factTarget]),
+		source: name(stored[factSource]), target: name(stored[factTarget]), targetPod: name(stored[factTargetPod]),
 		switched: stored[factSwitched] == "true", crossCluster: stored[factCrossCluster] == "true",
 	}
 	f.outlasted = strings.Fields(stored[factOutlasted])
@@ -71,7 +73,7 @@ func name(text string) string {
 func (f facts) encode() map[string]string {
 	stored := map[string]string{}
 	for key, value := range map[string]string{
-		factVMI: f.vmi, factVMIUID: string(f.vmiUID), factSource: f.source, factTarget: f.target,
+		factVMI: f.vmi, factVMIUID: string(f.vmiUID), factSource: f.source, factTarget: f.target, factTargetPod: f.targetPod,
 		factClaims: strings.Join(f.claims, ","), factOutlasted: strings.Join(f.outlasted, " "),
 	} {
 		if value != "" {
@@ -92,8 +94,8 @@ func (s *snapshot) learn() {
 	if m := s.migration; m != nil {
 		f.crossCluster = m.Spec.SendTo != nil || m.Spec.Receive != nil
 	}
-	if pod := s.targetLauncher(); pod != nil {
-		f.target = cmp.Or(pod.Spec.NodeName, f.target)
+	if pod := s.targetLauncher(); pod != nil && pod.Spec.NodeName != "" {
+		f.target, f.targetPod = pod.Spec.NodeName, pod.Name
 	}
 	if state := s.lastState(); state != nil {
 		f.source, f.target = cmp.Or(state.SourceNode, f.source), cmp.Or(state.TargetNode, f.target)

@@ -37,7 +37,7 @@ func (c *Controller) MayMigrate(ctx context.Context, vm types.NamespacedName) er
 	}
 	for _, token := range tokens {
 		if s := token.Subject; s.Kind != kubevirt.Migrations.Kind || s.Namespace != vm.Namespace || token.Facts[factVMI] != vm.Name ||
-			token.Settled() || token.Facts[factGate] == "open" {
+			token.Settled() || token.Released || token.Facts[factGate] == "open" {
 			continue
 		}
 		var awaited []string

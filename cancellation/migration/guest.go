@@ -15,7 +15,7 @@ import (
 func (s *snapshot) guest() guest.Migration {
 	return guest.Migration{
 		UID: s.subject.UID, Object: s.migration, VMI: s.vmi, Pods: s.pods, Others: s.others,
-		Source: s.facts.source, Target: s.facts.target, CrossCluster: s.facts.crossCluster, Switched: s.facts.switched,
+		Source: s.facts.source, Target: s.facts.target, TargetPod: s.facts.targetPod, CrossCluster: s.facts.crossCluster, Switched: s.facts.switched,
 		SourceOutlasted: len(s.facts.outlasted) >= outlastingBeats,
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -37,6 +38,7 @@ type Controller struct {
 	// checks holds one item for each living node whose sources are being read.
 	checks chan struct{}
 	peers  peerList
+	probed atomic.Pointer[guardsProbe]
 
 	powerSources powersource.Store
 }

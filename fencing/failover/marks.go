@@ -99,7 +99,11 @@ func (a *acting) markUnknown(ctx context.Context, node *corev1.Node) error {
 }
 
 func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
-	_, err := kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"spec": kube.Fields{"taints": taints}})
+	mark := kube.Fields{annotationFenced: nil}
+	if slices.ContainsFunc(taints, isOurTaint) {
+		mark[annotationFenced] = a.evidence.BootID
+	}
+	_, err := kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": mark}, "spec": kube.Fields{"taints": taints}})
 	return err
 }
 

@@ -140,11 +140,15 @@ func (c *Controller) observeGuards(ctx context.Context, s *snapshot) error {
 	return err
 }
 
-// readForceReset serves only a warning, so a failure holds nothing up.
+// readForceReset serves only a warning, so a failure holds nothing up. A timer that the
+// guards refuse is none.
 func (c *Controller) readForceReset(ctx context.Context) *harvester.ForceResetPolicy {
 	policy, err := harvester.ReadForceResetPolicy(ctx, c.client)
 	if err != nil {
 		c.client.Logger(ctx).V(1).Info("Cannot read Harvester's force-reset policy", "error", err.Error())
+	}
+	if policy != nil && policy.Enabled && c.guarded(ctx) {
+		return nil
 	}
 	return policy
 }

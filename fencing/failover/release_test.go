@@ -185,6 +185,10 @@ func TestReturn(t *testing.T) {
 			},
 			writes: verbs{removeTaint, removeVoid, releaseLocks, deleteJournal}, done: true,
 		},
+		"Harvester has lifted the taint, and left its mark": {
+			change: func(_ *policy, s *snapshot) { s.node.Spec.Taints, s.node.Annotations[annotationFenced] = nil, "" },
+			writes: verbs{removeTaint, removeVoid, releaseLocks, deleteJournal}, done: true,
+		},
 		"not Ready": {change: unready, blocked: reasons{ReasonNodeNotReady}},
 		"not Ready, with a pod and a power-off pending": {
 			change: func(p *policy, s *snapshot) {

@@ -3,6 +3,8 @@ package failover
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -41,7 +43,7 @@ func (p *plan) welcome(pol policy, s snapshot) {
 	default:
 		// Harvester may have lifted the taint already.
 		p.blockers = s.staleBlockers()
-		if healthy = len(p.blockers) == 0; healthy && hasOurTaint(s.node) {
+		if healthy = len(p.blockers) == 0; healthy && (hasOurTaint(s.node) || metav1.HasAnnotation(s.node.ObjectMeta, annotationFenced)) {
 			p.add(write{verb: removeTaint, detail: ourTaint.ToString()})
 		}
 	}

@@ -158,6 +158,10 @@ func (s snapshot) hasHeartbeat(p policy) bool {
 // eviction controller deletes by name and would hit a pod's replacement.
 var ourTaint = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "belay", Effect: corev1.TaintEffectNoSchedule}
 
+// annotationFenced comes and goes with ourTaint, and names the boot that the evidence is
+// about. The taint guard compares it with the Node's.
+const annotationFenced = "fencing.harvesterhci.io/fenced-boot"
+
 func isOurTaint(t corev1.Taint) bool { return t.MatchTaint(&ourTaint) && t.Value == ourTaint.Value }
 
 func hasOurTaint(node *corev1.Node) bool {

@@ -54,6 +54,7 @@ type Migration struct {
 
 	// The rest is what was seen earlier, and may be left out.
 	Source, Target string
+	TargetPod      string
 	CrossCluster   bool
 	// Switched means that the guest was seen on the target.
 	Switched bool
@@ -121,7 +122,7 @@ func (m Migration) HasSwitched() bool {
 	}
 	// Before 1.8, a migration that the controller has failed can still move the guest.
 	failed := m.Object != nil && m.Object.Status.Phase == kubevirt.PhaseFailed
-	return launcher != nil && later.SourcePod == launcher.Name ||
+	return launcher != nil && later.SourcePod == launcher.Name || m.TargetPod != "" && later.SourcePod == m.TargetPod ||
 		!failed && m.Target != "" && later.SourceNode == m.Target && host != m.Source
 }
 

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -95,8 +96,16 @@ func (m Migration) isLaterTarget(pod *corev1.Pod) bool {
 	if kubevirt.MigrationOf(pod) == "" {
 		return false
 	}
-	unfinished := slices.Contains(m.Others, kubevirt.MigrationOf(pod))
+	later := slices.Contains(m.Others, kubevirt.MigrationOf(pod)) || m.VMI.StateOf(kubevirt.MigrationOf(pod)) != nil
 	winner := m.TargetLauncher()
-	return unfinished || !kubevirt.IsHotplug(pod) && (pod.Status.Phase == corev1.PodPending ||
-		winner != nil && winner.CreationTimestamp.Before(&pod.CreationTimestamp))
+	return later || !kubevirt.IsHotplug(pod) && (pod.Status.Phase == corev1.PodPending ||
+		winner != nil && m.madeAfter(winner, pod))
+}
+
+// madeAfter tells launchers of the same second apart by the source's name, where KubeVirt gives it.
+func (m Migration) madeAfter(winner, pod *corev1.Pod) bool {
+	if state := cmp.Or(m.state(), m.Object.State()); state != nil && state.SourcePod != "" && winner.CreationTimestamp.Equal(&pod.CreationTimestamp) {
+		return pod.Name != state.SourcePod
+	}
+	return winner.CreationTimestamp.Before(&pod.CreationTimestamp)
 }

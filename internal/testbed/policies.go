@@ -38,13 +38,17 @@ func (c *Cell) Enforce(policies ...policy.Policy) {
 }
 
 // Install applies files of examples/manifests/policies. The policies are the cluster's,
-// and stay; each binding is for this cell alone.
+// and stay; each binding is for this cell alone. The bar's is not, since belay holds it by
+// its name: it selects the namespaces of the cells that have installed it.
 func (c *Cell) Install(policies ...policy.Policy) {
 	c.t.Helper()
 	for _, p := range policies {
+		if p.Name == policy.Bar.Name {
+			c.selectForBar(`""`)
+		}
 		for _, object := range c.readPolicy(p) {
 			if object.GetKind() == "ValidatingAdmissionPolicyBinding" {
-				object.SetName(c.Unique(p.Name))
+				object.SetName(c.bindingOf(p))
 				c.Must(unstructured.SetNestedMap(object.Object, c.confinement(p), "spec", "matchResources"))
 			}
 			resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
@@ -54,8 +58,28 @@ func (c *Cell) Install(policies ...policy.Policy) {
 	}
 }
 
+const labelBar = "testbed.belay.test/bar"
+
+func (c *Cell) selectForBar(value string) {
+	c.t.Helper()
+	for _, name := range []string{c.Namespace, c.TokenNamespace} {
+		_, err := c.Kube.CoreV1().Namespaces().Patch(c.Context(), name, types.MergePatchType, []byte(`{"metadata":{"labels":{"`+labelBar+`":`+value+`}}}`), metav1.PatchOptions{})
+		c.Must(err)
+	}
+}
+
+func (c *Cell) bindingOf(p policy.Policy) string {
+	if p.Name == policy.Bar.Name {
+		return p.Name
+	}
+	return c.Unique(p.Name)
+}
+
 // confinement selects the cell's namespaces, or its nodes and its probes.
 func (c *Cell) confinement(p policy.Policy) map[string]any {
+	if p.Name == policy.Bar.Name {
+		return map[string]any{"namespaceSelector": map[string]any{"matchLabels": map[string]any{labelBar: ""}}}
+	}
 	if p.Name != policy.TaintGuard.Name {
 		return map[string]any{"namespaceSelector": map[string]any{"matchLabels": map[string]any{standin.CellLabel: c.Name}}}
 	}
@@ -92,19 +116,30 @@ func (c *Cell) readPolicy(p policy.Policy) (objects []*unstructured.Unstructured
 	}
 }
 
-// Unbind deletes the cell's binding of a policy, and waits until that has taken effect.
+// Unbind deletes the cell's binding of a policy, or has the bar's leave the cell out, and
+// waits until that has taken effect.
 func (c *Cell) Unbind(p policy.Policy) {
 	c.t.Helper()
-	c.Must(c.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Delete(c.Context(), c.Unique(p.Name), metav1.DeleteOptions{}))
+	if p.Name == policy.Bar.Name {
+		c.selectForBar("null")
+	} else {
+		c.Must(c.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Delete(c.Context(), c.bindingOf(p), metav1.DeleteOptions{}))
+	}
 	c.AwaitPolicies(policy.Off, p)
 }
 
-// OnlyWarn is Unbind for a binding that stays, and no longer denies.
+// OnlyWarn is Unbind for a binding that stays, and no longer denies. For the bar that
+// affects every cell until the test ends, so it must not be parallel.
 func (c *Cell) OnlyWarn(p policy.Policy) {
 	c.t.Helper()
-	_, err := c.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Patch(c.Context(), c.Unique(p.Name),
-		types.MergePatchType, []byte(`{"spec":{"validationActions":["Warn"]}}`), metav1.PatchOptions{})
-	c.Must(err)
+	act := func(action string) {
+		_, err := c.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Patch(c.Context(), c.bindingOf(p),
+			types.MergePatchType, []byte(`{"spec":{"validationActions":["`+action+`"]}}`), metav1.PatchOptions{})
+		c.Must(err)
+	}
+	if act("Warn"); p.Name == policy.Bar.Name {
+		c.t.Cleanup(func() { act("Deny") })
+	}
 	c.AwaitPolicies(policy.Off, p)
 }
 

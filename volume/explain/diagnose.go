@@ -35,10 +35,13 @@ func (g guest) instanceBlockers() []belay.Blocker {
 	blockers := finalizers(ref, g.vmi)
 	state := g.vmi.Status.MigrationState
 	if state != nil && !state.Completed && !state.Failed && state.End == nil && !g.vmi.Final() && !g.inFlight(state.MigrationUID) {
+		message := fmt.Sprintf("Its migration to node %s is over or gone, but the VMI still shows it in flight.", state.TargetNode)
+		if state.Start != nil {
+			message += " An eviction therefore starts no evacuation."
+		}
 		blockers = append(blockers, belay.Blocker{
-			Reason: ReasonStateOpen, Object: ref,
-			Message: fmt.Sprintf("Its migration to node %s is over or gone, but the VMI still shows it in flight, so no evacuation starts.", state.TargetNode),
-			Remedy:  fmt.Sprintf("Bring back virt-handler on node %s, which closes the state. KubeVirt discards anyone else's edit.", state.SourceNode),
+			Reason: ReasonStateOpen, Object: ref, Message: message,
+			Remedy: fmt.Sprintf("Bring back virt-handler on node %s, which closes the state. KubeVirt discards anyone else's edit.", state.SourceNode),
 		})
 	}
 	return blockers

@@ -51,18 +51,21 @@ func TestUninstallLiftsABarOnceItsTargetHasStopped(t *testing.T) {
 	s.Must(m.Delete(s.Context()))
 	s.Until("the target's deletion", func() bool { return m.TargetPod().DeletionTimestamp != nil })
 	terminate(t, c)
-	uninstall := func() (barred bool, output string, err error) {
-		output, err = execute(t, "uninstall", "--kubeconfig", s.Client("tokens", "teardown").Kubeconfig(), "-n", s.Namespace, "--token-namespace", s.TokenNamespace)
+	uninstall := func(roles ...string) (barred bool, output string, err error) {
+		output, err = execute(t, "uninstall", "--kubeconfig", s.Client(append(roles, "tokens", "teardown")...).Kubeconfig(), "-n", s.Namespace, "--token-namespace", s.TokenNamespace)
 		vmi, missing := s.Dynamic.Resource(kubevirt.VMIs).Namespace(s.Namespace).Get(s.Context(), s.VM.Name, metav1.GetOptions{})
 		s.Must(missing)
 		return vmi.GetLabels()[policy.LabelBarred] != "", output, err
 	}
-	if barred, output, err := uninstall(); !barred || err == nil || !strings.Contains(output, m.TargetPod().Name) {
+	if barred, output, err := uninstall("migration-compute"); !barred || !s.HoldsBar() || err == nil || !strings.Contains(output, m.TargetPod().Name) {
 		t.Errorf("with the target running, got %v and %q; barred: %t", err, output, barred)
 	}
 	release()
 	s.Must(m.AwaitGone(s.Context()))
-	if barred, output, err := uninstall(); barred || err != nil {
+	if _, output, err := uninstall(); err == nil || !strings.Contains(output, policy.Bar.Name) {
+		t.Errorf("with no right to the policy, got %v and %q", err, output)
+	}
+	if barred, output, err := uninstall("migration-compute"); barred || s.HoldsBar() || err != nil {
 		t.Errorf("got %v and %q; barred: %t", err, output, barred)
 	}
 }

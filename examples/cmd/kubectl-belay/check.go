@@ -224,6 +224,8 @@ func (c *checker) checkTimer(ctx context.Context) {
 	case !c.could(name, err):
 	case timer == nil || !timer.Enabled:
 		c.note(name, passed, "off", "")
+	case policy.Guarded(ctx, c.client, c.tokenNamespace):
+		c.note(name, passed, "on, and refused by the guards", "")
 	case c.plays("failover"):
 		c.note(name, warned, fmt.Sprintf("Harvester releases an unready node's VMs after %s, with no proof that it has stopped", timer.After),
 			"Set enable to false in the setting "+harvesterviews.ForceResetSetting+", and leave that to failover.")

@@ -81,7 +81,7 @@ func TestPowerOffThroughTheFencingFile(t *testing.T) {
 func TestStoredBeliefAndDistrust(t *testing.T) {
 	t.Parallel()
 	site := &rig.Site{Cell: testbed.NewCell(t, testbed.CellOptions{Nodes: 2, Heartbeat: time.Second})}
-	o, node := newOperator(t, site.Cell, "attest", "evidence-reader"), site.Nodes[0]
+	o, node := newOperator(t, site.Cell, "failover"), site.Nodes[0]
 	o.run(exitNotFound, "fence", node, "--clear-distrust").prints("no power source")
 	_, err := site.Kube.CoreV1().ConfigMaps(site.EvidenceNamespace).Create(site.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "power-sources." + node},

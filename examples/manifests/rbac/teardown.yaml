@@ -21,6 +21,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list, watch]
+  # So that an uninstall under this role sees what it has no right to release.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [belay-migration-bar]
+    verbs: [get]
   # An override needs create; a recorder also patches.
   - apiGroups: [""]
     resources: [events]

@@ -10,10 +10,16 @@ var migrationGuards = []mutant{
 		pkg: "cancellation/migration", run: "TestWhatTheBarAllows",
 	},
 	{
-		guard: "migration: the policy is probed again just before the deletion",
-		file:  "cancellation/migration/act.go",
-		old:   "if w.pod != nil && w.barred && !policy.Bars(", new: "if false && !policy.Bars(",
-		pkg: "cancellation/migration", run: "TestThePolicyIsProbedLast",
+		guard: "migration: the policy is held before the deletion",
+		file:  "cancellation/migration/bar.go",
+		old:   "!stopping || p.opts.DryRun)", new: "true)",
+		pkg: "cancellation/migration", run: "TestThePolicyIsHeldUntilTheTargetHasStopped",
+	},
+	{
+		guard: "migration: the policy is probed just before the deletion",
+		file:  "cancellation/migration/bar.go",
+		old:   "refusal == nil && policy.Bars(", new: "refusal == nil || policy.Bars(",
+		pkg: "cancellation/migration", run: "TestThePolicyIsHeldUntilTheTargetHasStopped",
 	},
 	{
 		guard: "migration: no bar where it would start the recovery Job",

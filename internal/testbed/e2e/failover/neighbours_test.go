@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	backend "github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/crash"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
@@ -87,6 +89,17 @@ func TestHarvestersOwnTimerIsWarnedOf(t *testing.T) {
 
 	expectText(r, r.run(readOnly).awaitBlocker(failover.ReasonUnfencedRelease), "3m15s after it falls silent")
 	expectText(r, r.Journal.String(), "Warning: Unless it is upgrading, Harvester releases")
+
+	if !r.ServesPolicies() {
+		return
+	}
+	for i, guard := range []policy.Policy{policy.TaintGuard, policy.LauncherGuard} {
+		r.Enforce(guard)
+		progress := must(must(r.build(r.Host("failover"), readOnly))(r).Step(r.ctx, r.victim))(r)
+		if text := fmt.Sprint(progress.Blockers); strings.Contains(text, string(failover.ReasonUnfencedRelease)) != (i == 0) || len(progress.Blockers) == 0 {
+			t.Errorf("with %d guards, the blockers are %s", i+1, text)
+		}
+	}
 }
 
 func TestAWebhookOnNodesIsDown(t *testing.T) {
