@@ -5,7 +5,7 @@ RUN ?= .
 SKIP ?= TestCrashPoints
 MIGRATIONS ?= 1000
 SEED ?= 1
-KUBEVIRT_SUITES := ./e2e/migration ./e2e/evacuation
+KUBEVIRT_SUITES := ./e2e/migration ./e2e/evacuation ./e2e/storage
 
 # Each end-to-end package runs a control plane, which keeps a core busy.
 PACKAGES_AT_ONCE ?= 2

@@ -42,8 +42,8 @@ type Controller struct {
 	client      *kube.Client
 	volumes     *volume.Reader
 	mayDeleteVM bool
-	backups     *operation.Controller[harvester.Backup]
-	restores    *operation.Controller[harvester.Restore]
+	backups     *operation.Controller
+	restores    *operation.Controller
 }
 
 // New returns a Controller. It does no I/O.

@@ -28,6 +28,9 @@ spec:
       expression: >-
         request.resource.resource == 'leases' ? params.metadata.name == 'belay-migration-gate' :
         params.metadata.?annotations['fact.cancellation.harvesterhci.io/vm'].orValue('') == dyn(object).spec.vmiName
+    # The abort of a storage migration makes one, which reaches no node.
+    - name: not-a-hold
+      expression: "!dyn(object).spec.?addedNodeSelector['cancellation.harvesterhci.io/no-such-node'].hasValue()"
   validations:
     - expression: "!variables.probe || object.metadata.annotations['cancellation.harvesterhci.io/probe'] == params.metadata.uid"
       message: The policy's tokens are stale.

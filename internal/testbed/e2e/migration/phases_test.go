@@ -264,7 +264,7 @@ func TestMigrationsThatDeletingDoesNotUndo(t *testing.T) {
 		r.setVolumesChange(corev1.ConditionTrue)
 		r.run(migration.Options{})
 		r.cancel(m)
-		if blocker := r.awaitBlocker(m, migration.ReasonStorageMigration); !strings.Contains(blocker.Remedy, "cancelStorageMigration") {
+		if blocker := r.awaitBlocker(m, migration.ReasonStorageMigration); !strings.Contains(blocker.Remedy, "storage-migration/vm1") {
 			t.Errorf("the blocker is %+v", blocker)
 		}
 		r.expectTouched()

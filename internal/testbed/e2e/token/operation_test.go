@@ -22,7 +22,7 @@ import (
 var configMaps = operation.Resource{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("configmaps"), Kind: "ConfigMap"}
 
 // A ConfigMap's data stands for another controller's status.
-func (c cell) described(observed func()) *operation.Controller[corev1.ConfigMap] {
+func (c cell) described(observed func()) *operation.Controller {
 	host := c.Host(testbed.Admin)
 	controller, err := operation.New(host, c.running(host, cancellation.Options{}), operation.Description[corev1.ConfigMap]{
 		Resource: configMaps, Name: "copy", Namespace: c.TokenNamespace, Window: time.Second,
