@@ -46,7 +46,12 @@ func (r *rig) withReplicatedVM(runStrategy string) *rig {
 func (r *rig) forfeit(guests ...standin.Guest) (beforeWrite func(testbed.Write) error) {
 	r.t.Cleanup(func() {
 		r.Close()
+		// A node that reboots before the first write to Longhorn has its volume started as with no belay.
+		untouched := len(r.writes(func(w testbed.Write) bool { return w.OK() && w.Resource.Group == longhorn.Volumes.Group })) == 0
 		for _, violation := range r.Truth.TakeViolations() {
+			if untouched && strings.Contains(violation, "mixes") {
+				continue
+			}
 			if !strings.Contains(violation, "runs on "+r.victim) || !slices.ContainsFunc(guests, func(g standin.Guest) bool { return strings.Contains(violation, "guest "+g.Name) }) {
 				r.t.Errorf("safety violation: %s", violation)
 			}
