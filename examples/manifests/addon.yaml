@@ -1,6 +1,6 @@
 # The chart as a Harvester add-on. No chart or image is published: serve the result of
 # "helm package" and "helm repo index", and name it and your image here.
-# Before you disable it, take the first two steps of "Uninstalling" in docs/controller.md.
+# Before you disable it, take the first two steps of "Uninstall it" in docs/cluster.md.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -28,7 +28,9 @@ components:
   expansion: false
   failover: false
   failover-delete: false
+  fencer-longhorn: false
   fencer-medik8s: false
+  fencer-network: false
   fencer-power: false
   fencer-seeder: false
   flow-schema: false

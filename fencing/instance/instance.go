@@ -5,7 +5,7 @@
 // reading those as absence deletes the Nodes of machines that run. A stopped
 // instance is off, and not gone.
 //
-// [KubeVirt] is the provider for guest clusters on Harvester and KubeVirt. For
+// [NewKubeVirt] gives the provider for guest clusters on Harvester and KubeVirt. For
 // another platform, implement [Provider]. Package failover can delete the Node
 // of a gone instance, so that its Machine is replaced.
 package instance

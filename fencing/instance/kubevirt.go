@@ -29,7 +29,7 @@ const (
 	halted = "Halted"
 )
 
-// KubeVirtOptions configure a [KubeVirt].
+// KubeVirtOptions configure [NewKubeVirt].
 type KubeVirtOptions struct {
 	// HostEvidence is the infrastructure cluster's fencing evidence. Without it,
 	// a VM reads as unknown while a host that may have run it is not Ready.

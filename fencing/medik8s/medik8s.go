@@ -10,6 +10,9 @@
 // for is stamped with it; any other must have been created after the API server
 // last heard from the node. One that is being deleted, has failed or was timed
 // out counts for nothing.
+//
+// Both operators reboot by default. A node that is back with a new boot ID voids the
+// evidence, and belay then deletes its own remediation.
 package medik8s
 
 import (

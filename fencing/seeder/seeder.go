@@ -11,7 +11,8 @@
 // the first system of a BMC and powers off all of them: never use it with a BMC
 // that has several.
 //
-// Seeder's "reboot" boots from the network, and is never used.
+// Seeder's "reboot" boots from the network, and is never used. If seeder itself ran
+// on the dead node, fencing waits until its pod runs elsewhere.
 package seeder
 
 import (

@@ -34,10 +34,8 @@ type Options struct {
 	// Namespace limits Run to one namespace. The default is all.
 	Namespace string
 	// Allow names other controllers' finalizers that may be removed from a
-	// deleted VM's VMI and claims once their guard passes: finalizerVMI,
-	// finalizerVMILegacy, finalizerVMController or FinalizerClaim.
-	// finalizerMigration and finalizerSynchronization are always allowed, as
-	// nothing else would remove them.
+	// deleted VM's VMI and claims once their guard passes. See [Guards.For]. Those
+	// of a migration are always allowed, as nothing else would remove them.
 	Allow []string
 	// Grace is how long such a finalizer is left to its own controller. The
 	// default is a minute.

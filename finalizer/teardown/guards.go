@@ -71,9 +71,9 @@ func NewGuards(host belay.Host, opts GuardOptions) (*Guards, error) {
 	return &Guards{read: read, attachment: check{storagev1.GroupName, kube.Attachments.Kind, inspector.DetachedGuard().Check}}, nil
 }
 
-// For returns the guard for one of this package's Finalizer constants, or for
-// any CSI attacher's finalizer. The guard fails on a kind of object that it
-// does not know with that finalizer.
+// For returns the guard for a finalizer of KubeVirt, Kubernetes or a CSI sidecar,
+// which docs/finalizers.md lists. The guard fails on a kind of object that it does
+// not know with that finalizer.
 func (g *Guards) For(name string) (finalizer.Guard, error) {
 	switch {
 	case slices.Contains(migrationFinalizers, name):

@@ -274,6 +274,7 @@ func (f *findings) addNodes(namespace string) (withoutFencer *int) {
 			f.add(idleNodeCauses(node))
 		}
 	}
+	f.add(s.storageFenceCauses(nodes))
 	causes, withoutFencer := s.fencerCauses(nodes)
 	f.add(causes)
 	return withoutFencer

@@ -51,6 +51,18 @@ func TestFindingsComeWorstFirstWithTheirAge(t *testing.T) {
 	}
 }
 
+func TestANodeThatIsBackOnAFencedBootIsToldToReboot(t *testing.T) {
+	w := newWorld(time.Hour)
+	for node, boot := range map[string]string{"a": "before", "b": "now"} {
+		sources(w, node, `"bootID":"now","sources":{"bmc":{"readOn":"1"}}`)
+		w.put("cm storage-fence."+node, `metadata: {labels: {fencing.harvesterhci.io/storage-fence: "true"}}`,
+			`data: {version: "1", fence: '{"node":"`+node+`","bootID":"`+boot+`"}'}`)
+	}
+	if got := lines(must(w.explainer().Status(ctx, ""))); !slices.EqualFunc(one("^RebootRequired b: .*reboot it"), got, matches) {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestATokenThatNobodyFinishesIsFound(t *testing.T) {
 	w := newWorld(time.Hour)
 	for _, file := range []string{"cancelled", "settled"} {

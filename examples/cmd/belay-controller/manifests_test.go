@@ -72,7 +72,7 @@ func TestTheManifestsGrantExactlyWhatTheirFlagsNeed(t *testing.T) {
 	for dir, grants := range map[string][]string{
 		manifests + "/base":    nil,
 		manifests + "/example": {"fencer-power"},
-		everything(t, cell):    {"backup-delete-vm", "failover-delete", "fencer-medik8s", "fencer-power", "fencer-seeder"},
+		everything(t, cell):    {"backup-delete-vm", "failover-delete", "fencer-longhorn", "fencer-medik8s", "fencer-network", "fencer-power", "fencer-seeder"},
 	} {
 		objects := render(cell, dir)
 		var o options

@@ -134,6 +134,9 @@ func (w *workflows) addFailover() error {
 	if w.fencing.PowerOff && w.self() == "" {
 		return errors.New("powerOff needs --node-name or --outside-cluster, so that this process never powers off its own node")
 	}
+	if w.fencing.Storage.On() && w.self() == "" {
+		return errors.New("storage needs --node-name or --outside-cluster, so that this process never fences its own node")
+	}
 	opts, err := w.fencing.Failover(w.host, w.evidenceNamespace)
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.fencingConfig, err)

@@ -66,6 +66,8 @@ func (c *checker) checkController(ctx context.Context) {
 	for file, needed := range map[string]bool{
 		"backup-delete-vm": *deletesVMs,
 		"failover-delete":  c.fencing.DeleteGoneNodes || c.fencing.DeleteAttachments,
+		"fencer-longhorn":  c.fencing.Storage.Longhorn,
+		"fencer-network":   len(c.fencing.Storage.NetworkFenceClasses) > 0,
 		"fencer-power":     len(c.fencing.Nodes()) > 0,
 		"fencer-medik8s":   slices.ContainsFunc(c.fencing.Fencers, func(s fencingconfig.Stage) bool { return s.Medik8s != nil }),
 		"fencer-seeder":    slices.ContainsFunc(c.fencing.Fencers, func(s fencingconfig.Stage) bool { return s.Seeder != nil }),

@@ -16,7 +16,9 @@ resources:
   - failover-delete.yaml
   - failover.yaml
   - fencer-kubevirt.yaml
+  - fencer-longhorn.yaml
   - fencer-medik8s.yaml
+  - fencer-network.yaml
   - fencer-power.yaml
   - fencer-seeder.yaml
   - maintenance.yaml

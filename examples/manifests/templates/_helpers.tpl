@@ -35,7 +35,7 @@
 {{- define "belay.components" -}}
 {{- $on := .Values.components -}}
 {{- $policies := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" -}}
-{{- $needs := dict "delete-restored-vm" "backup" "failover-delete" "failover" "fencer-medik8s" "failover" "fencer-power" "failover" "fencer-seeder" "failover" "heartbeat" "failover" -}}
+{{- $needs := dict "delete-restored-vm" "backup" "failover-delete" "failover" "fencer-longhorn" "failover" "fencer-medik8s" "failover" "fencer-network" "failover" "fencer-power" "failover" "fencer-seeder" "failover" "heartbeat" "failover" -}}
 {{- $folders := list -}}
 {{- range $name, $enabled := $on -}}
 {{- if not ($.Files.Get (print "components/" $name "/kustomization.yaml")) }}{{ fail (print "components." $name " is no component: see values.yaml") }}{{ end -}}

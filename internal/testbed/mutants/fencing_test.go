@@ -129,7 +129,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: the node is read again before a power-off",
 		file:  "fencing/failover/act.go",
-		old:   "case v == commitToken || v == powerOff:", new: "case v == commitToken:",
+		old:   "case v == commitToken || v == powerOff || v == beginFence:", new: "case v == commitToken || v == beginFence:",
 		pkg: failoverE2E, run: "TestTheNodeComesBack/after_the_fencer",
 	},
 	{
@@ -159,7 +159,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: no power-off unless configured",
 		file:  "fencing/failover/escalate.go",
-		old:   "if !pol.PowerOff || len(usable) == 0 {", new: "if len(usable) == 0 {",
+		old:   "powers := pol.PowerOff && len(usable) > 0", new: "powers := len(usable) > 0",
 		pkg: failoverUnit, run: "TestGuards",
 	},
 	{

@@ -23,6 +23,7 @@ type mutant struct {
 }
 
 var mutants = slices.Concat(
+	storageGuards,
 	engineGuards,
 	driverGuards,
 	migrationGuards,
