@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// AnnotationAbort, on a subject, asks its owner for an abort. Its value is the reason.
+// AnnotationAbort asks a subject's owner for an abort. Its value is the reason.
 const AnnotationAbort = prefix + "abort"
 
 func badAnnotation(key, value, want string) error {

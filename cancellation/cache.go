@@ -26,15 +26,15 @@ type entry struct {
 	// latest cannot be.
 	token     Token
 	malformed error
-	// untidy means that the verdict was edited by hand, and held that the Lease
+	// handEdited means that the verdict was edited by hand, and held that the Lease
 	// has our finalizer.
-	untidy, held bool
+	handEdited, held bool
 	// confirmed is when, on the local clock, the last successful Resolve or other
 	// write began.
 	confirmed time.Time
 	// deleted is when the Lease's deletion was asked for, even if it is malformed.
 	deleted  time.Time
-	chore    choreState
+	upkeep   upkeepState
 	contexts []*Context
 	// changed, if anyone waits, is closed at the next change.
 	changed chan struct{}
@@ -107,8 +107,8 @@ func (c *cache) learn(uid types.UID, lease *coordinationv1.Lease, token Token, m
 	}
 }
 
-// poke has the token's timers set afresh.
-func (c *cache) poke(uid types.UID) {
+// resetTimers has the token's timers set afresh.
+func (c *cache) resetTimers(uid types.UID) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if c.entries[uid] != nil {
@@ -142,7 +142,7 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 	ctx, before, wasMalformed := c.run.ctx, e.token, e.malformed
 	e.version, e.packed, e.malformed = lease.ResourceVersion, pack(lease), malformed
 	e.held = slices.Contains(lease.Finalizers, finalizerUnsettled)
-	e.deleted, e.chore = deletedAt(lease), choreState{}
+	e.deleted, e.upkeep = deletedAt(lease), upkeepState{}
 	defer c.run.timers.Enqueue(uid)
 	if malformed != nil {
 		if wasMalformed == nil || wasMalformed.Error() != malformed.Error() {
@@ -154,7 +154,7 @@ func (c *cache) put(uid types.UID, lease *coordinationv1.Lease, token Token, mal
 		return
 	}
 	e.token = token
-	e.untidy = untidy(lease, token)
+	e.handEdited = handEdited(lease, token)
 	c.tellContexts(e)
 	c.bySubject.move(uid, before.Subject.Ref(), token.Subject.Ref())
 	c.byParent.move(uid, before.Parent, token.Parent)

@@ -33,7 +33,7 @@ func (m *Manager) collectAt(t Token) time.Time {
 
 // collect removes a token, just read, whose time has come. It returns the time
 // before which there is no point in trying again.
-func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err error) {
+func (m *Manager) collect(ctx context.Context, t Token) (notBefore time.Time, err error) {
 	now, _ := m.store.Estimate()
 	switch {
 	case now.Before(m.collectAt(t)):
@@ -44,8 +44,8 @@ func (m *Manager) collect(ctx context.Context, t Token) (spared time.Time, err e
 			if t.Settled() && t.resource != "" && !now.Before(ends) && !m.abandoned(ctx, t) {
 				ends = now.Add(min(time.Hour, m.opts.AbandonAfter))
 			}
-			if spared, ok := m.inGrace(ctx, t.Deleted, ends); ok {
-				return spared, nil
+			if notBefore, ok := m.inGrace(ctx, t.Deleted, ends); ok {
+				return notBefore, nil
 			}
 		}
 		return now.Add(recheck), m.free(ctx, t)
@@ -79,20 +79,20 @@ func (m *Manager) inGrace(ctx context.Context, deleted, ends time.Time) (time.Ti
 
 // freeMalformed lets go of a deleted Lease that cannot be understood, and so cannot
 // be settled. One in another format gets its grace: a newer release may settle it.
-func (m *Manager) freeMalformed(ctx context.Context, name string) (spared time.Time, err error) {
+func (m *Manager) freeMalformed(ctx context.Context, name string) (notBefore time.Time, err error) {
 	_, err = m.store.Edit(ctx, name, nil, func(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
 		now, _ := m.store.Estimate()
-		if spared = now.Add(recheck); lease == nil || lease.DeletionTimestamp == nil {
+		if notBefore = now.Add(recheck); lease == nil || lease.DeletionTimestamp == nil {
 			return nil, nil
 		}
 		_, malformed := decode(lease, m.opts.NamePrefix)
 		waiting := false
 		if lease.Annotations[keyVersion] != formatVersion {
-			spared, waiting = m.inGrace(ctx, deletedAt(lease), deletedAt(lease).Add(m.opts.DeletionGrace))
+			notBefore, waiting = m.inGrace(ctx, deletedAt(lease), deletedAt(lease).Add(m.opts.DeletionGrace))
 		}
 		return withoutFinalizer(lease, malformed != nil && !waiting), nil
 	})
-	return spared, err
+	return notBefore, err
 }
 
 // abandoned reports whether an unattended token's operation is over, rather than

@@ -74,7 +74,7 @@ func (m *Manager) prepareJoin(ctx context.Context, uid types.UID, participant Pa
 			return nil
 		}
 		// Whoever joins an active token is at work again.
-		if err := r.enrol(participant, r.token.State != Active && r.token.stopped(participant.Name)); err != nil {
+		if err := r.register(participant, r.token.State != Active && r.token.stopped(participant.Name)); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(r.token.Participants, func(known Report) bool {

@@ -25,9 +25,9 @@ func decode(lease *coordinationv1.Lease, namePrefix string) (Token, error) {
 	return token, nil
 }
 
-// untidy reports whether the verdict was edited by hand, and resolve has yet to
+// handEdited reports whether the verdict was edited by hand, and resolve has yet to
 // complete it or put it back.
-func untidy(lease *coordinationv1.Lease, token Token) bool {
+func handEdited(lease *coordinationv1.Lease, token Token) bool {
 	return lease.Annotations[keyState] != string(token.State) || (token.State != Active && token.decided().IsZero())
 }
 

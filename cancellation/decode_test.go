@@ -68,7 +68,7 @@ func checkDecode(lease *coordinationv1.Lease) (understood bool, _ error) {
 			return true, fmt.Errorf("%s left it unreadable: %w", name, err)
 		case token.State != Active && after.State != token.State, name != "update" && after.State == Active:
 			return true, fmt.Errorf("%s took it from %s to %s", name, token.State, after.State)
-		case untidy(r.lease, after) || after.pending(goldenNow) != "":
+		case handEdited(r.lease, after) || after.pending(goldenNow) != "":
 			return true, fmt.Errorf("%s left something to record, which Run would try for ever: %+v", name, after)
 		}
 	}

@@ -36,11 +36,11 @@ func (m *Manager) Do(ctx context.Context, uid types.UID, participant Participant
 		return err
 	}
 	defer joined.Leave()
-	p := part{Context: joined, work: work, undo: undo}
+	p := participation{Context: joined, work: work, undo: undo}
 	if joined.Token().owned() {
-		return p.playOwned(ctx, p.awaitVerdict)
+		return p.participateOwned(ctx, p.awaitVerdict)
 	}
-	return p.play(ctx)
+	return p.participate(ctx)
 }
 
 const callLength = 12
@@ -98,14 +98,14 @@ func (m *Manager) joinWhenOpen(ctx context.Context, uid types.UID, participant P
 	}
 }
 
-// part is one call to Do or Own. The contexts that its methods take are the caller's.
-type part struct {
+// participation is one call to Do or Own. The contexts that its methods take are the caller's.
+type participation struct {
 	*Context
 	work, undo func(context.Context) error
 }
 
-// play is for a token whose owner knows nothing of this participant's work.
-func (p part) play(ctx context.Context) (err error) {
+// participate is for a token whose owner knows nothing of this participant's work.
+func (p participation) participate(ctx context.Context) (err error) {
 	if p.Token().stopped(p.participant.Name) {
 		return nil
 	}
@@ -132,7 +132,7 @@ func (p part) play(ctx context.Context) (err error) {
 	return p.stop(ctx)
 }
 
-func (p part) doWork(ctx context.Context) error {
+func (p participation) doWork(ctx context.Context) error {
 	err := p.call(p.Context, p.work)
 	if ctx.Err() != nil {
 		<-p.Done() // The work may have heard of the shutdown first, which is no failure.
@@ -142,7 +142,7 @@ func (p part) doWork(ctx context.Context) error {
 
 const interrupted = "was interrupted"
 
-func (p part) undoInTurn(ctx context.Context) error {
+func (p participation) undoInTurn(ctx context.Context) error {
 	ctx, span := p.manager.span(ctx, "belay.cleanup", p.Token(), telemetry.Participant.String(p.participant.Name))
 	defer span.End()
 	late := func(t Token) []Report { return t.late(p.participant.Stage) }
@@ -160,7 +160,7 @@ func (p part) undoInTurn(ctx context.Context) error {
 
 // awaitOthers returns once nobody is awaited. It gives up when a window has passed and
 // one of them is overdue, since that one may be waiting for this very call to return.
-func (p part) awaitOthers(ctx context.Context, to string, awaited, overdue func(Token) []Report) error {
+func (p participation) awaitOthers(ctx context.Context, to string, awaited, overdue func(Token) []Report) error {
 	for {
 		limit := p.manager.client.Clock.NewTimer(p.Token().Window)
 		err := p.await(ctx, to, awaited, limit.C())
@@ -173,7 +173,7 @@ func (p part) awaitOthers(ctx context.Context, to string, awaited, overdue func(
 	}
 }
 
-func (p part) call(ctx context.Context, f func(context.Context) error) (err error) {
+func (p participation) call(ctx context.Context, f func(context.Context) error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("participant %q panicked: %v", p.participant.Name, value)
@@ -186,7 +186,7 @@ func (p part) call(ctx context.Context, f func(context.Context) error) (err erro
 	return f(ctx)
 }
 
-func (p part) stop(ctx context.Context) error {
+func (p participation) stop(ctx context.Context) error {
 	if err := p.record(ctx, p.reporting(Report{Stopped: true})); !errors.Is(err, ErrNotFound) {
 		return err
 	}
@@ -194,7 +194,7 @@ func (p part) stop(ctx context.Context) error {
 }
 
 // fail leaves the error's text out of the blocker. Many can read a Lease, and it may hold a secret.
-func (p part) fail(ctx context.Context, what string, err error) error {
+func (p participation) fail(ctx context.Context, what string, err error) error {
 	return p.block(ctx, err, belay.Blocker{
 		Reason: ReasonParticipantFailed, Object: p.Token().Lease,
 		Message: fmt.Sprintf("Participant %q, in %q, %s.", p.participant.Name, p.manager.client.Name, what),
@@ -203,7 +203,7 @@ func (p part) fail(ctx context.Context, what string, err error) error {
 }
 
 // block shows why the call returns err. It tries once, since the cause may be the API server.
-func (p part) block(ctx context.Context, err error, blockers ...belay.Blocker) error {
+func (p participation) block(ctx context.Context, err error, blockers ...belay.Blocker) error {
 	ctx, cancel := kube.Fresh(context.WithoutCancel(ctx))
 	defer cancel()
 	if _, unwritten := p.manager.write(ctx, p.Token().Subject.UID, p.reporting(Report{Blockers: blockers})); unwritten != nil && !errors.Is(unwritten, errReplaced) {
@@ -217,7 +217,7 @@ func leftByDo(b belay.Blocker) bool {
 }
 
 // record makes a report that is true even if the process has just been told to exit.
-func (p part) record(ctx context.Context, e edit) error {
+func (p participation) record(ctx context.Context, e edit) error {
 	uid := p.Token().Subject.UID
 	token, err := p.manager.persist(ctx, uid, e)
 	if err != nil && ctx.Err() != nil {

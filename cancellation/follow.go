@@ -72,7 +72,7 @@ func (c *cache) Deleted(lease *coordinationv1.Lease) {
 		c.remove(uid)
 		if e.held && e.deleted.IsZero() {
 			// Its finalizer would have held it, so it has only lost its label.
-			c.run.chores.Enqueue(uid)
+			c.run.upkeepQueue.Enqueue(uid)
 		}
 	}
 }

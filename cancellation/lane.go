@@ -11,12 +11,12 @@ import (
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
-// lane lets a few requests be under way at once. A client's rate limit serves them in
+// priorityLimiter lets a few requests be under way at once. A client's rate limit serves them in
 // turn, so without it a renewal or a cancel would wait behind those of every Do and Own.
-type lane chan struct{}
+type priorityLimiter chan struct{}
 
 // persist makes the request in its turn, and repeats it while it fails for a passing reason.
-func (l lane) persist(ctx context.Context, client *kube.Client, request func() error) error {
+func (l priorityLimiter) persist(ctx context.Context, client *kube.Client, request func() error) error {
 	for pauses := retry.NewBackoff(client.Clock); ; {
 		select {
 		case l <- struct{}{}:

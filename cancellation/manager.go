@@ -75,7 +75,7 @@ type Manager struct {
 	// warned holds the recent warnings of tokens that cannot be used.
 	warned *utilcache.LRUExpireCache
 	// The requests of Do and Own are routine, but for renewals and cancels.
-	routine, urgent lane
+	routine, urgent priorityLimiter
 }
 
 // NewManager does no I/O. The host needs no Client if opts has Leases.
@@ -92,7 +92,7 @@ func NewManager(host belay.Host, opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("create metrics: %w", err)
 	}
 	m := &Manager{client: &kube.Client{Host: kube.WithDefaults(host)}, opts: opts, store: store, telemetry: instruments}
-	m.routine, m.urgent = make(lane, 4), make(lane, 8)
+	m.routine, m.urgent = make(priorityLimiter, 4), make(priorityLimiter, 8)
 	m.cache, m.warned = newCache(m), utilcache.NewLRUExpireCacheWithClock(1024, m.client.Clock)
 	return m, nil
 }

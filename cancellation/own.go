@@ -107,14 +107,14 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	if err != nil || token.Settled() {
 		return token, err
 	}
-	p := part{Context: m.joined(ctx, token, owner, call), work: work, undo: undo}
+	p := participation{Context: m.joined(ctx, token, owner, call), work: work, undo: undo}
 	defer p.Leave()
 	attending.Start(func() { p.keepAlive(background) })
 	attending.Start(func() { subject.follow(background) })
 
-	err = p.playOwned(ctx, func(ctx context.Context) error { return p.complete(ctx, subject) })
+	err = p.participateOwned(ctx, func(ctx context.Context) error { return p.complete(ctx, subject) })
 	if token = p.Token(); token.State == Cancelled && token.phases[ownerName] == expected {
-		err = part{Context: p.Context}.undoInTurn(ctx)
+		err = participation{Context: p.Context}.undoInTurn(ctx)
 	}
 	if token = p.Token(); token.State == Cancelled && token.stopped(ownerName) {
 		err = errors.Join(err, p.record(ctx, p.onThisToken(func(r *record) error {
@@ -128,8 +128,8 @@ func (m *Manager) Own(ctx context.Context, spec Spec, work, undo func(context.Co
 	return token, err
 }
 
-// playOwned does the work, has conclude wait for the verdict, and undoes the work on a cancel.
-func (p part) playOwned(ctx context.Context, conclude func(context.Context) error) error {
+// participateOwned does the work, has conclude wait for the verdict, and undoes the work on a cancel.
+func (p participation) participateOwned(ctx context.Context, conclude func(context.Context) error) error {
 	name := p.participant.Name
 	if p.Token().stopped(name) {
 		return nil
@@ -168,8 +168,8 @@ func (p part) playOwned(ctx context.Context, conclude func(context.Context) erro
 	return errors.Join(failed, err)
 }
 
-// quitter names a participant that was reported as stopped with its work unfinished.
-func (t Token) quitter() string {
+// stoppedUnfinished names a participant that was reported as stopped with its work unfinished.
+func (t Token) stoppedUnfinished() string {
 	for _, r := range t.Participants {
 		if r.Stopped && (t.phases[r.Name] == expected || t.phases[r.Name] == working) {
 			return r.Name
@@ -180,7 +180,7 @@ func (t Token) quitter() string {
 
 func neverJoined(t Token) []Report { return t.in(expected) }
 
-func (p part) awaitVerdict(ctx context.Context) error {
+func (p participation) awaitVerdict(ctx context.Context) error {
 	return p.awaitOthers(ctx, "finish", func(t Token) []Report {
 		if t.State != Active {
 			return nil
@@ -191,9 +191,9 @@ func (p part) awaitVerdict(ctx context.Context) error {
 }
 
 // complete settles the token once all have finished, unless it is cancelled first.
-func (p part) complete(ctx context.Context, subject *subjectWatch) error {
+func (p participation) complete(ctx context.Context, subject *subjectWatch) error {
 	unfinished := func(t Token) []Report {
-		if t.State == Cancelled || t.State == Active && t.quitter() != "" {
+		if t.State == Cancelled || t.State == Active && t.stoppedUnfinished() != "" {
 			return nil
 		}
 		return t.in(expected, working)
@@ -215,7 +215,7 @@ func (p part) complete(ctx context.Context, subject *subjectWatch) error {
 				return err
 			}
 			outcome, note := Completed, ""
-			if name := r.token.quitter(); name != "" {
+			if name := r.token.stoppedUnfinished(); name != "" {
 				outcome, note = Lost, fmt.Sprintf("participant %q stopped before it had finished", name)
 				if r.cancelIfActive(Cause{Kind: CauseFailed, Reason: note}); r.token.State == Cancelled {
 					return nil
@@ -234,7 +234,7 @@ func (p part) complete(ctx context.Context, subject *subjectWatch) error {
 }
 
 // keepAlive renews the token while it is active, which shows that its owner runs.
-func (p part) keepAlive(ctx context.Context) {
+func (p participation) keepAlive(ctx context.Context) {
 	m, token := p.manager, p.Token()
 	for retry.Sleep(ctx, m.client.Clock, token.Window/2) && p.Token().State == Active {
 		err := m.urgent.persist(ctx, m.client, func() error {

@@ -224,9 +224,9 @@ func (r *record) measure(keyPrefix string) (count, size int) {
 	return count, size
 }
 
-// enrol adds the participant if it is new, and sets whether it has stopped. One that
+// register adds the participant if it is new, and sets whether it has stopped. One that
 // was expected is at work from now on, unless the token is cancelled.
-func (r *record) enrol(p Participant, stopped bool) error {
+func (r *record) register(p Participant, stopped bool) error {
 	now := r.token.phases[p.Name]
 	if now == expected && r.token.State != Cancelled {
 		now = working
@@ -256,7 +256,7 @@ func (r *record) expect(p Participant) error {
 	if r.token.phases[p.Name] != "" || r.token.State == Cancelled || r.token.Settled() {
 		return nil
 	}
-	if err := r.enrol(p, false); err != nil {
+	if err := r.register(p, false); err != nil {
 		return err
 	}
 	r.store(p, false, expected)
@@ -282,7 +282,7 @@ func (r *record) finish(p Participant) {
 }
 
 func (r *record) report(report Report) error {
-	if err := r.enrol(report.Participant, report.Stopped || r.token.stopped(report.Name)); err != nil {
+	if err := r.register(report.Participant, report.Stopped || r.token.stopped(report.Name)); err != nil {
 		return err
 	}
 	return r.setBlockers(report)

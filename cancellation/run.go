@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
-const choreWorkers = 8
+const upkeepWorkers = 8
 
 // run is the state of one call to Run. Its two loops are apart so that a request
 // that hangs cannot keep a context from ending.
@@ -20,8 +20,8 @@ type run struct {
 	ctx context.Context
 	// timers look at the cache, and never make a request.
 	timers *engine.Queue[types.UID]
-	// chores make the requests that timers find to be due.
-	chores *engine.Queue[types.UID]
+	// upkeepQueue make the requests that timers find to be due.
+	upkeepQueue *engine.Queue[types.UID]
 	// collections has the settled tokens, so that no verdict queues behind them.
 	collections *engine.Queue[types.UID]
 }
@@ -34,7 +34,7 @@ type run struct {
 func (m *Manager) Run(ctx context.Context) error {
 	r := m.cache.start(func() *run {
 		queue := engine.NewQueue[types.UID]
-		return &run{ctx: ctx, timers: queue(m.client), chores: queue(m.client), collections: queue(m.client)}
+		return &run{ctx: ctx, timers: queue(m.client), upkeepQueue: queue(m.client), collections: queue(m.client)}
 	})
 	if r == nil {
 		return errors.New("the token manager is already running")
@@ -47,8 +47,8 @@ func (m *Manager) Run(ctx context.Context) error {
 	var tasks wait.Group
 	defer tasks.Wait()
 	tasks.Start(func() { r.timers.Run(ctx, 1, m.cache.tick) })
-	tasks.Start(func() { r.chores.Run(ctx, choreWorkers, m.chore) })
-	tasks.Start(func() { r.collections.Run(ctx, choreWorkers, m.chore) })
+	tasks.Start(func() { r.upkeepQueue.Run(ctx, upkeepWorkers, m.upkeep) })
+	tasks.Start(func() { r.collections.Run(ctx, upkeepWorkers, m.upkeep) })
 	if m.awaitClock(ctx) {
 		tasks.Start(func() { m.store.KeepTime(ctx) })
 		m.store.Watch(ctx, leases.WatchOptions{LabelSelector: tokenSelector, Timeout: m.opts.WatchTimeout}, m.cache)

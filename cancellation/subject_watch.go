@@ -42,7 +42,7 @@ type subjectWatch struct {
 	// events ends with its context. It is nil while the subject cannot be watched.
 	events  <-chan watch.Event
 	end     context.CancelFunc
-	granted wish
+	granted subjectRequest
 }
 
 // watchSubject comes before the first read, so that no change falls between the two.
@@ -67,9 +67,9 @@ func (w *subjectWatch) start(ctx context.Context) {
 }
 
 // read returns what the subject asks for now.
-func (w *subjectWatch) read(ctx context.Context) (wish, error) {
+func (w *subjectWatch) read(ctx context.Context) (subjectRequest, error) {
 	if w == nil {
-		return wish{}, nil
+		return subjectRequest{}, nil
 	}
 	var found *metav1.PartialObjectMetadata
 	err := w.manager.routine.persist(ctx, w.manager.client, func() (err error) {
@@ -79,25 +79,25 @@ func (w *subjectWatch) read(ctx context.Context) (wish, error) {
 		return err
 	})
 	if err != nil {
-		return wish{}, fmt.Errorf("read the subject as one of %s, which Spec.Resource can correct: %w", w.resource.GVR.GroupResource(), err)
+		return subjectRequest{}, fmt.Errorf("read the subject as one of %s, which Spec.Resource can correct: %w", w.resource.GVR.GroupResource(), err)
 	}
 	if found == nil {
-		return w.wish(nil), nil
+		return w.subjectRequest(nil), nil
 	}
-	return w.wish(found), nil
+	return w.subjectRequest(found), nil
 }
 
-// wish is what a subject asks of its token. The zero value is nothing.
-type wish struct {
+// subjectRequest is what a subject asks of its token. The zero value is nothing.
+type subjectRequest struct {
 	cause   Cause
 	timeout time.Duration
 	// malformed is why the timeout that it asks for cannot be used.
 	malformed string
 }
 
-func (w *subjectWatch) wish(object metav1.Object) (wanted wish) {
+func (w *subjectWatch) subjectRequest(object metav1.Object) (wanted subjectRequest) {
 	if uid, _ := w.subject.Split(); object == nil || object.GetUID() != uid || object.GetDeletionTimestamp() != nil {
-		return wish{cause: Cause{Kind: CauseSubjectDeleted, Reason: "it was deleted"}}
+		return subjectRequest{cause: Cause{Kind: CauseSubjectDeleted, Reason: "it was deleted"}}
 	}
 	request, malformed := annotations.Parse(w.subject.Kind, object)
 	if wanted.timeout = request.Timeout; malformed != nil {
@@ -109,7 +109,7 @@ func (w *subjectWatch) wish(object metav1.Object) (wanted wish) {
 	return wanted
 }
 
-func (w wish) apply(r *record) error {
+func (w subjectRequest) apply(r *record) error {
 	if w.cause.Kind != "" {
 		r.cancelIfActive(w.cause)
 	}
@@ -133,7 +133,7 @@ func (w *subjectWatch) follow(ctx context.Context) {
 			if event.Type == watch.Deleted {
 				object = nil
 			}
-			if w.wish(object) != w.granted {
+			if w.subjectRequest(object) != w.granted {
 				w.grant(ctx)
 			}
 		}

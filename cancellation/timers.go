@@ -12,26 +12,26 @@ import (
 	"github.com/belay-k8s/belay"
 )
 
-// recheck is how long a chore waits for the watch to catch up with the server.
+// recheck is how long upkeep waits for the watch to catch up with the server.
 const recheck = time.Second
 
-// choreState is how the requests about one version of a token are going.
-type choreState struct {
-	// queued means that a chore is under way, and began is when. A failure clears
-	// began: the chore has had its chance.
+// upkeepState is how the requests about one version of a token are going.
+type upkeepState struct {
+	// queued means that upkeep is under way, and began is when. A failure clears
+	// began: the upkeep has had its chance.
 	queued bool
 	began  time.Time
-	// spared is the time before which collection is not tried again.
-	spared time.Time
+	// notBefore is the time before which collection is not tried again.
+	notBefore time.Time
 }
 
-// agenda finds out whether anything is due, and how long until the next thing is.
-type agenda struct {
+// schedule finds out whether anything is due, and how long until the next thing is.
+type schedule struct {
 	now  time.Time
 	next time.Duration
 }
 
-func (a *agenda) reached(at time.Time) bool {
+func (a *schedule) reached(at time.Time) bool {
 	left := at.Sub(a.now)
 	if left > 0 && (a.next == 0 || left < a.next) {
 		a.next = left
@@ -39,7 +39,7 @@ func (a *agenda) reached(at time.Time) bool {
 	return left <= 0
 }
 
-// tick hands on any chore that is due, and ends the contexts whose time has come.
+// tick hands on any upkeep that is due, and ends the contexts whose time has come.
 func (c *cache) tick(_ context.Context, uid types.UID) (belay.Progress, error) {
 	c.mu.Lock()
 	defer c.unlock()
@@ -48,13 +48,13 @@ func (c *cache) tick(_ context.Context, uid types.UID) (belay.Progress, error) {
 		return belay.Progress{Done: true}, nil
 	}
 	now, _ := c.manager.store.Estimate()
-	a := &agenda{now: now}
-	if c.choreDue(e, a) && !e.chore.queued {
-		e.chore.queued, e.chore.began = true, now
+	a := &schedule{now: now}
+	if c.upkeepDue(e, a) && !e.upkeep.queued {
+		e.upkeep.queued, e.upkeep.began = true, now
 		if e.token.Settled() {
 			c.run.collections.Enqueue(uid)
 		} else {
-			c.run.chores.Enqueue(uid)
+			c.run.upkeepQueue.Enqueue(uid)
 		}
 	}
 	if len(e.contexts) > 0 {
@@ -63,10 +63,10 @@ func (c *cache) tick(_ context.Context, uid types.UID) (belay.Progress, error) {
 	return belay.Progress{RequeueAfter: a.next}, nil
 }
 
-func (c *cache) choreDue(e *entry, a *agenda) bool {
+func (c *cache) upkeepDue(e *entry, a *schedule) bool {
 	t := e.token
 	if e.malformed != nil {
-		return e.held && !e.deleted.IsZero() && a.reached(e.chore.spared)
+		return e.held && !e.deleted.IsZero() && a.reached(e.upkeep.notBefore)
 	}
 	if t.State == Active {
 		due := c.requested(e)
@@ -85,24 +85,24 @@ func (c *cache) choreDue(e *entry, a *agenda) bool {
 			return true
 		}
 	}
-	if e.untidy {
+	if e.handEdited {
 		return true
 	}
 	if !e.deleted.IsZero() && !e.held {
 		return false // It waits for someone else's finalizer.
 	}
-	return a.reached(latest(c.manager.collectAt(t), e.chore.spared))
+	return a.reached(latest(c.manager.collectAt(t), e.upkeep.notBefore))
 }
 
-func (c *cache) confirmedAt(e *entry, a *agenda) time.Time {
+func (c *cache) confirmedAt(e *entry, a *schedule) time.Time {
 	return a.now.Add(-c.manager.client.Clock.Since(e.confirmed))
 }
 
 // endOverdue ends the contexts that can wait for a verdict no longer.
-func (c *cache) endOverdue(e *entry, a *agenda) {
+func (c *cache) endOverdue(e *entry, a *schedule) {
 	m, t := c.manager, e.token
 	// A process that was paused gets to ask the server before it gives up.
-	outwaited := func(due time.Time) bool { return a.reached(latest(due, e.chore.began).Add(m.opts.Patience)) }
+	outwaited := func(due time.Time) bool { return a.reached(latest(due, e.upkeep.began).Add(m.opts.Patience)) }
 	switch {
 	case t.State == Committed:
 		// Contexts derived from one with a deadline rely on it to end then.
@@ -128,17 +128,17 @@ func (c *cache) endOverdue(e *entry, a *agenda) {
 	}
 }
 
-// chore brings one token up to date, and collects it if its time has come.
-func (m *Manager) chore(ctx context.Context, uid types.UID) (belay.Progress, error) {
-	var spared time.Time
+// upkeep brings one token up to date, and collects it if its time has come.
+func (m *Manager) upkeep(ctx context.Context, uid types.UID) (belay.Progress, error) {
+	var notBefore time.Time
 	token, err := m.Resolve(ctx, uid)
 	seen := m.cache.version(uid)
 	var malformed *invalidError
 	switch {
 	case err == nil:
-		spared, err = m.collect(ctx, token)
+		notBefore, err = m.collect(ctx, token)
 	case errors.As(err, &malformed) && !malformed.full:
-		spared, err = m.freeMalformed(ctx, malformed.Object.Name)
+		notBefore, err = m.freeMalformed(ctx, malformed.Object.Name)
 	case errors.Is(err, ErrNotFound):
 		err = nil
 	}
@@ -153,14 +153,14 @@ func (m *Manager) chore(ctx context.Context, uid types.UID) (belay.Progress, err
 	defer c.run.timers.Enqueue(uid)
 	switch {
 	case err != nil:
-		e.chore.began = time.Time{}
+		e.upkeep.began = time.Time{}
 		return belay.Progress{}, err
 	case e.version != seen:
 		// It changed meanwhile, and the timers start again.
 	case e.malformed == nil && e.token.State != token.State:
 		return belay.Progress{RequeueAfter: recheck}, nil
 	default:
-		e.chore = choreState{spared: spared}
+		e.upkeep = upkeepState{notBefore: notBefore}
 	}
 	return belay.Progress{Done: true}, nil
 }

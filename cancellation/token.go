@@ -188,10 +188,14 @@ func (t Token) lateBlockers(late []Report, to string) (blockers []belay.Blocker)
 		if to != "stop" {
 			what = "joined"
 		}
+		who := fmt.Sprintf("Participant %q of stage %d", report.Name, report.Stage)
+		if report.Stage == ownerStage {
+			who = "The owner"
+		}
 		blockers = append(blockers, belay.Blocker{
 			Reason:  ReasonParticipantLate,
 			Object:  t.Lease,
-			Message: fmt.Sprintf("Participant %q of stage %d has not %s.", report.Name, report.Stage, what),
+			Message: who + " has not " + what + ".",
 			Remedy:  "Clear its blockers, or start the controller that plays it.",
 		})
 	}

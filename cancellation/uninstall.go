@@ -11,8 +11,8 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// lastLook is the longest that a server out of reach delays the end of Run.
-const lastLook = 5 * time.Second
+// shutdownTimeout is the longest that a server out of reach delays the end of Run.
+const shutdownTimeout = 5 * time.Second
 
 // DropFinalizers takes the finalizer off every token, even a malformed one, and
 // cancels none. Call it when uninstalling, after the last owner has stopped: with
@@ -36,7 +36,7 @@ func (m *Manager) DropFinalizers(ctx context.Context) error {
 func (m *Manager) leaveNamespace(ended context.Context) {
 	ctx, cancel := kube.Fresh(context.WithoutCancel(ended))
 	defer cancel()
-	looking, cancelLook := context.WithTimeout(ctx, lastLook)
+	looking, cancelLook := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancelLook()
 	if !namespaceTerminating(m.store.ReadClock(looking)) {
 		return

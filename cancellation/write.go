@@ -91,7 +91,7 @@ func (m *Manager) write(ctx context.Context, uid types.UID, e edit) (Token, erro
 		token, err = decode(stored, m.opts.NamePrefix)
 		m.cache.learn(uid, stored, token, err, asked)
 	}
-	m.cache.poke(uid)
+	m.cache.resetTimers(uid)
 	change.finish(ctx, token, err)
 	m.warn(ctx, e.subject, err)
 	return token, err
@@ -141,11 +141,11 @@ func (m *Manager) revise(ctx context.Context, r *record, e edit, isNew bool) err
 			return err
 		}
 		for _, participant := range e.open.Participants {
-			enrol := func(p Participant) error { return r.enrol(p, false) }
+			register := func(p Participant) error { return r.register(p, false) }
 			if e.open.owned {
-				enrol = r.expect
+				register = r.expect
 			}
-			if err := enrol(participant); err != nil {
+			if err := register(participant); err != nil {
 				return err
 			}
 		}

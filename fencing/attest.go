@@ -53,12 +53,12 @@ func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evi
 	}
 	r := record{Node: node, State: Off, Strength: Attested, Method: methodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason}
 	if word.NodeDeleted {
-		if now.lease, err = s.holdName(ctx, node); err != nil {
+		if now.lease, err = s.reserveName(ctx, node); err != nil {
 			return nil, err
 		}
 		r.LeaseUID = now.lease.UID
 	}
-	r.life = now.life()
+	r.liveness = now.liveness()
 	if err := s.awaitLate(ctx, r); err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (s *Store) awaitLate(ctx context.Context, r record) error {
 		switch now, err := s.look(ctx, r.Node); {
 		case err != nil:
 			return err
-		case !r.stands(now):
+		case !r.notVoided(now):
 			return fmt.Errorf("%w: the kubelet of node %s still reports", ErrAlive, r.Node)
 		case now.late():
 			return nil
@@ -82,11 +82,11 @@ func (s *Store) awaitLate(ctx context.Context, r record) error {
 	}
 }
 
-// holdName returns a Lease for a deleted Node that only a later machine of that
+// reserveName returns a Lease for a deleted Node that only a later machine of that
 // name will change. Its kubelet renews the Lease and gives it to its Node, with
 // which it is then deleted. Either voids the attestation for good, though nobody
 // was watching.
-func (s *Store) holdName(ctx context.Context, node string) (*coordinationv1.Lease, error) {
+func (s *Store) reserveName(ctx context.Context, node string) (*coordinationv1.Lease, error) {
 	for range 5 * time.Second / attestPoll {
 		lease, err := kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, node)
 		if lease == nil && err == nil {

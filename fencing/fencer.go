@@ -75,8 +75,8 @@ type Target struct {
 // so that the result of an earlier one is never taken for a reading. It is a
 // valid label value.
 func (t Target) Outage() string {
-	life := lifeOf(t.Node, t.Renewed)
-	sum := sha256.Sum256([]byte(strings.Join([]string{string(life.NodeUID), life.BootID, life.Renewed, life.Posted}, "\n")))
+	liveness := livenessOf(t.Node, t.Renewed)
+	sum := sha256.Sum256([]byte(strings.Join([]string{string(liveness.NodeUID), liveness.BootID, liveness.Renewed, liveness.Posted}, "\n")))
 	return hex.EncodeToString(sum[:10])
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// sighting is one live read of a node.
-type sighting struct {
+// nodeRead is one live read of a node.
+type nodeRead struct {
 	// node and lease are nil if there is none.
 	node  *corev1.Node
 	lease *coordinationv1.Lease
@@ -20,18 +20,18 @@ type sighting struct {
 	silentFor time.Duration
 }
 
-func (s sighting) renewed() time.Time {
+func (s nodeRead) renewed() time.Time {
 	if s.lease == nil || s.lease.Spec.RenewTime == nil {
 		return time.Time{}
 	}
 	return s.lease.Spec.RenewTime.Time
 }
 
-func (s sighting) life() life { return lifeOf(s.node, s.renewed()) }
+func (s nodeRead) liveness() liveness { return livenessOf(s.node, s.renewed()) }
 
 // written is when the API server, by its own clock, last changed the Lease. It
 // is zero if that is not known.
-func (s sighting) written() (last time.Time) {
+func (s nodeRead) written() (last time.Time) {
 	if s.lease != nil {
 		for _, entry := range s.lease.ManagedFields {
 			if entry.Time != nil && entry.Time.After(last) {
@@ -43,7 +43,7 @@ func (s sighting) written() (last time.Time) {
 }
 
 // late reports whether the Lease is known to be late. It never uses the node's clock.
-func (s sighting) late() bool {
+func (s nodeRead) late() bool {
 	switch {
 	case s.silentFor >= kube.LateAfter(s.lease):
 		return true
@@ -60,7 +60,7 @@ func (s sighting) late() bool {
 }
 
 // lateFor reports whether the Lease is late, or already was when the record was stored.
-func (s sighting) lateFor(stored *corev1.ConfigMap) bool {
+func (s nodeRead) lateFor(stored *corev1.ConfigMap) bool {
 	written := s.written()
 	return s.late() || !written.IsZero() && stored.CreationTimestamp.Sub(written) >= kube.LateAfter(s.lease)
 }
@@ -73,20 +73,20 @@ type silences struct {
 }
 
 type silence struct {
-	life  life
-	since time.Time
+	liveness liveness
+	since    time.Time
 }
 
 // measure notes a node's signs of life, and returns how long they have been the same.
-func (s *silences) measure(node string, now sighting) time.Duration {
+func (s *silences) measure(node string, now nodeRead) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if now.node == nil && now.lease == nil {
 		delete(s.nodes, node)
 		return 0
 	}
-	if before, ok := s.nodes[node]; !ok || before.life != now.life() {
-		s.nodes[node] = silence{life: now.life(), since: s.clock.Now()}
+	if before, ok := s.nodes[node]; !ok || before.liveness != now.liveness() {
+		s.nodes[node] = silence{liveness: now.liveness(), since: s.clock.Now()}
 	}
 	return s.clock.Since(s.nodes[node].since)
 }

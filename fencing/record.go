@@ -22,18 +22,18 @@ const (
 	recordVersion = "1"
 )
 
-// life is everything that a living kubelet changes. Its times are only compared
+// liveness is everything that a living kubelet changes. Its times are only compared
 // for equality, so no clock has to be right.
-type life struct {
+type liveness struct {
 	NodeUID types.UID `json:"nodeUID,omitempty"`
 	BootID  string    `json:"bootID,omitempty"`
 	Renewed string    `json:"leaseRenewTime,omitempty"`
 	Posted  string    `json:"readyHeartbeatTime,omitempty"`
 }
 
-// lifeOf takes a nil node for one that has been deleted.
-func lifeOf(node *corev1.Node, renewed time.Time) life {
-	l := life{Renewed: stamp(renewed)}
+// livenessOf takes a nil node for one that has been deleted.
+func livenessOf(node *corev1.Node, renewed time.Time) liveness {
+	l := liveness{Renewed: stamp(renewed)}
 	if node == nil {
 		return l
 	}
@@ -58,7 +58,7 @@ func stamp(t time.Time) string {
 // record is the JSON under keyEvidence. Its life was read before the reading.
 type record struct {
 	Node string `json:"node"`
-	life
+	liveness
 	// LeaseUID is that of the Lease which holds a deleted Node's name.
 	LeaseUID types.UID `json:"leaseUID,omitempty"`
 
@@ -69,15 +69,15 @@ type record struct {
 	Detail   string   `json:"detail,omitempty"`
 }
 
-// stands reports whether nothing has voided the record.
-func (r record) stands(now sighting) bool {
-	return r.holds(now.life()) && (r.LeaseUID == "" || now.lease != nil && now.lease.UID == r.LeaseUID)
+// notVoided reports whether nothing has voided the record.
+func (r record) notVoided(now nodeRead) bool {
+	return r.holds(now.liveness()) && (r.LeaseUID == "" || now.lease != nil && now.lease.UID == r.LeaseUID)
 }
 
 // holds reports whether the node has given no sign of life since the record.
-func (r record) holds(now life) bool {
+func (r record) holds(now liveness) bool {
 	if now.NodeUID != "" {
-		return now == r.life
+		return now == r.liveness
 	}
 	// Deleting a Node erases the signs of life that would void an earlier
 	// record, so only one that nothing could have voided survives it.

@@ -34,7 +34,7 @@ const goldenV1 = `{"node":"node-1","nodeUID":"uid-1","bootID":"boot-1",` +
 
 func TestStoredForm(t *testing.T) {
 	r := record{
-		Node: "node-1", life: lifeOf(silentNode(), lastRenewal.In(time.FixedZone("east", 3600))),
+		Node: "node-1", liveness: livenessOf(silentNode(), lastRenewal.In(time.FixedZone("east", 3600))),
 		State: Off, Strength: Observed, Method: "redfish", By: "belay", Detail: "PowerState is Off",
 	}
 	got, err := r.encode(evidenceformat.DefaultNamespace)
@@ -73,7 +73,7 @@ func TestUnreadableRecords(t *testing.T) {
 
 func TestSignsOfLife(t *testing.T) {
 	before := Target{Node: silentNode(), Renewed: lastRenewal}
-	r := record{life: lifeOf(before.Node, before.Renewed), State: Off}
+	r := record{liveness: livenessOf(before.Node, before.Renewed), State: Off}
 	for _, tc := range []struct {
 		name   string
 		change func(*Target)
@@ -91,7 +91,7 @@ func TestSignsOfLife(t *testing.T) {
 	} {
 		now := Target{Node: silentNode(), Renewed: lastRenewal}
 		tc.change(&now)
-		if got := r.holds(lifeOf(now.Node, now.Renewed)); got != tc.holds {
+		if got := r.holds(livenessOf(now.Node, now.Renewed)); got != tc.holds {
 			t.Errorf("%s: holds = %t", tc.name, got)
 		}
 		if same := now.Outage() == before.Outage(); same != tc.holds {
@@ -101,19 +101,19 @@ func TestSignsOfLife(t *testing.T) {
 }
 
 func TestDeletedNode(t *testing.T) {
-	existing, deleted := lifeOf(silentNode(), lastRenewal), lifeOf(nil, time.Time{})
+	existing, deleted := livenessOf(silentNode(), lastRenewal), livenessOf(nil, time.Time{})
 	for _, tc := range []struct {
 		name   string
 		record record
-		now    life
+		now    liveness
 		holds  bool
 	}{
-		{"off before the deletion, which may hide a return", record{life: existing, State: Off}, deleted, false},
-		{"gone", record{life: existing, State: Gone}, deleted, true},
-		{"gone, Lease not yet collected", record{life: existing, State: Gone}, lifeOf(nil, lastRenewal), true},
-		{"attested after the deletion", record{life: deleted, State: Off}, deleted, true},
-		{"a kubelet still renews", record{life: deleted, State: Off}, lifeOf(nil, lastRenewal), false},
-		{"registered again", record{life: deleted, State: Off}, existing, false},
+		{"off before the deletion, which may hide a return", record{liveness: existing, State: Off}, deleted, false},
+		{"gone", record{liveness: existing, State: Gone}, deleted, true},
+		{"gone, Lease not yet collected", record{liveness: existing, State: Gone}, livenessOf(nil, lastRenewal), true},
+		{"attested after the deletion", record{liveness: deleted, State: Off}, deleted, true},
+		{"a kubelet still renews", record{liveness: deleted, State: Off}, livenessOf(nil, lastRenewal), false},
+		{"registered again", record{liveness: deleted, State: Off}, existing, false},
 	} {
 		if got := tc.record.holds(tc.now); got != tc.holds {
 			t.Errorf("%s: holds = %t", tc.name, got)

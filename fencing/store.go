@@ -81,7 +81,7 @@ func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
 		return nil, nil
 	}
 	now, err := s.look(ctx, node)
-	if err != nil || !r.stands(now) || s.vetoed(ctx, node, now.node, r.Strength) {
+	if err != nil || !r.notVoided(now) || s.vetoed(ctx, node, now.node, r.Strength) {
 		return nil, err
 	}
 	// An instance that has gone with its Node has no kubelet to wait for.
@@ -128,7 +128,7 @@ func (s *Store) Record(ctx context.Context, target Target, method string, readin
 		return nil, err
 	}
 	return s.put(ctx, record{
-		Node: target.Node.Name, life: lifeOf(target.Node, target.Renewed),
+		Node: target.Node.Name, liveness: livenessOf(target.Node, target.Renewed),
 		State: reading.State, Strength: reading.Strength, Method: method, By: s.client.Name, Detail: reading.Detail,
 	})
 }
@@ -154,7 +154,7 @@ func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) 
 		return nil, err
 	}
 	now, err := s.look(ctx, node)
-	if now.node == nil || r.stands(now) {
+	if now.node == nil || r.notVoided(now) {
 		return nil, err
 	}
 	if err := kube.ConfigMaps.Delete(ctx, s.client, stored); err != nil {
@@ -191,7 +191,7 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 	if err != nil {
 		return nil, err
 	}
-	if !r.stands(now) {
+	if !r.notVoided(now) {
 		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
 	}
 	if beat, err := s.pulse(ctx, r.Node, now.node); err == nil && beat == pulse.Alive {
@@ -205,7 +205,7 @@ func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) 
 		// Replacing leaves a moment with no evidence, so a second process that
 		// saw the same keeps the first one's record. An operator who attests
 		// again means to cover what has come since.
-		same := earlier.life == r.life && earlier.State == r.State && earlier.Strength == r.Strength
+		same := earlier.liveness == r.liveness && earlier.State == r.State && earlier.Strength == r.Strength
 		if same && r.Strength != Attested && now.lateFor(stored) {
 			return earlier.evidence(stored.CreationTimestamp.Time), nil
 		}
@@ -234,16 +234,16 @@ func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, err
 }
 
 // look reads the Node and its Lease.
-func (s *Store) look(ctx context.Context, name string) (now sighting, err error) {
+func (s *Store) look(ctx context.Context, name string) (now nodeRead, err error) {
 	if err := checkNodeName(name); err != nil {
-		return sighting{}, err
+		return nodeRead{}, err
 	}
 	ctx = kube.Live(ctx) // A cache would hide a sign of life.
 	if now.node, err = kube.Nodes.Get(ctx, s.client, "", name); err != nil {
-		return sighting{}, err
+		return nodeRead{}, err
 	}
 	if now.lease, err = kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, name); err != nil {
-		return sighting{}, err
+		return nodeRead{}, err
 	}
 	now.silentFor = s.silences.measure(name, now)
 	return now, nil

@@ -54,7 +54,7 @@ func (c *Controller) AbortVM(ctx context.Context, vm types.NamespacedName, opts 
 
 // aborter is one call to Abort or, if only is set, to AbortVM.
 type aborter struct {
-	actor
+	executor
 	only *types.NamespacedName
 	AbortOptions
 	// unheld are the VMs whose marks could not be cleared.
@@ -66,7 +66,7 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 	if err != nil {
 		return unfinished(), err
 	}
-	a := &aborter{actor: actor{Controller: c, snapshot: s, dry: c.opts.DryRun}, only: only, AbortOptions: opts}
+	a := &aborter{executor: executor{Controller: c, snapshot: s, dry: c.opts.DryRun}, only: only, AbortOptions: opts}
 	report := s.report(a.chosen())
 	draining := len(report.Evacuations) > 0 || only == nil && s.drain.State != ""
 	if !draining && (only != nil || len(s.repeats) == 0) {

@@ -24,8 +24,8 @@ import (
 // batch bounds the migrations that one step makes, so that a cancel is soon seen.
 const batch = 10
 
-// actor makes the writes of one step. One that fails holds up no other.
-type actor struct {
+// executor makes the writes of one step. One that fails holds up no other.
+type executor struct {
 	*Controller
 	*snapshot
 	dry bool
@@ -34,7 +34,7 @@ type actor struct {
 }
 
 // did counts a write's result.
-func (a *actor) did(action belay.Action, err error) {
+func (a *executor) did(action belay.Action, err error) {
 	if errors.Is(err, cancellation.ErrNotFound) {
 		err = kube.ErrChanged
 	}
@@ -43,20 +43,20 @@ func (a *actor) did(action belay.Action, err error) {
 	}
 }
 
-func (a *actor) result(blockers []belay.Blocker) (belay.Progress, error) {
+func (a *executor) result(blockers []belay.Blocker) (belay.Progress, error) {
 	if len(blockers) > 0 {
 		a.tally.Wait(pause, blockers...)
 	}
 	return a.tally.Result()
 }
 
-func (a *actor) owner() owner.Owner {
+func (a *executor) owner() owner.Owner {
 	subject := cancellation.Subject{Kind: drainKind, Name: a.node, UID: cmp.Or(a.drain.Subject.UID, a.nextDrain)}
 	return owner.Owner{Tokens: a.tokens, Subject: subject, DryRun: a.dry, Token: &a.drain, Now: &a.now, Did: a.tally.Did}
 }
 
 // open gives the drain its token, with these facts.
-func (a *actor) open(ctx context.Context, facts map[string]string) error {
+func (a *executor) open(ctx context.Context, facts map[string]string) error {
 	switch err := a.owner().Open(ctx, cancellation.Spec{Parent: a.parent, Facts: facts, Labels: map[string]string{labelNodeUID: string(a.nodeUID)}}); {
 	case err != nil:
 		return err
@@ -76,7 +76,7 @@ func (s *snapshot) newParent() types.UID {
 	return s.parent
 }
 
-func (a *actor) adoptAll(ctx context.Context, moves []move) {
+func (a *executor) adoptAll(ctx context.Context, moves []move) {
 	for _, m := range moves {
 		var err error
 		if !a.dry {
@@ -87,7 +87,7 @@ func (a *actor) adoptAll(ctx context.Context, moves []move) {
 }
 
 // abortAll lets an abort come too late.
-func (a *actor) abortAll(ctx context.Context, aborts []abort) {
+func (a *executor) abortAll(ctx context.Context, aborts []abort) {
 	for _, each := range aborts {
 		if err := a.abort(ctx, each); !errors.Is(err, cancellation.ErrNothingToAbort) && !errors.As(err, new(*cancellation.CommittedError)) {
 			a.tally.Check(err)
@@ -95,7 +95,7 @@ func (a *actor) abortAll(ctx context.Context, aborts []abort) {
 	}
 }
 
-func (a *actor) abort(ctx context.Context, each abort) (err error) {
+func (a *executor) abort(ctx context.Context, each abort) (err error) {
 	if err = kube.NeedLive(ctx); err == nil && !a.dry {
 		_, err = a.migrations.Abort(ctx, each.key, each.why)
 	}
@@ -106,7 +106,7 @@ func (a *actor) abort(ctx context.Context, each abort) (err error) {
 }
 
 // createAll returns the VMs that it made a migration for.
-func (a *actor) createAll(ctx context.Context, due []*guest) (made []*guest) {
+func (a *executor) createAll(ctx context.Context, due []*guest) (made []*guest) {
 	writer := a.writer
 	if a.dry {
 		writer = a.explainer
@@ -123,7 +123,7 @@ func (a *actor) createAll(ctx context.Context, due []*guest) (made []*guest) {
 	return made
 }
 
-func (a *actor) create(g *guest) engine.Write {
+func (a *executor) create(g *guest) engine.Write {
 	m := &kubevirt.Migration{ObjectMeta: metav1.ObjectMeta{
 		Namespace: g.key.Namespace, Name: g.next, Annotations: map[string]string{annotationFrom: a.node, annotationBy: a.client.Name},
 	}}
@@ -158,7 +158,7 @@ func (a *actor) create(g *guest) engine.Write {
 
 // record settles the drain's token, or brings it up to date. Routine waits stay
 // off it, where each change would raise a warning.
-func (a *actor) record(ctx context.Context, p plan, made []*guest) {
+func (a *executor) record(ctx context.Context, p plan, made []*guest) {
 	if p.outcome != "" {
 		a.tally.Check(a.owner().Settle(ctx, p.outcome, p.note))
 		return
@@ -174,7 +174,7 @@ func (a *actor) record(ctx context.Context, p plan, made []*guest) {
 }
 
 // warnOfRepeats is for those who read neither a token nor a step's result.
-func (a *actor) warnOfRepeats(ctx context.Context) {
+func (a *executor) warnOfRepeats(ctx context.Context) {
 	for _, r := range a.repeats {
 		if _, warned := a.warned.Get(r.uid); warned || a.dry || kube.NeedLive(ctx) != nil {
 			continue

@@ -92,7 +92,7 @@ func (p *plan) follow(s *snapshot) {
 			p.block(underWay(g, evacuations[0])...)
 		case len(triggers) == 0 || s.cancelled():
 		default:
-			if blockers := holdsUp(s, g, triggers); len(blockers) > 0 {
+			if blockers := drainBlockers(s, g, triggers); len(blockers) > 0 {
 				p.block(blockers...)
 			} else {
 				p.due = append(p.due, g)
@@ -130,15 +130,15 @@ func mayAdopt(s *snapshot) bool {
 	return !s.upgrading || s.cancelled() && !slices.Contains(unasked, s.drain.Cause.Kind)
 }
 
-// holdsUp returns why an Active drain makes no migration for a VM that should leave.
-func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+// drainBlockers returns why an Active drain makes no migration for a VM that should leave.
+func drainBlockers(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 	has := func(kind string) bool {
 		return slices.ContainsFunc(triggers, func(t Trigger) bool { return t.Kind == kind })
 	}
 	if g.strategy == kubevirt.EvictExternal && !s.opts.MoveExternal && !has(byRequest) {
 		return []belay.Blocker{external(g)}
 	}
-	if blockers := notNow(s, g); len(blockers) > 0 {
+	if blockers := vmBlockers(s, g); len(blockers) > 0 {
 		return blockers
 	}
 	switch {
@@ -152,8 +152,8 @@ func holdsUp(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
 	return nil
 }
 
-// notNow returns why no caller at all may make a migration for the VM.
-func notNow(s *snapshot, g *guest) []belay.Blocker {
+// vmBlockers returns why no caller at all may make a migration for the VM.
+func vmBlockers(s *snapshot, g *guest) []belay.Blocker {
 	if len(g.moves) > 0 {
 		return underWay(g, g.moves[0])
 	}

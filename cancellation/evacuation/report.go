@@ -89,7 +89,7 @@ func (c *Controller) Explain(ctx context.Context, node string) (Report, error) {
 		return finished(), fmt.Errorf("there is no %s", s.nodeRef())
 	}
 	report := s.report(s.guests)
-	report.Progress, err = (&actor{Controller: c, snapshot: s, dry: true}).advance(ctx)
+	report.Progress, err = (&executor{Controller: c, snapshot: s, dry: true}).advance(ctx)
 	return report, err
 }
 

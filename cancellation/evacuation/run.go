@@ -27,7 +27,7 @@ const workers = 4
 func (c *Controller) Run(ctx context.Context) error {
 	return owner.Run(ctx, c.tokens, func() {
 		l := engine.NewLoop[string](ctx, c.client, c.opts.Namespace)
-		w := waker{enqueue: l.Enqueue, seen: lru.New(remembered)}
+		w := eventFilter{enqueue: l.Enqueue, seen: lru.New(remembered)}
 		defer c.Subscribe(l.Enqueue)()
 		engine.Watch(l, kube.Nodes, "", w.sawNode)
 		engine.Watch(l, medik8s.Maintenances, "", func(m *medik8s.Maintenance) { w.wake(m.Spec.NodeName, m.UID, m.ResourceVersion) })
@@ -41,7 +41,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // each drain whose token is unsettled, and again when the token of a drain, or of one of
 // its migrations, is opened, decided or settled. The callback must not block.
 func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
-	w, nodes := waker{enqueue: enqueue, seen: lru.New(remembered)}, lru.New(remembered)
+	w, nodes := eventFilter{enqueue: enqueue, seen: lru.New(remembered)}, lru.New(remembered)
 	return c.tokens.Subscribe(func(token cancellation.Token) {
 		parent, _ := nodes.Get(token.Parent)
 		node, _ := parent.(string)
@@ -53,15 +53,15 @@ func (c *Controller) Subscribe(enqueue func(node string)) (unsubscribe func()) {
 	})
 }
 
-// waker asks for a step only when something that decides one has changed. A step
+// eventFilter asks for a step only when something that decides one has changed. A step
 // that finds nothing to do reads live, and a migration changes its objects dozens of times.
-type waker struct {
+type eventFilter struct {
 	enqueue func(node string)
 	// seen holds a summary of each object.
 	seen *lru.Cache
 }
 
-func (w waker) wake(node string, id types.UID, summary ...any) {
+func (w eventFilter) wake(node string, id types.UID, summary ...any) {
 	now := fmt.Sprint(node, summary)
 	if was, _ := w.seen.Get(id); was != now {
 		w.seen.Add(id, now)
@@ -73,7 +73,7 @@ func (w waker) wake(node string, id types.UID, summary ...any) {
 
 // sawNode cannot tell which taint is the drain taint. While the node has any,
 // each heartbeat asks for a step, which also finds a VM that has just arrived.
-func (w waker) sawNode(node *corev1.Node) {
+func (w eventFilter) sawNode(node *corev1.Node) {
 	requested := harvester.DrainRequested(node)
 	if requested || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoSchedule }) {
 		w.wake(node.Name, node.UID, requested, node.Spec.Taints, node.Annotations[kubevirt.AnnotationHeartbeat])
@@ -83,7 +83,7 @@ func (w waker) sawNode(node *corev1.Node) {
 }
 
 // sawMigration finds a repeat at the latest when it gets a pod, before any transfer.
-func (w waker) sawMigration(m *kubevirt.Migration) {
+func (w eventFilter) sawMigration(m *kubevirt.Migration) {
 	phase := m.Status.Phase
 	w.wake(evacuates(m.Annotations), m.UID, phase == "" || phase == kubevirt.PhasePending, phase == kubevirt.PhaseFailed)
 }

@@ -23,10 +23,10 @@ const pause = 2 * time.Second
 // Progress.RequeueAfter. It is done when nothing asks for a VM to leave, and the
 // drain's token, if there was one, has its outcome.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
-	return c.step(ctx, node, func(ctx context.Context, a *actor) (belay.Progress, error) { return a.advance(ctx) })
+	return c.step(ctx, node, func(ctx context.Context, a *executor) (belay.Progress, error) { return a.advance(ctx) })
 }
 
-func (c *Controller) step(ctx context.Context, node string, act func(context.Context, *actor) (belay.Progress, error)) (belay.Progress, error) {
+func (c *Controller) step(ctx context.Context, node string, act func(context.Context, *executor) (belay.Progress, error)) (belay.Progress, error) {
 	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
 		s, err := c.observe(ctx, node, !c.opts.DryRun)
 		if errors.Is(err, cancellation.ErrNotFound) {
@@ -35,7 +35,7 @@ func (c *Controller) step(ctx context.Context, node string, act func(context.Con
 		if err != nil {
 			return belay.Progress{RequeueAfter: pause}, err
 		}
-		progress, err := act(ctx, &actor{Controller: c, snapshot: s, dry: c.opts.DryRun})
+		progress, err := act(ctx, &executor{Controller: c, snapshot: s, dry: c.opts.DryRun})
 		if progress.Done {
 			// What woke the node may be ahead of the rest of the view, and will not wake it again.
 			err = kube.NeedLive(ctx)
@@ -57,7 +57,7 @@ func (c *Controller) Start(ctx context.Context, node string) (belay.Progress, er
 	if s.nodeUID == "" {
 		return belay.Progress{Done: true}, fmt.Errorf("there is no %s", s.nodeRef())
 	}
-	a := &actor{Controller: c, snapshot: s, dry: c.opts.DryRun}
+	a := &executor{Controller: c, snapshot: s, dry: c.opts.DryRun}
 	if err := a.open(ctx, map[string]string{factRequested: c.client.Name}); err != nil {
 		return belay.Progress{RequeueAfter: pause}, err
 	}
@@ -85,7 +85,7 @@ func (c *Controller) Move(ctx context.Context, vm types.NamespacedName, node str
 	if err := c.covers(vm); err != nil {
 		return belay.Progress{Done: true}, err
 	}
-	return c.step(ctx, node, func(ctx context.Context, a *actor) (belay.Progress, error) {
+	return c.step(ctx, node, func(ctx context.Context, a *executor) (belay.Progress, error) {
 		p := decideMove(a.snapshot, vm, opts)
 		a.abortAll(ctx, p.aborts)
 		a.createAll(ctx, p.due)
@@ -105,7 +105,7 @@ func decideMove(s *snapshot, vm types.NamespacedName, opts MoveOptions) plan {
 		return p
 	}
 	p.withdrawTwins(s, g)
-	switch p.blockers = notNow(s, g); {
+	switch p.blockers = vmBlockers(s, g); {
 	case len(p.blockers) > 0:
 	case !opts.Retry && (g.ended != "" || s.tried(g) || s.cancelled()):
 		p.block(attemptEnded(g, "Ask again with the option Retry."))
@@ -123,7 +123,7 @@ func (c *Controller) covers(vm types.NamespacedName) error {
 	return nil
 }
 
-func (a *actor) advance(ctx context.Context) (belay.Progress, error) {
+func (a *executor) advance(ctx context.Context) (belay.Progress, error) {
 	p := decide(a.snapshot)
 	if p.open {
 		if err := a.open(ctx, nil); err != nil {

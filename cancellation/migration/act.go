@@ -57,8 +57,8 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 	return nil
 }
 
-// vouch checks a snapshot from the view with one live read, for a write that destroys nothing.
-func (p *pass) vouch(ctx context.Context) error {
+// confirmVMI checks a snapshot from the view with one live read, for a write that destroys nothing.
+func (p *pass) confirmVMI(ctx context.Context) error {
 	if kube.IsCached(ctx) && !p.opts.DryRun && p.sameVMI(kube.Live(ctx)) != nil {
 		return kube.NeedLive(ctx)
 	}

@@ -84,7 +84,7 @@ func (p *pass) confirmBar(ctx context.Context, stopping bool) ([]belay.Blocker, 
 }
 
 // bar plans to set the bar, to stop the target behind it, or to lift it.
-func (st *stage) bar(s *snapshot) {
+func (st *rolePlan) bar(s *snapshot) {
 	// A bar on a migration that KubeVirt has not been asked to end would only hang it.
 	asked := s.ending() || slices.ContainsFunc(st.writes, func(w write) bool { return w.migration != nil })
 	switch {

@@ -41,7 +41,7 @@ func decideCompute(p *plan, s *snapshot, at guest.Place) {
 }
 
 // endMigration plans to delete the migration, which has KubeVirt abort it.
-func (st *stage) endMigration(s *snapshot, at guest.Place) {
+func (st *rolePlan) endMigration(s *snapshot, at guest.Place) {
 	// Any participant may cancel as having failed, so KubeVirt's own failure must show.
 	failed := s.token.Cause.Kind == cancellation.CauseFailed && s.ending()
 	requested := s.token.State == cancellation.Cancelled && !failed
@@ -90,7 +90,7 @@ func (s *snapshot) recovers() bool {
 }
 
 // awaitGuest names what must be reported before either side can be called the loser.
-func (st *stage) awaitGuest(s *snapshot, at guest.Place) {
+func (st *rolePlan) awaitGuest(s *snapshot, at guest.Place) {
 	source := kube.Nodes.Ref("", s.facts.source)
 	for _, name := range map[guest.Place][]string{guest.InFlight: {s.facts.target}, guest.Switching: {s.facts.source, s.facts.target}}[at] {
 		if !s.nodes[name].ready && !s.facts.crossCluster && s.sinceVerdict() > overdue {
@@ -124,7 +124,7 @@ func (st *stage) awaitGuest(s *snapshot, at guest.Place) {
 }
 
 // awaitReport names what keeps a failure that only virt-controller recorded from being settled.
-func (st *stage) awaitReport(s *snapshot) {
+func (st *rolePlan) awaitReport(s *snapshot) {
 	remedy := s.orFailOver(s.facts.source,
 		fmt.Sprintf("Wait for two heartbeats of virt-handler on node %s. If it is down, bring it back; if the node is dead, fence it and fail its VMs over.", s.facts.source))
 	if target := s.nodes[s.facts.target]; !target.ready && !target.fenced {
@@ -140,7 +140,7 @@ func (st *stage) awaitReport(s *snapshot) {
 	}
 }
 
-func (st *stage) awaitPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
+func (st *rolePlan) awaitPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
 	name := pod.Spec.NodeName
 	if n := s.nodes[name]; name != "" && !n.ready && !n.fenced {
 		st.blockers = append(st.blockers, fencingRequired(name))
@@ -193,7 +193,7 @@ func fencingRequired(node string) belay.Blocker {
 // stopPod asks only a target that cannot get the guest to stop. The source of a
 // migration that succeeded, and the pods of a VMI that has ended, are KubeVirt's
 // to stop, unless their node is fenced.
-func (st *stage) stopPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
+func (st *rolePlan) stopPod(s *snapshot, at guest.Place, pod *corev1.Pod) {
 	action := belay.Action{Object: kube.Pods.RefTo(pod)}
 	switch fenced := s.nodes[pod.Spec.NodeName].fenced; {
 	case at == guest.OnSource && !s.ending():

@@ -82,14 +82,14 @@ type Options struct {
 // Controller plays one or more roles for every migration. Its methods may be
 // called from any goroutine, and by several processes at once.
 type Controller struct {
-	client   *kube.Client
-	tokens   *cancellation.Manager
-	windows  *deadline.Reader
-	volumes  *volume.Reader
-	longhorn *longhorn.Backend
-	writer   *engine.Writer
-	census   *census
-	opts     Options
+	client          *kube.Client
+	tokens          *cancellation.Manager
+	windows         *deadline.Reader
+	volumes         *volume.Reader
+	longhorn        *longhorn.Backend
+	writer          *engine.Writer
+	attachmentIndex *attachmentIndex
+	opts            Options
 	// finished holds the UIDs of migrations that were seen to leave nothing
 	// behind. It only spares requests.
 	finished *lru.Cache
@@ -118,7 +118,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	opts.Roles, opts.Workers = slices.Clone(opts.Roles), cmp.Or(opts.Workers, 8)
 	c := &Controller{
 		client: client, tokens: tokens, opts: opts,
-		writer: engine.NewWriter(client, opts.DryRun), census: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
+		writer: engine.NewWriter(client, opts.DryRun), attachmentIndex: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
 		unbarred: lru.New(remembered),
 	}
 	var errs [3]error

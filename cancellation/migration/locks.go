@@ -33,7 +33,7 @@ func (p *pass) observeLocks(ctx context.Context) error {
 }
 
 // unlock plans the release of locks, which is safe wherever the guest is.
-func (st *stage) unlock(locks []volume.Attachment) {
+func (st *rolePlan) unlock(locks []volume.Attachment) {
 	for _, a := range locks {
 		action := belay.Action{Verb: "unlock", Object: a.Ref(), Detail: "left on node " + a.Node}
 		st.writes = append(st.writes, write{Action: action, lock: &a})

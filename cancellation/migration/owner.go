@@ -17,8 +17,8 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// terms are what the cluster and the options ask of a token.
-type terms struct {
+// limits are what the cluster and the options ask of a token.
+type limits struct {
 	request annotations.Request
 	// timeout is the shortest hard deadline that applies, or zero.
 	timeout time.Duration
@@ -27,10 +27,10 @@ type terms struct {
 	facts  map[string]string
 }
 
-// readTerms notices bad input and carries on without it, so that a slip in one
+// readLimits notices bad input and carries on without it, so that a slip in one
 // annotation or setting aborts nothing.
-func (p *pass) readTerms(ctx context.Context) terms {
-	t := terms{facts: p.facts.encode()}
+func (p *pass) readLimits(ctx context.Context) limits {
+	t := limits{facts: p.facts.encode()}
 	limit := func(request annotations.Request, err error) {
 		p.notice(err)
 		if request.Timeout > 0 && !p.upgrading() && (t.timeout == 0 || request.Timeout < t.timeout) {
@@ -74,18 +74,18 @@ func (p *pass) readTerms(ctx context.Context) terms {
 // own opens the token if there is none, and gives an Active one its verdict or
 // its renewal.
 func (p *pass) own(ctx context.Context) error {
-	t, o := p.readTerms(ctx), p.owner()
+	t, o := p.readLimits(ctx), p.owner()
 	v := cmp.Or(judge(&p.snapshot, t.request), p.abort)
 	// A drain starts hundreds of migrations. For one that only runs, a live read of its
 	// VMI is enough to vouch for the facts.
-	vouched := ctx
+	confirmed := ctx
 	if v.State == "" && len(o.Learnt(t.facts)) > 0 {
-		if err := p.vouch(ctx); err != nil {
+		if err := p.confirmVMI(ctx); err != nil {
 			return err
 		}
-		vouched = kube.Live(ctx)
+		confirmed = kube.Live(ctx)
 	}
-	err := o.Open(vouched, cancellation.Spec{Window: t.window, Timeout: t.timeout, Labels: map[string]string{labelUID: string(p.subject.UID)}, Facts: t.facts})
+	err := o.Open(confirmed, cancellation.Spec{Window: t.window, Timeout: t.timeout, Labels: map[string]string{labelUID: string(p.subject.UID)}, Facts: t.facts})
 	if err != nil || v.State != "" || p.token.State != cancellation.Active {
 		return cmp.Or(err, o.Decide(ctx, v))
 	}
@@ -93,10 +93,10 @@ func (p *pass) own(ctx context.Context) error {
 	p.token.Window = cmp.Or(t.window, p.token.Window)
 	h := checkHealth(&p.snapshot)
 	if h.renew {
-		t.facts[factHeartbeat], vouched = p.nodes[p.facts.source].heartbeat, kube.Live(ctx)
+		t.facts[factHeartbeat], confirmed = p.nodes[p.facts.source].heartbeat, kube.Live(ctx)
 	}
 	p.noticed = engine.Distinct(p.noticed, h.blockers)
-	err = o.Update(vouched, cancellation.Change{
+	err = o.Update(confirmed, cancellation.Change{
 		Renew: h.renew, Window: t.window, Timeout: t.timeout, Facts: t.facts,
 		Report: &cancellation.Report{Participant: participant(Owner), Blockers: p.noticed},
 	})

@@ -82,7 +82,7 @@ func (p *pass) advance(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := p.insist(ctx); err != nil {
+	if err := p.recordAbort(ctx); err != nil {
 		return err
 	}
 	plan, err := p.plan(ctx)
@@ -107,7 +107,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 	if !first.needsDisks || !needed {
 		return first, nil
 	}
-	if err := p.observeDisks(ctx); errors.Is(err, errNoCensus) {
+	if err := p.observeDisks(ctx); errors.Is(err, errNotListed) {
 		return first, nil
 	} else if err != nil {
 		return plan{}, err

@@ -18,7 +18,7 @@ import (
 
 // plan is what remains to be done about a migration whose token has a verdict.
 type plan struct {
-	compute, storage stage
+	compute, storage rolePlan
 	// needsDisks asks for a snapshot with the disks, and another plan.
 	needsDisks bool
 	// leftovers means that the migration itself has left something behind, as
@@ -31,9 +31,9 @@ type plan struct {
 	note    string
 }
 
-// stage is one role's part of a plan. Its blockers do not assume that the writes
+// rolePlan is one role's part of a plan. Its blockers do not assume that the writes
 // will be made: that role may not be running.
-type stage struct {
+type rolePlan struct {
 	writes   []write
 	blockers []belay.Blocker
 	done     bool
@@ -62,7 +62,7 @@ type ticket struct {
 	intent longhorn.Effect
 }
 
-func (st *stage) block(reason belay.Reason, object belay.Ref, remedy, format string, args ...any) {
+func (st *rolePlan) block(reason belay.Reason, object belay.Ref, remedy, format string, args ...any) {
 	st.blockers = append(st.blockers, belay.Blocker{Reason: reason, Object: object, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
@@ -97,15 +97,15 @@ func decide(s *snapshot) plan {
 }
 
 // await holds a stage back for the participants that come before it.
-func (st *stage) await(late []belay.Blocker) {
+func (st *rolePlan) await(late []belay.Blocker) {
 	if len(late) > 0 && !st.done {
-		*st = stage{blockers: slices.Concat(late, st.blockers)}
+		*st = rolePlan{blockers: slices.Concat(late, st.blockers)}
 	}
 }
 
 // late leaves out the roles, whose work is checked in the cluster. After a commit
 // nobody is late: the other participants' contexts end only when it settles.
-func (s *snapshot) late(stage int) []belay.Blocker {
+func (s *snapshot) late(rolePlan int) []belay.Blocker {
 	if s.token.State != cancellation.Cancelled {
 		return nil
 	}
@@ -114,7 +114,7 @@ func (s *snapshot) late(stage int) []belay.Blocker {
 		_, isRole := stages[Role(report.Name)]
 		return isRole
 	})
-	return token.Late(stage)
+	return token.Late(rolePlan)
 }
 
 // created is when the write's object was made, or zero if it does not say.

@@ -16,7 +16,7 @@ func participant(role Role) cancellation.Participant {
 	return cancellation.Participant{Name: string(role), Stage: stages[role]}
 }
 
-func (p *plan) stageOf(role Role) *stage {
+func (p *plan) stageOf(role Role) *rolePlan {
 	if role == Compute {
 		return &p.compute
 	}
@@ -48,15 +48,15 @@ func (p *pass) reports(plan plan) []cancellation.Report {
 			st := plan.stageOf(role)
 			report.Stopped, report.Blockers = st.done || owner.Stopped(p.token, string(role)), st.blockers
 		}
-		report.Blockers = engine.Distinct(p.newsworthy(report.Blockers), p.noticed)
+		report.Blockers = engine.Distinct(p.worthReporting(report.Blockers), p.noticed)
 		reports = append(reports, report)
 	}
 	return reports
 }
 
-// newsworthy keeps the routine waits of a migration that succeeded off its token,
+// worthReporting keeps the routine waits of a migration that succeeded off its token,
 // where each would raise a warning, until they are overdue.
-func (p *pass) newsworthy(blockers []belay.Blocker) []belay.Blocker {
+func (p *pass) worthReporting(blockers []belay.Blocker) []belay.Blocker {
 	if p.token.State != cancellation.Committed || p.sinceVerdict() > overdue {
 		return blockers
 	}
@@ -78,7 +78,7 @@ func (p *pass) report(ctx context.Context, plan plan) error {
 	reports := p.reports(plan)
 	if slices.ContainsFunc(reports, p.isNews) {
 		// Which remedies are safe depends on where the guest is.
-		if err := p.vouch(ctx); err != nil {
+		if err := p.confirmVMI(ctx); err != nil {
 			return err
 		}
 	}

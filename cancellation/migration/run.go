@@ -23,7 +23,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		namespace := c.opts.Namespace
 		r := runner{
 			Controller: c, names: lru.New(remembered),
-			live: engine.NewLoop[types.NamespacedName](ctx, c.client, namespace), past: engine.NewLoop[trace](ctx, c.client, namespace),
+			live: engine.NewLoop[types.NamespacedName](ctx, c.client, namespace), past: engine.NewLoop[untrackedKey](ctx, c.client, namespace),
 		}
 		defer owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, namespace, func(key types.NamespacedName, token cancellation.Token) {
 			r.names.Add(token.Subject.UID, key)
@@ -39,7 +39,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			engine.Watch(r.live, kube.Pods, namespace, r.sawPod)
 		}
 		var running wait.Group
-		running.Start(func() { r.past.Run(ctx, 1, r.examine) })
+		running.Start(func() { r.past.Run(ctx, 1, r.openIfNeeded) })
 		r.live.Run(ctx, c.opts.Workers, c.Step)
 		running.Wait()
 	})
@@ -57,19 +57,19 @@ func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe 
 type runner struct {
 	*Controller
 	live *engine.Loop[types.NamespacedName]
-	past *engine.Loop[trace]
+	past *engine.Loop[untrackedKey]
 	// names holds the keys of the migrations with a token, by UID.
 	names *lru.Cache
 }
 
-// trace is the key of a migration, or of its VMI, that has no token.
-type trace struct {
+// untrackedKey is the key of a migration, or of its VMI, that has no token.
+type untrackedKey struct {
 	Key types.NamespacedName
 	VMI bool
 }
 
 // strayHolds stands for what any abort has left on the bar's policy.
-var strayHolds trace
+var strayHolds untrackedKey
 
 func (r *runner) sweep() {
 	if r.plays(Compute) {
@@ -77,8 +77,8 @@ func (r *runner) sweep() {
 	}
 }
 
-// examine opens a token if one is needed, and so hands over to the live queue.
-func (r *runner) examine(ctx context.Context, t trace) (belay.Progress, error) {
+// openIfNeeded opens a token if one is needed, and so hands over to the live queue.
+func (r *runner) openIfNeeded(ctx context.Context, t untrackedKey) (belay.Progress, error) {
 	if t == strayHolds {
 		return engine.Result(belay.Progress{Done: true}, r.sweepHolds(ctx))
 	}
@@ -95,7 +95,7 @@ func (r *runner) examine(ctx context.Context, t trace) (belay.Progress, error) {
 
 func (r *runner) sawMigration(migration *kubevirt.Migration) {
 	if key := kube.Key(migration); migration.Final() {
-		r.sawTrace(migration.UID, trace{Key: key})
+		r.sawUntracked(migration.UID, untrackedKey{Key: key})
 	} else {
 		r.names.Add(migration.UID, key)
 		r.live.Enqueue(key)
@@ -104,17 +104,17 @@ func (r *runner) sawMigration(migration *kubevirt.Migration) {
 
 func (r *runner) sawVMI(vmi *kubevirt.VMI) {
 	if state := vmi.Status.MigrationState; state != nil {
-		r.sawTrace(state.MigrationUID, trace{Key: kube.Key(vmi), VMI: true})
+		r.sawUntracked(state.MigrationUID, untrackedKey{Key: kube.Key(vmi), VMI: true})
 	}
 }
 
 func (r *runner) sawPod(pod *corev1.Pod) {
 	if migration := pod.Annotations[kubevirt.AnnotationMigrationName]; migration != "" && name(migration) != "" {
-		r.sawTrace(kubevirt.MigrationOf(pod), trace{Key: types.NamespacedName{Namespace: pod.Namespace, Name: migration}})
+		r.sawUntracked(kubevirt.MigrationOf(pod), untrackedKey{Key: types.NamespacedName{Namespace: pod.Namespace, Name: migration}})
 	}
 }
 
-func (r *runner) sawTrace(uid types.UID, t trace) {
+func (r *runner) sawUntracked(uid types.UID, t untrackedKey) {
 	if _, finished := r.finished.Get(uid); finished || uid == "" {
 		return
 	}

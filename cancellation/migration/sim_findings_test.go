@@ -18,14 +18,14 @@ import (
 
 func TestASilentSideIsNamed(t *testing.T) {
 	for name, tc := range map[string]struct {
-		stage edit
-		down  string
+		rolePlan edit
+		down     string
 	}{
 		"the target of a copy":      {func(*snapshot) {}, "b"},
 		"the target of a post-copy": {inPostCopy, "b"},
 		"the source of a post-copy": {inPostCopy, "a"},
 	} {
-		s := queued(copying, tc.stage, calledOff, nodeIs(tc.down, node{}), after(time.Minute))
+		s := queued(copying, tc.rolePlan, calledOff, nodeIs(tc.down, node{}), after(time.Minute))
 		if blockers := decide(s).compute.blockers; !slices.ContainsFunc(blockers, func(b belay.Blocker) bool {
 			return b.Reason == ReasonGuestUnlocated && b.Object.Name == tc.down
 		}) {
@@ -73,7 +73,7 @@ func TestADiskIsHandedOverToTheGuestsNodeOnlyIfThatIsReady(t *testing.T) {
 		for _, name := range []string{"a", "b"} {
 			state.Tickets = append(state.Tickets, longhorn.Ticket{ID: longhorn.TicketID("pv", name), Type: longhorn.TicketCSI, Node: name})
 		}
-		var st stage
+		var st rolePlan
 		st.releaseLoser(s, tc.at, disk{longhorn: state, placements: map[string]placement{"a": {Attachment: volume.Attachment{NodeReady: true}}}}, false)
 		if removed := len(st.writes) > 0; removed != ready {
 			t.Errorf("with the guest's node ready: %t, the writes are %v and the blockers %v", ready, st.writes, st.blockers)

@@ -66,7 +66,7 @@ func (s *snapshot) storageMayStart(at guest.Place) bool {
 // releaseLoser frees the disk from the losing side, and verifies that the
 // survivor has it alone unless another migration has followed. It reports whether
 // the losing side is clean.
-func (st *stage) releaseLoser(s *snapshot, at guest.Place, d disk, followed bool) bool {
+func (st *rolePlan) releaseLoser(s *snapshot, at guest.Place, d disk, followed bool) bool {
 	clean, shared := true, false
 	for _, node := range d.nodes() {
 		// Even an abort may have to commit: Longhorn can still be at the migration before.
@@ -102,7 +102,7 @@ func handOver(d disk, node, host string) longhorn.Effect {
 
 // releaseBoth frees the disk of a VMI that has ended: the target, then what is
 // left of the migration, and only then the source. Both at once would commit.
-func (st *stage) releaseBoth(s *snapshot, d disk) bool {
+func (st *rolePlan) releaseBoth(s *snapshot, d disk) bool {
 	clean := true
 	for _, node := range d.nodes() {
 		if node != s.facts.source {
@@ -134,7 +134,7 @@ func (s *snapshot) targetReleased() bool {
 // release plans for one disk on one losing node, and reports whether it has left.
 // Kubernetes detaches by itself unless the node is dead, and Longhorn follows
 // unless the ticket was orphaned.
-func (st *stage) release(d disk, node string, intent longhorn.Effect) bool {
+func (st *rolePlan) release(d disk, node string, intent longhorn.Effect) bool {
 	on, read := d.placements[node]
 	if !read || on.taken {
 		return true

@@ -65,8 +65,8 @@ func (p *pass) observeAncestors(ctx context.Context) error {
 	return nil
 }
 
-// insist makes the caller's abort count where the token's own cause does not.
-func (p *pass) insist(ctx context.Context) error {
+// recordAbort makes the caller's abort count where the token's own cause does not.
+func (p *pass) recordAbort(ctx context.Context) error {
 	if p.abort.State == "" || !p.spared(p.locate()) {
 		return nil
 	}

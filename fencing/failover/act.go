@@ -21,8 +21,8 @@ type blocked struct{ belay.Blocker }
 
 func (b blocked) Error() string { return b.String() }
 
-// acting is one plan being carried out.
-type acting struct {
+// executor is one plan being carried out.
+type executor struct {
 	*Controller
 	snapshot
 	target *fencing.Target
@@ -32,7 +32,7 @@ type acting struct {
 }
 
 // run makes the writes in order, and stops at the first batch that fails and is not optional.
-func (a *acting) run(ctx context.Context, writes []write) (passed error) {
+func (a *executor) run(ctx context.Context, writes []write) (passed error) {
 	for len(writes) > 0 {
 		n := 1
 		for n < min(len(writes), writes[0].verb.atOnce()) && writes[n].verb == writes[0].verb {
@@ -49,7 +49,7 @@ func (a *acting) run(ctx context.Context, writes []write) (passed error) {
 	return passed
 }
 
-func (a *acting) runBatch(ctx context.Context, batch []write) error {
+func (a *executor) runBatch(ctx context.Context, batch []write) error {
 	// One reading of the evidence serves the writes that are made at once.
 	var once sync.Once
 	var failure error
@@ -90,7 +90,7 @@ func (a *acting) runBatch(ctx context.Context, batch []write) error {
 }
 
 // recheck is the live read just before a write that harms a living node.
-func (a *acting) recheck(ctx context.Context, v verb) error {
+func (a *executor) recheck(ctx context.Context, v verb) error {
 	switch {
 	case v.needsEvidence():
 		evidence, err := a.store.Evidence(ctx, a.name)
@@ -109,7 +109,7 @@ func (a *acting) recheck(ctx context.Context, v verb) error {
 }
 
 // recheckManagers reads again what keeps an instance manager, if the batch deletes one.
-func (a *acting) recheckManagers(ctx context.Context, batch []write) error {
+func (a *executor) recheckManagers(ctx context.Context, batch []write) error {
 	if !slices.ContainsFunc(batch, func(w write) bool { return w.verb == forceDeletePod && usualFate(w.pod) == deleteLast }) {
 		return nil
 	}
@@ -124,7 +124,7 @@ func (a *acting) recheckManagers(ctx context.Context, batch []write) error {
 }
 
 // make reports whether it changed anything.
-func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
+func (a *executor) make(ctx context.Context, w write) (made bool, err error) {
 	switch w.verb {
 	case saveJournal:
 		return true, a.note(ctx, w.journal)
@@ -173,7 +173,7 @@ func (a *acting) make(ctx context.Context, w write) (made bool, err error) {
 	return false, fmt.Errorf("no way to %s", w.action())
 }
 
-func (a *acting) note(ctx context.Context, j journal) error {
+func (a *executor) note(ctx context.Context, j journal) error {
 	stored, err := a.save(ctx, a.stored, j)
 	if err == nil {
 		a.stored, a.journal = stored, j
@@ -181,7 +181,7 @@ func (a *acting) note(ctx context.Context, j journal) error {
 	return err
 }
 
-func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error) {
+func (a *executor) writeToken(ctx context.Context, w write) (made bool, err error) {
 	var cancelled cancellation.Cause
 	var committed *cancellation.CommittedError
 	switch w.verb {
@@ -215,7 +215,7 @@ func (a *acting) writeToken(ctx context.Context, w write) (made bool, err error)
 }
 
 // sameOutage reads the Node again, and fails if it has given a sign of life.
-func (a *acting) sameOutage(ctx context.Context) (*corev1.Node, error) {
+func (a *executor) sameOutage(ctx context.Context) (*corev1.Node, error) {
 	target, err := a.store.Target(ctx, a.name)
 	if err != nil {
 		return nil, err

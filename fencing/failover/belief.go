@@ -26,8 +26,8 @@ func (r reading) on() bool {
 func (r reading) running() bool { return r.err == nil && r.State == fencing.Running }
 func (r reading) stopped() bool { return r.err == nil && r.State.Stopped() }
 
-// dissenter returns a fencer that contradicts a reading, or -1.
-func (s snapshot) dissenter(r reading) int {
+// contradictedBy returns a fencer that contradicts a reading, or -1.
+func (s snapshot) contradictedBy(r reading) int {
 	if !r.stopped() || r.State == fencing.Rebooted {
 		return -1
 	}
@@ -63,7 +63,7 @@ func (p policy) learn(s snapshot) powersource.Record {
 			source.ReadOff = powersource.RenewalStamp(s.renewed)
 			// The dissent must stand if the dissenter fails later. But a power-off of
 			// ours may land between two fencers' answers.
-			if s.dissenter(r) >= 0 && (r.confirmed || !slices.Contains(s.journal.Asked, name)) {
+			if s.contradictedBy(r) >= 0 && (r.confirmed || !slices.Contains(s.journal.Asked, name)) {
 				source.ReadOn = ""
 			}
 		}
@@ -152,8 +152,8 @@ func (p *plan) warnOfSources(pol policy, s snapshot) {
 	}
 }
 
-// overturn revokes evidence whose own source, read again during the release, says on.
-func (p *plan) overturn(pol policy, s snapshot) bool {
+// revokeIfOn revokes evidence whose own source, read again during the release, says on.
+func (p *plan) revokeIfOn(pol policy, s snapshot) bool {
 	i := slices.IndexFunc(s.readings, reading.on)
 	if i < 0 {
 		return false
@@ -165,7 +165,7 @@ func (p *plan) overturn(pol policy, s snapshot) bool {
 
 // recordEvidence first reads the beliefs again. The fencers may have been slow, and
 // another replica may have heard a dissent meanwhile.
-func (a *acting) recordEvidence(ctx context.Context, fencer int) error {
+func (a *executor) recordEvidence(ctx context.Context, fencer int) error {
 	name := a.policy.Fencers[fencer].Fencer.Name()
 	_, known, err := a.powerSources.Read(ctx, a.name)
 	if err != nil {

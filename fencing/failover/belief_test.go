@@ -188,7 +188,7 @@ func TestTheGraceStartsAgainWhenAFencerComesBack(t *testing.T) {
 		{noRoute, false}, {noRoute, false}, {running, true},
 	} {
 		clock.Step(renewalPeriod)
-		m.edit("a", func(r *recollection) { r.calm = epoch })
+		m.edit("a", func(r *nodeState) { r.calm = epoch })
 		s.readings = []reading{step.bmc, {err: fencing.ErrNotManaged}}
 		if m.sawReadings(p, &s, clock.Now()); m.recall("a").calm.IsZero() != step.restarts {
 			t.Errorf("step %d: want %+v", i, step)

@@ -96,7 +96,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 // no state to change, but a slow power source can hold it for its stage's Timeout.
 // Step healthy nodes too: that is when their power sources earn belief.
 func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, error) {
-	a := &acting{Controller: c, snapshot: snapshot{name: node}, step: ctx}
+	a := &executor{Controller: c, snapshot: snapshot{name: node}, step: ctx}
 	progress, err := a.observeAndAct(ctx)
 	if err == nil && !c.policy.DryRun {
 		c.report(ctx, a.snapshot, progress)
@@ -109,7 +109,7 @@ func (c *Controller) Step(ctx context.Context, node string) (belay.Progress, err
 
 // observeAndAct reads the node, its evidence and its power live, since a cache would hide
 // a sign of life. The view serves only to wait for what is left on the node.
-func (a *acting) observeAndAct(ctx context.Context) (belay.Progress, error) {
+func (a *executor) observeAndAct(ctx context.Context) (belay.Progress, error) {
 	selected, err := a.begin(ctx)
 	if err != nil {
 		a.memory.blind(a.name)
@@ -131,7 +131,7 @@ func (a *acting) observeAndAct(ctx context.Context) (belay.Progress, error) {
 	return act(ctx)
 }
 
-func (a *acting) act(ctx context.Context) error {
+func (a *executor) act(ctx context.Context) error {
 	started := a.client.Clock.Now()
 	if err := a.observeWorkloads(ctx, &a.snapshot); err != nil {
 		return err
@@ -177,7 +177,7 @@ func (a *acting) act(ctx context.Context) error {
 }
 
 // begin reads the node, and reports whether it is ours to look after.
-func (a *acting) begin(ctx context.Context) (selected bool, err error) {
+func (a *executor) begin(ctx context.Context) (selected bool, err error) {
 	if a.target, err = a.store.Target(ctx, a.name); err != nil {
 		return false, err
 	}

@@ -33,7 +33,7 @@ func (p *plan) fence(pol policy, s snapshot) {
 		p.blockers, p.wait = nil, soon
 		return
 	}
-	if p.disarm(s) {
+	if p.liftTaintEarly(s) {
 		return
 	}
 	if s.journal.Cleared {
@@ -53,9 +53,9 @@ func (p *plan) fence(pol policy, s snapshot) {
 	}
 }
 
-// disarm lifts our taint from an unhealthy node whose evidence is void, if a pod
+// liftTaintEarly lifts our taint from an unhealthy node whose evidence is void, if a pod
 // is left that Kubernetes would force off it under that taint.
-func (p *plan) disarm(s snapshot) bool {
+func (p *plan) liftTaintEarly(s snapshot) bool {
 	if !hasOurTaint(s.node) || !slices.ContainsFunc(s.remains.pods, func(pod *corev1.Pod) bool {
 		return usualFate(pod) == deleteNow || usualFate(pod) == tolerate && len(kube.PodClaims(pod)) > 0
 	}) {
@@ -78,17 +78,17 @@ func unfencedRelease(policy *harvester.ForceResetPolicy) belay.Blocker {
 // reports what is wrong with the others.
 func (p *plan) judgeReadings(pol policy, s snapshot) (best int, found bool) {
 	for i, r := range s.readings {
-		name, dissenter := pol.Fencers[i].Fencer.Name(), s.dissenter(r)
+		name, contradictedBy := pol.Fencers[i].Fencer.Name(), s.contradictedBy(r)
 		switch fault, faulty := pol.sourceFault(s, i); {
-		case faulty && dissenter < 0:
+		case faulty && contradictedBy < 0:
 			p.blockers = append(p.blockers, fault)
 		case !r.stopped():
 		case r.Strength == fencing.Assumed && !pol.store.AllowAssumed:
 			p.assumedOnly(name)
 		case r.Strength != fencing.Observed && r.Strength != fencing.Assumed:
 			p.block(ReasonFencerFailed, "Correct the fencer.", "Fencer %s gave a reading of strength %q.", name, r.Strength)
-		case dissenter >= 0:
-			p.block(ReasonReadingsConflict, "Find the fencer that is wired or configured wrongly.", "Fencer %s, but %s.", pol.says(i, r), pol.says(dissenter, s.readings[dissenter]))
+		case contradictedBy >= 0:
+			p.block(ReasonReadingsConflict, "Find the fencer that is wired or configured wrongly.", "Fencer %s, but %s.", pol.says(i, r), pol.says(contradictedBy, s.readings[contradictedBy]))
 		case !found || r.outranks(s.readings[best]):
 			best, found = i, true
 		}

@@ -62,7 +62,7 @@ func (c *Controller) lock(ctx context.Context, node *corev1.Node) error {
 }
 
 // keepLocks may fail: losing a lock forbids only power actions, and those take it again.
-func (a *acting) keepLocks(ctx context.Context) {
+func (a *executor) keepLocks(ctx context.Context) {
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
 	if err := a.lock(ctx, a.node); err != nil {

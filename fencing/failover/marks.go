@@ -20,7 +20,7 @@ import (
 const conditionReason = "NodeFenced"
 
 // force makes a write that would harm a node that runs, and reports whether it was made.
-func (a *acting) force(ctx context.Context, w write, confirm func(context.Context) ([]belay.Blocker, error)) (bool, error) {
+func (a *executor) force(ctx context.Context, w write, confirm func(context.Context) ([]belay.Blocker, error)) (bool, error) {
 	planned := engine.Write{Action: w.action(), Confirm: confirm}
 	if w.pod == nil {
 		return a.editFencedNode(ctx, planned, w.verb)
@@ -38,7 +38,7 @@ func (a *acting) force(ctx context.Context, w write, confirm func(context.Contex
 	case result.Done || !sent && err != nil:
 		return result.Done, err
 	case w.verb == forceDeletePod && !kube.IsStale(err):
-		return false, a.passOver(w.pod, result.Blockers, err)
+		return false, a.skipPod(w.pod, result.Blockers, err)
 	case err != nil:
 		// Nothing waits for it, and the next step repeats it.
 		a.client.Logger(ctx).V(1).Info("Cannot write to a pod", "action", planned.String(), "error", err.Error())
@@ -48,7 +48,7 @@ func (a *acting) force(ctx context.Context, w write, confirm func(context.Contex
 
 // editFencedNode retries a lost race itself: several controllers answer each of
 // these writes with one of their own.
-func (a *acting) editFencedNode(ctx context.Context, planned engine.Write, v verb) (made bool, err error) {
+func (a *executor) editFencedNode(ctx context.Context, planned engine.Write, v verb) (made bool, err error) {
 	var node *corev1.Node
 	planned.Target = kube.Nodes.Reference(a.node)
 	planned.Confirm = func(ctx context.Context) ([]belay.Blocker, error) {
@@ -82,7 +82,7 @@ func (a *acting) editFencedNode(ctx context.Context, planned engine.Write, v ver
 }
 
 // markUnknown keeps the condition's heartbeat time, which is a sign of life.
-func (a *acting) markUnknown(ctx context.Context, node *corev1.Node) error {
+func (a *executor) markUnknown(ctx context.Context, node *corev1.Node) error {
 	conditions := node.Status.Conditions
 	i := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 	if i < 0 {
@@ -98,7 +98,7 @@ func (a *acting) markUnknown(ctx context.Context, node *corev1.Node) error {
 	return err
 }
 
-func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
+func (a *executor) setTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
 	mark := kube.Fields{annotationFenced: nil}
 	if slices.ContainsFunc(taints, isOurTaint) {
 		mark[annotationFenced] = a.evidence.BootID
@@ -107,9 +107,9 @@ func (a *acting) setTaints(ctx context.Context, node *corev1.Node, taints []core
 	return err
 }
 
-// passOver notes a pod that cannot be deleted, which then holds up no other. Any
+// skipPod notes a pod that cannot be deleted, which then holds up no other. Any
 // failure may be its owner's doing, but only a refusal is known at once to last.
-func (a *acting) passOver(pod *corev1.Pod, refusals []belay.Blocker, err error) error {
+func (a *executor) skipPod(pod *corev1.Pod, refusals []belay.Blocker, err error) error {
 	if len(refusals) == 0 {
 		if !a.memory.failedBefore(a.name, pod.UID) {
 			return err
@@ -123,7 +123,7 @@ func (a *acting) passOver(pod *corev1.Pod, refusals []belay.Blocker, err error) 
 }
 
 // markPodUnready does what Kubernetes does only for a node that it marked itself.
-func (a *acting) markPodUnready(ctx context.Context, pod *corev1.Pod) error {
+func (a *executor) markPodUnready(ctx context.Context, pod *corev1.Pod) error {
 	conditions := slices.Clone(pod.Status.Conditions)
 	for i := range conditions {
 		if c := &conditions[i]; c.Type == corev1.PodReady {

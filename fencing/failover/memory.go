@@ -17,9 +17,9 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// recollection is what this process has seen of one node, on its own clock, so
+// nodeState is what this process has seen of one node, on its own clock, so
 // that no node's clock has to be right. Losing it only lengthens the waits.
-type recollection struct {
+type nodeState struct {
 	// renewTime is the Lease's, first seen at changed. If proven, the change
 	// itself was seen.
 	renewTime, changed time.Time
@@ -45,22 +45,22 @@ type recollection struct {
 	stirs int
 }
 
-// blindLimit is the longest gap between two counts of the healthy nodes that is
+// maxObservationGap is the longest gap between two counts of the healthy nodes that is
 // no break, beside any time spent waiting for a fencer.
-const blindLimit = 90 * time.Second
+const maxObservationGap = 90 * time.Second
 
 type memory struct {
 	clock clock.PassiveClock
 	mu    sync.Mutex
-	nodes map[string]recollection
+	nodes map[string]nodeState
 }
 
 func newMemory(clock clock.PassiveClock) *memory {
-	return &memory{clock: clock, nodes: map[string]recollection{}}
+	return &memory{clock: clock, nodes: map[string]nodeState{}}
 }
 
 // edit changes what is remembered of a node, and returns the result.
-func (m *memory) edit(node string, change func(*recollection)) recollection {
+func (m *memory) edit(node string, change func(*nodeState)) nodeState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.nodes[node]
@@ -69,7 +69,7 @@ func (m *memory) edit(node string, change func(*recollection)) recollection {
 	return r
 }
 
-func (m *memory) recall(node string) recollection {
+func (m *memory) recall(node string) nodeState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.nodes[node]
@@ -84,14 +84,14 @@ func (m *memory) forget(node string) {
 // saw notes a node's Lease.
 func (m *memory) saw(lease *coordinationv1.Lease) {
 	if lease.Spec.RenewTime != nil {
-		m.edit(lease.Name, func(r *recollection) { r.lateAfter = kube.LateAfter(lease) })
+		m.edit(lease.Name, func(r *nodeState) { r.lateAfter = kube.LateAfter(lease) })
 		m.sawLease(lease.Name, lease.Spec.RenewTime.Time)
 	}
 }
 
 // sawLease notes the renewTime of a node's Lease.
-func (m *memory) sawLease(node string, renewTime time.Time) recollection {
-	return m.edit(node, func(r *recollection) {
+func (m *memory) sawLease(node string, renewTime time.Time) nodeState {
+	return m.edit(node, func(r *nodeState) {
 		if r.changed.IsZero() || !r.renewTime.Equal(renewTime) {
 			r.proven = !r.changed.IsZero()
 			r.renewTime, r.changed = renewTime, m.clock.Now()
@@ -108,7 +108,7 @@ func (m *memory) place(p policy, s *snapshot, target *fencing.Target) {
 		seen := m.sawLease(s.name, target.Renewed)
 		s.silentFor, s.renewing = m.clock.Since(seen.changed), seen.proven
 	}
-	m.edit(s.name, func(r *recollection) {
+	m.edit(s.name, func(r *nodeState) {
 		s.holdsLock, s.lockDue = !r.locked.IsZero(), r.locked.IsZero() || m.clock.Since(r.locked) >= lockRenewal
 		at := s.phase(p)
 		s.unreadyFor = m.held(&r.unready, at == phaseFence && !kube.NodeReady(s.node))
@@ -132,8 +132,8 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 		s.peers[i].selected = p.selects(node)
 		s.peers[i].healthy = renews && kube.NodeReady(node) && node.Name != s.name
 	}
-	m.edit(s.name, func(r *recollection) {
-		if m.clock.Since(r.counted) > blindLimit {
+	m.edit(s.name, func(r *nodeState) {
+		if m.clock.Since(r.counted) > maxObservationGap {
 			r.calm = time.Time{}
 		}
 		r.counted = m.clock.Now()
@@ -144,12 +144,12 @@ func (m *memory) countPeers(p policy, s *snapshot, nodes []*corev1.Node) {
 // blind notes a failed observation. It may be the API server that is down, and
 // then every node needs time to renew its Lease.
 func (m *memory) blind(node string) {
-	m.edit(node, func(r *recollection) { r.calm = time.Time{} })
+	m.edit(node, func(r *nodeState) { r.calm = time.Time{} })
 }
 
 // failedBefore notes a failure to delete a pod, and reports whether it is not the first.
 func (m *memory) failedBefore(node string, pod types.UID) (again bool) {
-	m.edit(node, func(r *recollection) {
+	m.edit(node, func(r *nodeState) {
 		if again = slices.Contains(r.failed, pod); !again {
 			r.failed = append(r.failed, pod)
 		}
@@ -159,7 +159,7 @@ func (m *memory) failedBefore(node string, pod types.UID) (again bool) {
 
 // refused notes that a pod cannot be deleted.
 func (m *memory) refused(node string, pod types.UID, refusal belay.Blocker) {
-	m.edit(node, func(r *recollection) {
+	m.edit(node, func(r *nodeState) {
 		refusals := map[types.UID]belay.Blocker{pod: refusal}
 		maps.Copy(refusals, r.refusals)
 		r.refusals = refusals
@@ -168,14 +168,14 @@ func (m *memory) refused(node string, pod types.UID, refusal belay.Blocker) {
 
 // setLocked notes that the node's locks were just taken, or released.
 func (m *memory) setLocked(node string, locked bool) {
-	m.edit(node, func(r *recollection) {
+	m.edit(node, func(r *nodeState) {
 		if r.locked = (time.Time{}); locked {
 			r.locked = m.clock.Now()
 		}
 	})
 }
 
-// held starts, keeps or stops one of a recollection's timers, and reads it.
+// held starts, keeps or stops one of a node's timers, and reads it.
 func (m *memory) held(since *time.Time, holds bool) time.Duration {
 	if !holds {
 		*since = time.Time{}

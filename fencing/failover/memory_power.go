@@ -56,7 +56,7 @@ func (s snapshot) alive(p policy) bool {
 
 // sawBoot makes a check due if the node has a new boot ID.
 func (m *memory) sawBoot(node *corev1.Node) {
-	m.edit(node.Name, func(r *recollection) {
+	m.edit(node.Name, func(r *nodeState) {
 		if bootID := node.Status.NodeInfo.BootID; r.booted.IsZero() || r.bootID != bootID {
 			r.bootID, r.booted, r.nextCheck, r.nextCopy = bootID, m.clock.Now(), time.Time{}, time.Time{}
 		}
@@ -68,7 +68,7 @@ func (m *memory) placeBeliefs(p policy, s *snapshot, stored powersource.Record) 
 	m.sawBoot(s.node)
 	s.beliefs = stored.During(s.node.Status.NodeInfo.BootID)
 	outlived := s.beliefs.Any(func(source powersource.Source) bool { return source.Outlived(s.renewed) })
-	m.edit(s.name, func(r *recollection) {
+	m.edit(s.name, func(r *nodeState) {
 		r.suspect = s.beliefs.Any(func(source powersource.Source) bool { return source.ReadOff != "" })
 		s.outlivedFor = m.held(&r.outlived, outlived && s.alive(p) && readyStatus(s.node) != corev1.ConditionUnknown)
 	})
@@ -99,11 +99,11 @@ func (m *memory) toRead(p policy, s snapshot) (fencers []int) {
 	return fencers
 }
 
-func (m *memory) checkDue(r recollection) bool { return !m.clock.Now().Before(r.nextCheck) }
+func (m *memory) checkDue(r nodeState) bool { return !m.clock.Now().Before(r.nextCheck) }
 
 // sawStop reports whether any fencer has read off during the node's present outage.
 func (m *memory) sawStop(s snapshot) (saw bool) {
-	m.edit(s.name, func(r *recollection) {
+	m.edit(s.name, func(r *nodeState) {
 		saw = r.outage == s.outage && slices.ContainsFunc(r.answers, func(a answers) bool { return !a.stopped.IsZero() })
 	})
 	return saw
@@ -112,7 +112,7 @@ func (m *memory) sawStop(s snapshot) (saw bool) {
 // sawReadings notes the snapshot's readings, which began then, and marks those
 // that confirm an earlier one.
 func (m *memory) sawReadings(p policy, s *snapshot, began time.Time) {
-	m.edit(s.name, func(r *recollection) {
+	m.edit(s.name, func(r *nodeState) {
 		r.looked = m.clock.Now()
 		if s.alive(p) {
 			// Until the check is seen to have gone well, it is repeated at growing intervals.
@@ -155,10 +155,10 @@ func (m *memory) sawReadings(p policy, s *snapshot, began time.Time) {
 func (m *memory) checked(p policy, node string) {
 	// A PDU serves many nodes and every replica, and may allow one login at a time.
 	spread := time.Duration(crc32.ChecksumIEEE([]byte(p.LockHolder+node))%60) * time.Second
-	m.edit(node, func(r *recollection) { r.nextCheck = m.clock.Now().Add(checkPeriod - spread) })
+	m.edit(node, func(r *nodeState) { r.nextCheck = m.clock.Now().Add(checkPeriod - spread) })
 }
 
 // waited notes time spent on a fencer, which is no break in counting the healthy nodes.
 func (m *memory) waited(node string, wait time.Duration) {
-	m.edit(node, func(r *recollection) { r.counted = r.counted.Add(wait) })
+	m.edit(node, func(r *nodeState) { r.counted = r.counted.Add(wait) })
 }

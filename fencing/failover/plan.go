@@ -190,7 +190,7 @@ func decide(p policy, s snapshot) plan {
 	switch at {
 	case phaseHealthy:
 		out.done = true
-		out.tidy(s)
+		out.removeStale(s)
 		if s.node != nil {
 			out.wait = p.LookAfter - s.silentFor
 		}
@@ -199,13 +199,13 @@ func decide(p policy, s snapshot) plan {
 	case phaseFence:
 		out.fence(p, s)
 	case phaseRelease:
-		if !out.overturn(p, s) {
+		if !out.revokeIfOn(p, s) {
 			out.release(p, s)
 		}
 		// Last, so that it holds up no release.
 		out.saveBeliefs(p, known, s.beliefs)
 	case phaseReturn:
-		out.welcome(p, s)
+		out.decideReturn(p, s)
 	}
 	if s.alive(p) && s.readings != nil {
 		out.warnOfSources(p, s)

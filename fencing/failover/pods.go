@@ -12,12 +12,12 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// fate is what a release does with a pod.
-type fate int
+// podAction is what a release does with a pod.
+type podAction int
 
 const (
 	// deleteNow: it goes with the taint.
-	deleteNow fate = iota
+	deleteNow podAction = iota
 	// deleteLast: a Longhorn instance manager. Without it Longhorn re-attaches to
 	// the dead node while that has a ticket; with it, a volume whose new ticket
 	// came first stays mid-migration.
@@ -34,7 +34,7 @@ const (
 )
 
 // fateOf is the pod's under the node's evidence.
-func (s snapshot) fateOf(pod *corev1.Pod) fate {
+func (s snapshot) fateOf(pod *corev1.Pod) podAction {
 	_, refused := s.refusals[pod.UID]
 	switch usual := usualFate(pod); {
 	case !s.evidence.Covers(pod.CreationTimestamp.Time):
@@ -48,7 +48,7 @@ func (s snapshot) fateOf(pod *corev1.Pod) fate {
 
 // usualFate knows an instance manager in any namespace, in case Longhorn's is
 // configured wrongly. A tenant who copies its label only delays their own pod.
-func usualFate(pod *corev1.Pod) fate {
+func usualFate(pod *corev1.Pod) podAction {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
@@ -65,7 +65,7 @@ func usualFate(pod *corev1.Pod) fate {
 }
 
 // pods returns the node's pods that have any of those fates.
-func (s snapshot) pods(fates ...fate) []*corev1.Pod {
+func (s snapshot) pods(fates ...podAction) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(s.remains.pods), func(pod *corev1.Pod) bool { return !slices.Contains(fates, s.fateOf(pod)) })
 }
 

@@ -26,7 +26,7 @@ const (
 func (s Stage) callTimeout() time.Duration { return max(s.Timeout, minCall) }
 
 // readPower puts the readings that are due in the snapshot.
-func (a *acting) readPower() error {
+func (a *executor) readPower() error {
 	fencers := a.memory.toRead(a.policy, a.snapshot)
 	if len(fencers) == 0 {
 		return nil
@@ -64,7 +64,7 @@ func (a *acting) readPower() error {
 }
 
 // checkStillUnfenced keeps a source that hangs from holding up an attestation.
-func (a *acting) checkStillUnfenced(ctx context.Context) error {
+func (a *executor) checkStillUnfenced(ctx context.Context) error {
 	if a.phase(a.policy) != phaseFence {
 		return nil
 	}
@@ -77,7 +77,7 @@ func (a *acting) checkStillUnfenced(ctx context.Context) error {
 // look reads the fencers at once, and gives each its whole time to dissent. The
 // exception is the first off of an outage, which decides nothing: the others are
 // heard with the second, so a BMC that has lost its power is waited for only once.
-func (a *acting) look(ctx context.Context, fencers []int) []reading {
+func (a *executor) look(ctx context.Context, fencers []int) []reading {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	at := a.phase(a.policy)
@@ -113,7 +113,7 @@ func (a *acting) look(ctx context.Context, fencers []int) []reading {
 
 // callFencers makes a call that may take minutes. Meanwhile it renews the node's
 // locks, and ends the call if check fails, whose error it then returns.
-func (a *acting) callFencers(call func(context.Context), check func(context.Context) error) (err error) {
+func (a *executor) callFencers(call func(context.Context), check func(context.Context) error) (err error) {
 	ctx, end := context.WithCancel(a.step)
 	began, watched := a.client.Clock.Now(), make(chan struct{})
 	go func() {
@@ -139,7 +139,7 @@ func (a *acting) callFencers(call func(context.Context), check func(context.Cont
 
 // switchPower turns a fencer's failure into a blocker, so that it holds up no
 // other fencer. A power-off ends as soon as it is no longer allowed.
-func (a *acting) switchPower(w write) (bool, error) {
+func (a *executor) switchPower(w write) (bool, error) {
 	stage := a.policy.Fencers[w.fencer]
 	fencer, call := stage.Fencer, stage.Fencer.PowerOff
 	if w.verb == powerOn {

@@ -56,7 +56,7 @@ func (p *plan) release(pol policy, s snapshot) {
 	default:
 		p.finish(pol, s, j)
 	}
-	p.tendPods(s)
+	p.handleLeftPods(s)
 }
 
 // marked reports whether a fenced node has all that markNode gives it. Until then
@@ -84,8 +84,8 @@ func (p *plan) clear(pol policy, s snapshot, j *journal) bool {
 	return p.clearVolumes(pol, s, s.pods(deleteLast))
 }
 
-// tendPods deals with the pods that nothing waits for, so it comes last.
-func (p *plan) tendPods(s snapshot) {
+// handleLeftPods deals with the pods that nothing waits for, so it comes last.
+func (p *plan) handleLeftPods(s snapshot) {
 	for _, pod := range s.pods(stay, tolerate, deleteLast, kept) {
 		if podReady(pod) {
 			p.add(write{verb: markPodUnready, pod: pod, detail: "so that it leaves its Services"})

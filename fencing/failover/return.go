@@ -24,10 +24,10 @@ func (p *plan) endOutage(s snapshot, why string) {
 	p.wait = soon
 }
 
-// welcome decides for a node that was being failed over, and now is alive or
+// decideReturn decides for a node that was being failed over, and now is alive or
 // deleted, with no evidence. Nothing is forced: its kubelet and Kubernetes
 // finish what was begun.
-func (p *plan) welcome(pol policy, s snapshot) {
+func (p *plan) decideReturn(pol policy, s snapshot) {
 	p.wait = pace(attachPoll, s.backFor)
 	p.unlockTickets(s)
 	if s.node == nil {
@@ -38,7 +38,7 @@ func (p *plan) welcome(pol policy, s snapshot) {
 	healthy := kube.NodeReady(s.node)
 	switch {
 	case !healthy:
-		p.disarm(s)
+		p.liftTaintEarly(s)
 		p.block(ReasonNodeNotReady, "Check the node's kubelet.", "The node gives signs of life, but is not Ready.")
 	default:
 		// Harvester may have lifted the taint already.
@@ -48,7 +48,7 @@ func (p *plan) welcome(pol policy, s snapshot) {
 		}
 	}
 	if healthy {
-		p.tidy(s)
+		p.removeStale(s)
 	}
 	if healthy && len(s.journal.Asked) == 0 {
 		p.close(s)
@@ -63,8 +63,8 @@ func (p *plan) welcome(pol policy, s snapshot) {
 	p.undoPowerOff(pol)
 }
 
-// tidy removes what a living node has proved to be out of date.
-func (p *plan) tidy(s snapshot) {
+// removeStale removes what a living node has proved to be out of date.
+func (p *plan) removeStale(s snapshot) {
 	if s.voidRecord {
 		p.add(write{verb: removeVoid, detail: "the node lives"})
 	}

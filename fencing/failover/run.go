@@ -33,7 +33,7 @@ func (c *Controller) Run(ctx context.Context) error {
 
 	queue := engine.NewLoop[string](ctx, c.client, "")
 	stir := func(node string) {
-		c.memory.edit(node, func(r *recollection) { r.idle, r.stirs = false, r.stirs+1 })
+		c.memory.edit(node, func(r *nodeState) { r.idle, r.stirs = false, r.stirs+1 })
 		queue.Enqueue(node)
 	}
 	defer c.Subscribe(stir)()
@@ -90,7 +90,7 @@ func (c *Controller) stepUnlessIdle(ctx context.Context, node string) (belay.Pro
 	}
 	progress, err := c.Step(ctx, node)
 	if progress.RequeueAfter > 0 {
-		c.memory.edit(node, func(r *recollection) {
+		c.memory.edit(node, func(r *nodeState) {
 			r.idle = progress.Done && r.fenced.IsZero() && !r.suspect && r.stirs == before.stirs
 		})
 	}

@@ -16,7 +16,7 @@ import (
 
 // confirmFence is the live read before a write that rests on the stored fence: it is as it
 // was read, and the node has not rebooted since. It returns the Node, or nil.
-func (a *acting) confirmFence(ctx context.Context) (node *corev1.Node, err error) {
+func (a *executor) confirmFence(ctx context.Context) (node *corev1.Node, err error) {
 	var stored *corev1.ConfigMap
 	if err := kube.Together(
 		func() (err error) { node, err = kube.Nodes.Get(ctx, a.client, "", a.name); return err },
@@ -34,7 +34,7 @@ func (a *acting) confirmFence(ctx context.Context) (node *corev1.Node, err error
 }
 
 // forceFenced makes a write that a fence at the storage licenses.
-func (a *acting) forceFenced(ctx context.Context, w write) (made bool, err error) {
+func (a *executor) forceFenced(ctx context.Context, w write) (made bool, err error) {
 	planned, node := engine.Write{Action: w.action(), Confirm: engine.ByPreconditions}, a.node
 	switch w.verb {
 	case fenceVolume:
@@ -93,7 +93,7 @@ func (a *acting) forceFenced(ctx context.Context, w write) (made bool, err error
 }
 
 // recheckDisks is for a pod whose node is back, and may have given it another disk.
-func (a *acting) recheckDisks(ctx context.Context, w write) error {
+func (a *executor) recheckDisks(ctx context.Context, w write) error {
 	users, err := a.readDiskUsers(ctx, a.name)
 	if slices.ContainsFunc(users, func(u user) bool { return u.pod.UID == w.pod.UID && u.uncovered(w.volumes) != "" }) {
 		return kube.ErrChanged
@@ -102,7 +102,7 @@ func (a *acting) recheckDisks(ctx context.Context, w write) error {
 }
 
 // copyAddresses warns of a node that could not be fenced, while there is time to repair that.
-func (a *acting) copyAddresses(ctx context.Context) {
+func (a *executor) copyAddresses(ctx context.Context) {
 	unknown, err := a.networkFence().Copy(ctx, a.node)
 	a.memory.copied(a.policy, a.name, err == nil && len(unknown) == 0)
 	if err != nil && !lostRace(err) {

@@ -141,20 +141,20 @@ func (c *Controller) readOffers(ctx context.Context, s *snapshot) {
 
 // placeStorage adds to a snapshot that has its fence's steps what this process remembers.
 func (m *memory) placeStorage(p policy, s *snapshot) {
-	m.edit(s.name, func(r *recollection) {
+	m.edit(s.name, func(r *nodeState) {
 		s.storage.lapsedFor = m.held(&r.lapsed, s.storage.lapsed(*s))
 		s.storage.copyDue = m.copyDue(p, *r) && s.alive(p) && kube.NodeReady(s.node) && s.storage.stored == nil
 	})
 }
 
-func (m *memory) copyDue(p policy, r recollection) bool {
+func (m *memory) copyDue(p policy, r nodeState) bool {
 	return len(p.NetworkFenceClasses) > 0 && !p.DryRun && !m.clock.Now().Before(r.nextCopy)
 }
 
 // copied plans the next copy of a node's addresses. One that lacks any is repeated at
 // growing intervals, since a sidecar starts after its node.
 func (m *memory) copied(p policy, node string, whole bool) {
-	m.edit(node, func(r *recollection) {
+	m.edit(node, func(r *nodeState) {
 		if r.nextCopy = m.clock.Now().Add(checkPeriod); !whole {
 			r.nextCopy = m.clock.Now().Add(min(max(p.LookAfter, m.clock.Since(r.booted)), checkPeriod))
 		}

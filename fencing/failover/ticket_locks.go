@@ -15,7 +15,7 @@ func (p *plan) unlockTickets(s snapshot) {
 }
 
 // unlockTicket fails unless the lock has gone, since later writes count on that.
-func (a *acting) unlockTicket(ctx context.Context, handle string) (made bool, err error) {
+func (a *executor) unlockTicket(ctx context.Context, handle string) (made bool, err error) {
 	progress, err := a.longhorn.Unlock(ctx, handle, a.name)
 	switch {
 	case err != nil || progress.Done:

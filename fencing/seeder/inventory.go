@@ -112,10 +112,10 @@ func (inv *inventory) reading(outage string) (fencing.Reading, error) {
 	return fencing.Reading{}, fmt.Errorf("seeder's job %s has failed: see the conditions of %s", job, inventories.RefTo(inv))
 }
 
-// rested turns the error of a failed job into a reading after a while, so that the
+// afterRetryDelay turns the error of a failed job into a reading after a while, so that the
 // shutdown is asked for again. The BMC may have been out of reach, and failover gives
 // the node a new grace when a fencer that was failing answers.
-func (inv *inventory) rested(failure error, now time.Time) (fencing.Reading, error) {
+func (inv *inventory) afterRetryDelay(failure error, now time.Time) (fencing.Reading, error) {
 	if now.Sub(kube.LastWrite(inv, "actionStatus")) < retryAfter {
 		return fencing.Reading{}, failure
 	}

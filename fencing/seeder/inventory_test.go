@@ -96,7 +96,7 @@ func TestFailedJobIsAnErrorOnlyForAMinute(t *testing.T) {
 	ended := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 	inv.ManagedFields = []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: ended}, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:actionStatus":{}}`)}}}
 	for after, fails := range map[time.Duration]bool{59 * time.Second: true, time.Minute: false} {
-		if got, err := inv.rested(failure, ended.Add(after)); got.State != fencing.Unknown || (err != nil) != fails {
+		if got, err := inv.afterRetryDelay(failure, ended.Add(after)); got.State != fencing.Unknown || (err != nil) != fails {
 			t.Errorf("after %s: got %+v, %v", after, got, err)
 		}
 	}

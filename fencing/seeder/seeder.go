@@ -86,7 +86,7 @@ func (f *fencer) Status(ctx context.Context, target fencing.Target) (fencing.Rea
 	}
 	now := probe.CreationTimestamp.Time
 	if failure != nil {
-		return inv.rested(failure, now)
+		return inv.afterRetryDelay(failure, now)
 	}
 	return inv.settled(reading, now, f.settle)
 }

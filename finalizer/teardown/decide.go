@@ -119,7 +119,7 @@ func (d *decision) tearDown(s *snapshot, allow []string) {
 		}
 	}
 	for _, claim := range s.claims {
-		if len(s.pods.strangers(claim.Name, s.name).unstopped()) == 0 {
+		if len(s.pods.otherConsumers(claim.Name, s.name).unstopped()) == 0 {
 			d.blockers = append(d.blockers, s.attached[claim.Name]...)
 		}
 	}
@@ -138,7 +138,7 @@ func (d *decision) tearDown(s *snapshot, allow []string) {
 	d.releaseClaims(s)
 	for _, claim := range s.claims {
 		// Any other finalizer, or another workload, might be waiting for the VM to go.
-		if deleting(claim) && slices.Contains(claim.Finalizers, FinalizerClaim) && len(s.pods.strangers(claim.Name, s.name)) == 0 {
+		if deleting(claim) && slices.Contains(claim.Finalizers, FinalizerClaim) && len(s.pods.otherConsumers(claim.Name, s.name)) == 0 {
 			d.blockers = append(d.blockers, claimRemains(claim, s.pods)...)
 			d.overrideAny(object(kube.Claims, claim), claim, allow)
 		}

@@ -47,8 +47,8 @@ func (all pods) unstopped() pods {
 	return all.where(func(pod *corev1.Pod) bool { return !kube.PodStopped(pod) })
 }
 
-// strangers returns the pods that use the claim and will outlive the VMI.
-func (all pods) strangers(claim, vmi string) pods {
+// otherConsumers returns the pods that use the claim and will outlive the VMI.
+func (all pods) otherConsumers(claim, vmi string) pods {
 	ours := all.ofVMI(vmi)
 	return all.using(claim).where(func(pod *corev1.Pod) bool {
 		lostLauncher := pod.Labels[kubevirt.LabelComponent] == "hotplug-disk" && !all.own(pod)

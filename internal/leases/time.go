@@ -20,8 +20,8 @@ const (
 	rereadSoon  = 2 * time.Second
 	maxDoubt    = 1250 * time.Millisecond
 	// KeepTime takes up to sharpenings readings to bring the doubt down to sharp.
-	sharp       = 200 * time.Millisecond
-	sharpenings = 4
+	targetError = 200 * time.Millisecond
+	maxSamples  = 4
 	// driftRatio: two clocks are taken to drift by at most one part in this.
 	driftRatio = 5000
 )
@@ -79,9 +79,9 @@ func (s *Store) ReadClock(ctx context.Context) error {
 // be turning: whichever side of the turn one falls on, it halves the doubt.
 func (s *Store) KeepTime(ctx context.Context) {
 	for {
-		for range sharpenings {
+		for range maxSamples {
 			now, known := s.Estimate()
-			if known && s.time.doubt() <= sharp {
+			if known && s.time.doubt() <= targetError {
 				break
 			}
 			if !retry.Sleep(ctx, s.host.Clock, untilNextSecond(now)) {

@@ -73,11 +73,11 @@ func TestNowFollowsAClockThatWasSet(t *testing.T) {
 func TestReadingsAtTheTurnOfASecondSharpenNow(t *testing.T) {
 	for ahead := time.Duration(0); ahead < time.Second; ahead += 37 * time.Millisecond {
 		server, store := newTimeServer(ahead)
-		for range sharpenings {
+		for range maxSamples {
 			now, _ := store.Now(context.Background())
 			server.local.Step(untilNextSecond(now))
 			store.tryReadClock(context.Background())
 		}
-		server.wantWithin(t, store, sharp/2)
+		server.wantWithin(t, store, targetError/2)
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/belay-k8s/belay"
 )
 
-// permits are the writes that the host has asked for.
-type permits struct{ deleteAttachments, removeOrphans bool }
+// allowedWrites are the writes that the host has asked for.
+type allowedWrites struct{ deleteAttachments, removeOrphans bool }
 
 // removal is a write that takes a volume off a node.
 type removal int
@@ -20,7 +20,7 @@ const (
 )
 
 // candidate returns the write that the attachment's own node allows.
-func (p permits) candidate(r Report, a Attachment) removal {
+func (p allowedWrites) candidate(r Report, a Attachment) removal {
 	switch {
 	case p.removeOrphans && a.Locked:
 		return removeLock
@@ -38,14 +38,14 @@ func (p permits) candidate(r Report, a Attachment) removal {
 // decide returns the write to make on the node, or why the other nodes forbid it.
 // Taking a migrating volume off its source commits the migration, so that needs a
 // workload on a working target.
-func (p permits) decide(r Report, node string) (removal, []belay.Blocker) {
+func (p allowedWrites) decide(r Report, node string) (removal, []belay.Blocker) {
 	a, _ := r.On(node)
 	write := p.candidate(r, a)
 	if write == removeNothing || write == removeLock || r.Backend == nil {
 		return write, nil
 	}
 	for _, name := range r.Backend.HandsOverTo(node) {
-		if heir, _ := r.On(name); !heir.live() || heir.Object == nil || heir.Deleting() || !r.published(name) {
+		if successor, _ := r.On(name); !successor.live() || successor.Object == nil || successor.Deleting() || !r.published(name) {
 			return removeNothing, []belay.Blocker{{
 				Reason: ReasonWouldHandOver, Object: r.Backend.Ref(),
 				Message: fmt.Sprintf("Releasing node %s would hand the volume over to node %s, where no workload is ready for it.", node, name),

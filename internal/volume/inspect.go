@@ -56,7 +56,7 @@ func NewInspector(host belay.Host, opts InspectOptions) (*Inspector, error) {
 // All reports on every CSI volume and every VolumeAttachment in the cluster. It
 // makes requests per kind of object, not per volume.
 func (i *Inspector) All(ctx context.Context) ([]Report, error) {
-	c, err := i.survey(ctx, "")
+	c, err := i.listAll(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -88,9 +88,9 @@ func (i *Inspector) Claims(ctx context.Context, namespace string, names ...strin
 	return i.finish(ctx, c.reportsOf(claims), func(Attachment) bool { return true })
 }
 
-// survey reads every volume. Given a node, it reads only that node's pods, and
+// listAll reads every volume. Given a node, it reads only that node's pods, and
 // so can speak of no other.
-func (i *Inspector) survey(ctx context.Context, node string) (*cluster, error) {
+func (i *Inspector) listAll(ctx context.Context, node string) (*cluster, error) {
 	c := &cluster{only: node, backends: map[string]map[string]BackendState{}}
 	for driver := range i.backends {
 		if err := i.observe(ctx, c, driver); err != nil {

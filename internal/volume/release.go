@@ -31,12 +31,12 @@ type ReleaseOptions struct {
 
 // Releaser takes volumes off nodes that no longer use them. The public package describes it.
 type Releaser struct {
-	inspector *Inspector
-	client    *kube.Client
-	permits   permits
-	dryRun    bool
-	writer    *engine.Writer
-	editor    *finalizer.Editor
+	inspector     *Inspector
+	client        *kube.Client
+	allowedWrites allowedWrites
+	dryRun        bool
+	writer        *engine.Writer
+	editor        *finalizer.Editor
 }
 
 // NewReleaser returns a Releaser. It does no I/O.
@@ -59,7 +59,7 @@ func NewReleaser(host belay.Host, opts ReleaseOptions) (*Releaser, error) {
 	client := inspector.reader.client
 	return &Releaser{
 		inspector: inspector, client: client, writer: engine.NewWriter(client, opts.DryRun), editor: editor, dryRun: opts.DryRun,
-		permits: permits{deleteAttachments: opts.DeleteAttachments, removeOrphans: opts.RemoveOrphans},
+		allowedWrites: allowedWrites{deleteAttachments: opts.DeleteAttachments, removeOrphans: opts.RemoveOrphans},
 	}, nil
 }
 
@@ -70,7 +70,7 @@ func (r *Releaser) Step(ctx context.Context, node string) (belay.Progress, error
 		return belay.Progress{}, errors.New("release volumes: the node's name is empty")
 	}
 	return engine.Step(ctx, r.client, func(ctx context.Context) (belay.Progress, error) {
-		c, err := r.inspector.survey(ctx, node)
+		c, err := r.inspector.listAll(ctx, node)
 		if err != nil {
 			return belay.Progress{}, err
 		}
@@ -120,7 +120,7 @@ func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Dura
 			if !chosen(report, a) {
 				continue
 			}
-			if write := r.permits.candidate(report, a); write != removeNothing && ctx.Err() == nil {
+			if write := r.allowedWrites.candidate(report, a); write != removeNothing && ctx.Err() == nil {
 				progress, err := engine.Result(r.writer.Write(kube.Live(ctx), r.remove(write, report, a)))
 				total.Actions = append(total.Actions, progress.Actions...)
 				total.Blockers = append(total.Blockers, progress.Blockers...)
@@ -151,7 +151,7 @@ func (r *Releaser) remove(what removal, report Report, a Attachment) engine.Writ
 		if report, err = r.inspector.reread(ctx, v, node); err != nil {
 			return nil, err
 		}
-		now, blockers := r.permits.decide(report, node)
+		now, blockers := r.allowedWrites.decide(report, node)
 		if a, _ = report.On(node); now != what && len(blockers) == 0 {
 			return nil, kube.ErrChanged
 		}

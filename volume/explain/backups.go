@@ -113,7 +113,7 @@ func (s *snapshot) snapshotCauses(snapshot *harvester.Snapshot, uploadName strin
 	if own.Spec.Source.Claim != "" {
 		for _, r := range s.inspect(snapshot.Namespace, own.Spec.Source.Claim) {
 			state, _ := r.Backend.(longhorn.State)
-			below = slices.Concat(below, faults(s.weigh(r.ClaimBlockers())), faults(s.serviceCauses(r)))
+			below = slices.Concat(below, faults(s.toCauses(r.ClaimBlockers())), faults(s.serviceCauses(r)))
 			if c := s.volumeDetail(state).Status.Conditions.Get("TooManySnapshots"); c.Status == "True" && upload == nil && len(failing) > 0 {
 				below = append(below, complaint(state.Ref(), c, "Delete snapshots of the volume that you no longer need, or raise its spec.snapshotMaxCount.")...)
 			}

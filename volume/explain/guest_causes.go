@@ -116,7 +116,7 @@ func (g guest) pauseCauses() []cause {
 	}
 	var broken []cause
 	for _, r := range g.disks() {
-		broken = slices.Concat(broken, faults(g.s.serviceCauses(r)), faults(g.s.weigh(r.BlockersOn(g.node()))))
+		broken = slices.Concat(broken, faults(g.s.serviceCauses(r)), faults(g.s.toCauses(r.BlockersOn(g.node()))))
 	}
 	remedy := "If a disk was only full or out of reach, mend that and unpause the VM. If its engine has restarted, unpausing does not help: the guest holds a device that has gone. " +
 		"Stop the VM, and start it, which loses what the guest has not saved."

@@ -144,25 +144,25 @@ func (g guest) quotaCauses(m *kubevirt.Migration) []cause {
 // slotCauses is for a VM that waits its turn under KubeVirt's limits on parallel
 // migrations. That is no fault, unless all those ahead of it are stuck.
 func (s *snapshot) slotCauses(g guest) []cause {
-	if s.flying == nil {
+	if s.activeMigrations == nil {
 		migrations, known := list(s, kubevirt.Migrations, "", kube.All)
-		s.flying, s.seesFlying = []flight{}, known && len(s.opts.Omitted) == 0
+		s.activeMigrations, s.seesFlying = []activeMigration{}, known && len(s.opts.Omitted) == 0
 		for _, m := range migrations {
 			if !m.Final() && !queued(m) {
 				other := s.guest(m.Namespace, m.Spec.VMIName)
-				s.flying = append(s.flying, flight{other.ref().String(), other.node(), other.migrationCauses(m)})
+				s.activeMigrations = append(s.activeMigrations, activeMigration{other.ref().String(), other.node(), other.migrationCauses(m)})
 			}
 		}
 	}
 	limits := s.installationDetail().Spec.Configuration.Migrations
-	onNode := slices.DeleteFunc(slices.Clone(s.flying), func(f flight) bool { return f.source != g.node() })
-	ahead := slices.DeleteFunc(slices.Clone(s.flying), func(f flight) bool { return f.vm != g.ref().String() })
+	onNode := slices.DeleteFunc(slices.Clone(s.activeMigrations), func(f activeMigration) bool { return f.source != g.node() })
+	ahead := slices.DeleteFunc(slices.Clone(s.activeMigrations), func(f activeMigration) bool { return f.vm != g.ref().String() })
 	switch {
 	case len(ahead) > 0:
 	case len(onNode) >= cmp.Or(limits.PerNode, kubevirt.DefaultMigrationsPerNode):
 		ahead = onNode
-	case len(s.flying) >= cmp.Or(limits.PerCluster, kubevirt.DefaultMigrationsPerCluster):
-		ahead = s.flying
+	case len(s.activeMigrations) >= cmp.Or(limits.PerCluster, kubevirt.DefaultMigrationsPerCluster):
+		ahead = s.activeMigrations
 	case !s.seesFlying:
 		return first(s.controllerCauses(), busy)
 	default:
@@ -179,8 +179,8 @@ func (s *snapshot) slotCauses(g guest) []cause {
 	return causes
 }
 
-// flight is a migration that has one of KubeVirt's slots.
-type flight struct {
+// activeMigration is a migration that has one of KubeVirt's slots.
+type activeMigration struct {
 	vm, source string
 	causes     []cause
 }

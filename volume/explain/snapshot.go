@@ -51,10 +51,10 @@ type snapshot struct {
 	residents  map[string]map[string]*resident
 	users      map[string]map[string][]*corev1.Pod
 	podsListed map[string]bool
-	// flying is nil until a queued migration has asked. seesFlying means that it is whole.
-	flying     []flight
-	seesFlying bool
-	uploadList []*lh.Backup
+	// activeMigrations is nil until a queued migration has asked. seesFlying means that it is whole.
+	activeMigrations []activeMigration
+	seesFlying       bool
+	uploadList       []*lh.Backup
 }
 
 type query struct {

@@ -18,14 +18,14 @@ import (
 	"github.com/belay-k8s/belay/internal/volume"
 )
 
-// standing are the faults of a volume that are findings even while nothing waits for it.
-var standing = []belay.Reason{
+// persistentFaults are the faults of a volume that are findings even while nothing waits for it.
+var persistentFaults = []belay.Reason{
 	volume.ReasonOrphaned, volume.ReasonNodeGone, volume.ReasonNotPublished, volume.ReasonDiskUnmounted, volume.ReasonPVMissing,
 	volume.ReasonBackendVolumeMissing, longhorn.ReasonTwoActiveEngines, longhorn.ReasonMigrationLeftover, longhorn.ReasonMigrationStalled,
 }
 
-// weigh turns the blockers of packages volume and longhorn into causes.
-func (s *snapshot) weigh(blockers []belay.Blocker) (causes []cause) {
+// toCauses turns the blockers of packages volume and longhorn into causes.
+func (s *snapshot) toCauses(blockers []belay.Blocker) (causes []cause) {
 	for _, b := range blockers {
 		switch b.Reason {
 		case belay.ReasonFencingRequired, volume.ReasonTaintMissing, longhorn.ReasonManagerDown:
@@ -37,7 +37,7 @@ func (s *snapshot) weigh(blockers []belay.Blocker) (causes []cause) {
 		case longhorn.ReasonForeignTicket, longhorn.ReasonRebuilding, volume.ReasonClaimInUse:
 			// These hold up only some waits, which look for them.
 		default:
-			if slices.Contains(standing, b.Reason) {
+			if slices.Contains(persistentFaults, b.Reason) {
 				causes = append(causes, causesOf(fault, b)...)
 			} else {
 				causes = append(causes, causesOf(waiting, b)...)
@@ -64,7 +64,7 @@ func (s *snapshot) arrivalCauses(r volume.Report, node string) []cause {
 	if node != "" && s.volumeDetail(state).Status.Standby {
 		return because(fault, ReasonReportsError, state.Ref(), "It is a disaster recovery volume, which no workload can use.", "Activate it in Longhorn's UI.")
 	}
-	causes := s.weigh(slices.Concat(r.ClaimBlockers(), r.BlockersOn(node)))
+	causes := s.toCauses(slices.Concat(r.ClaimBlockers(), r.BlockersOn(node)))
 	if len(causes) == 0 {
 		// It is attached, so the rest of the volume's troubles are not this pod's.
 		return deepest(s.pluginCauses(r, node), s.serviceCauses(r), s.hostCauses(state, node))
@@ -73,7 +73,7 @@ func (s *snapshot) arrivalCauses(r volume.Report, node string) []cause {
 		if other.Node == node || state.Shared || r.Shared && !isLonghorn {
 			continue
 		}
-		causes = append(causes, s.weigh(r.BlockersOn(other.Node))...)
+		causes = append(causes, s.toCauses(r.BlockersOn(other.Node))...)
 		if !r.Shared && len(other.Pods) > 0 && !other.Leaving && other.NodeReady {
 			causes = append(causes, causesOf(fault, other.Blockers()...)...)
 		}
@@ -93,7 +93,7 @@ func (s *snapshot) arrivalCauses(r volume.Report, node string) []cause {
 
 // departureCauses says why a volume that no pod wants has not left the node.
 func (s *snapshot) departureCauses(r volume.Report, node string) []cause {
-	causes := s.weigh(r.BlockersOn(node))
+	causes := s.toCauses(r.BlockersOn(node))
 	if a, _ := r.On(node); len(causes) == 0 || a.InUse && !a.Deleting() {
 		return deepest(causes, s.pluginCauses(r, node))
 	}
@@ -109,7 +109,7 @@ func (s *snapshot) controlCauses(r volume.Report) []cause {
 	if r.Backend == nil {
 		return nil
 	}
-	return slices.Concat(s.weigh(r.Backend.Diagnose()), s.sidecarCauses(r.Volume.Driver, "csi-attacher"))
+	return slices.Concat(s.toCauses(r.Backend.Diagnose()), s.sidecarCauses(r.Volume.Driver, "csi-attacher"))
 }
 
 func (s *snapshot) sidecarCauses(driver, name string) []cause {
@@ -156,7 +156,7 @@ func (s *snapshot) unboundCauses(r volume.Report) []cause {
 // volumeCauses returns what is stuck about a volume itself. Pods that wait for it ask for themselves.
 func (s *snapshot) volumeCauses(r volume.Report) (causes []cause) {
 	blockers := s.blockersOf(r)
-	broken := slices.Concat(s.weigh(s.confirmed(r, blockers)), faults(s.serviceCauses(r)))
+	broken := slices.Concat(s.toCauses(s.confirmed(r, blockers)), faults(s.serviceCauses(r)))
 	if len(broken) > 0 {
 		causes = dated(s.lastFlux(r), broken)
 	}
@@ -170,7 +170,7 @@ func (s *snapshot) volumeCauses(r volume.Report) (causes []cause) {
 			causes = append(causes, dated(deletedAt(a.Object), s.departureCauses(r, a.Node))...)
 		default:
 			causes = append(causes, dated(s.unusedSince(r, a), slices.DeleteFunc(s.departureCauses(r, a.Node), func(c cause) bool {
-				return slices.Contains(standing, c.Reason) // Those count only once confirmed.
+				return slices.Contains(persistentFaults, c.Reason) // Those count only once confirmed.
 			}))...)
 		}
 	}
@@ -180,11 +180,11 @@ func (s *snapshot) volumeCauses(r volume.Report) (causes []cause) {
 // confirmed returns the standing faults that a second look at the backend also shows. An
 // attach or a detach that ends between two lists looks like several of them.
 func (s *snapshot) confirmed(r volume.Report, blockers []belay.Blocker) []belay.Blocker {
-	suspect := slices.DeleteFunc(slices.Clone(blockers), func(b belay.Blocker) bool { return !slices.Contains(standing, b.Reason) })
+	suspect := slices.DeleteFunc(slices.Clone(blockers), func(b belay.Blocker) bool { return !slices.Contains(persistentFaults, b.Reason) })
 	if len(suspect) == 0 || r.Volume.Driver != longhorn.Driver || r.Volume.Handle == "" {
 		return suspect
 	}
-	states, err := s.longhorn.Observe(kube.WithSource(s.ctx, secondLook{s}), r.Volume.Handle)
+	states, err := s.longhorn.Observe(kube.WithSource(s.ctx, readAgain{s}), r.Volume.Handle)
 	if !s.known(err) {
 		return suspect
 	}
@@ -194,10 +194,10 @@ func (s *snapshot) confirmed(r volume.Report, blockers []belay.Blocker) []belay.
 	return slices.DeleteFunc(suspect, func(b belay.Blocker) bool { return !slices.Contains(later, b) })
 }
 
-// secondLook reads a volume and its tickets again, by name. The rest would take lists.
-type secondLook struct{ *snapshot }
+// readAgain reads a volume and its tickets again, by name. The rest would take lists.
+type readAgain struct{ *snapshot }
 
-func (l secondLook) Find(ctx context.Context, kind kube.Kind, namespace string, filter kube.Filter) ([]metav1.Object, bool, error) {
+func (l readAgain) Find(ctx context.Context, kind kube.Kind, namespace string, filter kube.Filter) ([]metav1.Object, bool, error) {
 	if filter.Field == kube.Name {
 		return nil, false, nil
 	}

@@ -45,7 +45,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: a dissent outlasts its source",
 		file:  "fencing/failover/belief.go",
-		old:   "if s.dissenter(r) >= 0 && (", new: "if false && (",
+		old:   "if s.contradictedBy(r) >= 0 && (", new: "if false && (",
 		pkg: failoverUnit, run: "TestADissentOutlastsItsSource",
 	},
 	{
@@ -81,19 +81,19 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: a second heartbeat vetoes evidence",
 		file:  "fencing/store.go",
-		old:   "return pulse != PulseSilent", new: "return pulse != PulseSilent && false",
+		old:   "return beat != pulse.Silent", new: "return beat != pulse.Silent && false",
 		pkg: "fencing", run: "TestWhatCountsAsEvidence",
 	},
 	{
 		guard: "fencing: a sign of life voids evidence",
 		file:  "fencing/record.go",
-		old:   "return now == r.life", new: "return now.NodeUID == r.NodeUID",
+		old:   "return now == r.liveness", new: "return now.NodeUID == r.NodeUID",
 		pkg: "fencing", run: "TestSignsOfLife",
 	},
 	{
 		guard: "fencing: a reading older than a sign of life is not stored",
 		file:  "fencing/store.go",
-		old:   "if !r.stands(now) {", new: "if false {",
+		old:   "if !r.notVoided(now) {", new: "if false {",
 		pkg: "fencing", run: "TestRefusedEvidence",
 	},
 	{
@@ -141,7 +141,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: the taint goes with its evidence",
 		file:  "fencing/failover/fence.go",
-		old:   "if p.disarm(s) {", new: "if false {",
+		old:   "if p.liftTaintEarly(s) {", new: "if false {",
 		pkg: failoverUnit, run: "TestReadings",
 	},
 	{

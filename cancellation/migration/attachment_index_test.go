@@ -14,7 +14,7 @@ func TestManyMigrationsShareOneListThatIsLateEnough(t *testing.T) {
 	clock := clocktesting.NewFakePassiveClock(time.Now())
 	c, lists := newCensus(clock), 0
 	ask := func(migration int, over bool) (string, error) {
-		nodes, err := c.after(question{types.UID(strconv.Itoa(migration)), over}, func() (nodesByVolume, error) {
+		nodes, err := c.after(listRequest{types.UID(strconv.Itoa(migration)), over}, func() (nodesByVolume, error) {
 			lists++
 			return nodesByVolume{"pv": {"list " + strconv.Itoa(lists)}}, nil
 		})
@@ -28,11 +28,11 @@ func TestManyMigrationsShareOneListThatIsLateEnough(t *testing.T) {
 		t.Fatalf("the first to ask got %q, %v", got, err)
 	}
 	for migration := range 100 {
-		if got, err := ask(migration, true); !errors.Is(err, errNoCensus) {
+		if got, err := ask(migration, true); !errors.Is(err, errNotListed) {
 			t.Fatalf("migration %d got %q, which is older than its end", migration, got)
 		}
 	}
-	clock.SetTime(clock.Now().Add(censusGap))
+	clock.SetTime(clock.Now().Add(relistInterval))
 	for migration := range 100 {
 		if got, err := ask(migration, true); got != "list 2" {
 			t.Fatalf("migration %d got %q, %v", migration, got, err)
@@ -44,8 +44,8 @@ func TestAFailedListAnswersNobody(t *testing.T) {
 	clock := clocktesting.NewFakePassiveClock(time.Now())
 	c, down := newCensus(clock), errors.New("the server is down")
 	list := func() (nodesByVolume, error) { return nodesByVolume{}, down }
-	for _, want := range []error{down, errNoCensus} {
-		if _, err := c.after(question{}, list); !errors.Is(err, want) {
+	for _, want := range []error{down, errNotListed} {
+		if _, err := c.after(listRequest{}, list); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}

@@ -13,19 +13,19 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// censusGap is the least time between two shared lists.
-const censusGap = 2 * time.Second
+// relistInterval is the least time between two shared lists.
+const relistInterval = 2 * time.Second
 
-// errNoCensus leaves the disks for a later pass.
-var errNoCensus = errors.New("no list of the attachments is recent enough")
+// errNotListed leaves the disks for a later pass.
+var errNotListed = errors.New("no list of the attachments is recent enough")
 
 // nodesByVolume holds the nodes of each PersistentVolume's attachments.
 type nodesByVolume map[string][]string
 
-// census shares one cluster-wide list of VolumeAttachments among the migrations
+// attachmentIndex shares one cluster-wide list of VolumeAttachments among the migrations
 // whose target is unknown or whose claim has gone, of which a drain makes hundreds.
 // It only says where to look.
-type census struct {
+type attachmentIndex struct {
 	clock clock.PassiveClock
 
 	mu sync.Mutex
@@ -38,18 +38,18 @@ type census struct {
 	needs *lru.Cache
 }
 
-// question is asked anew when the migration is over, and can get no more pods.
-type question struct {
+// listRequest is asked anew when the migration is over, and can get no more pods.
+type listRequest struct {
 	migration types.UID
 	over      bool
 }
 
-func newCensus(clock clock.PassiveClock) *census {
-	return &census{clock: clock, needs: lru.New(remembered)}
+func newCensus(clock clock.PassiveClock) *attachmentIndex {
+	return &attachmentIndex{clock: clock, needs: lru.New(remembered)}
 }
 
 // after returns a list that began after the question was first asked.
-func (c *census) after(q question, list func() (nodesByVolume, error)) (nodesByVolume, error) {
+func (c *attachmentIndex) after(q listRequest, list func() (nodesByVolume, error)) (nodesByVolume, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	stored, _ := c.needs.Get(q)
@@ -61,8 +61,8 @@ func (c *census) after(q question, list func() (nodesByVolume, error)) (nodesByV
 	if c.shown >= need {
 		return c.nodes, nil
 	}
-	if c.begun > 0 && c.clock.Since(c.began) < censusGap {
-		return nil, errNoCensus
+	if c.begun > 0 && c.clock.Since(c.began) < relistInterval {
+		return nil, errNotListed
 	}
 	c.begun, c.began = c.begun+1, c.clock.Now()
 	number := c.begun
@@ -89,5 +89,5 @@ func (p *pass) attachedNodes(ctx context.Context) (nodesByVolume, error) {
 	if kube.IsCached(ctx) || p.opts.DryRun || p.token.Lease.Name == "" {
 		return list()
 	}
-	return p.census.after(question{p.subject.UID, p.over()}, list)
+	return p.attachmentIndex.after(listRequest{p.subject.UID, p.over()}, list)
 }
