@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +34,8 @@ const (
 	annotationRecord = "cancellation.harvesterhci.io/claim"
 	annotationKept   = "cancellation.harvesterhci.io/kept"
 )
+
+var statefulSets = kube.Resource[appsv1.StatefulSet]{GVR: appsv1.SchemeGroupVersion.WithResource("statefulsets"), Kind: "StatefulSet"}
 
 type record struct {
 	Operation string                               `json:"operation"`
@@ -134,6 +138,15 @@ func (b *binding) refuseIfUsed(ctx context.Context, u *operation.Undo) error {
 			u.Block(ReasonRefused, kube.Pods.RefTo(pod), "The abort deletes the claim, which this pod uses.", remedy)
 		}
 	}
+	sets, err := statefulSets.List(ctx, b.client, b.claim.Namespace, kube.All)
+	if err != nil {
+		return err
+	}
+	for _, set := range sets {
+		if makesClaim(set, b.claim.Name) {
+			u.Block(ReasonRefused, statefulSets.RefTo(set), "The abort deletes the claim, which this StatefulSet could replace with an empty one.", remedy)
+		}
+	}
 	vms, err := kubevirt.VMs.List(ctx, b.client, b.claim.Namespace, kube.All)
 	for _, vm := range vms {
 		if slices.Contains(vm.Spec.Template.Spec.Claims(), b.claim.Name) {
@@ -141,6 +154,15 @@ func (b *binding) refuseIfUsed(ctx context.Context, u *operation.Undo) error {
 		}
 	}
 	return kube.UnlessAbsent(err)
+}
+
+// makesClaim ignores the number of replicas, which can change at any time.
+func makesClaim(set *appsv1.StatefulSet, name string) bool {
+	return slices.ContainsFunc(set.Spec.VolumeClaimTemplates, func(template corev1.PersistentVolumeClaim) bool {
+		ordinal, ok := strings.CutPrefix(name, template.Name+"-"+set.Name+"-")
+		_, err := strconv.ParseUint(ordinal, 10, 32)
+		return ok && err == nil
+	})
 }
 
 func (b *binding) retain(ctx context.Context, u *operation.Undo, why string) error {
@@ -184,6 +206,19 @@ func (b *binding) giveUp(u *operation.Undo) {
 	default:
 		b.forget(u)
 	}
+}
+
+// sealed holds back the outcome of an abort that leaves the claim until the volume has been
+// changed. Another process may be about to write a record, which nobody would then remove.
+func (b *binding) sealed(token cancellation.Token, status operation.Status) operation.Status {
+	mark := string(b.subject.UID)
+	if status.Finished == "" || token.State != cancellation.Cancelled || b.claim == nil || b.volume == nil || b.volume.Annotations[annotationKept] == mark {
+		return status
+	}
+	return operation.Status{Undo: func(context.Context) (u operation.Undo, _ error) {
+		u.Patch(described(kube.Volumes), b.volume, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationKept: mark}}}, "so that no record can still land")
+		return u, nil
+	}}
 }
 
 func (b *binding) forget(u *operation.Undo) {

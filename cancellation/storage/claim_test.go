@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
@@ -82,5 +84,22 @@ func TestWhenARecordIsDropped(t *testing.T) {
 				t.Errorf("%s, %s: got %q (%+v), %v", op, name, got, undo.Writes, err)
 			}
 		}
+	}
+}
+
+func TestWhichClaimsAStatefulSetMakes(t *testing.T) {
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: "db"}}
+	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}}}
+	for name, want := range map[string]bool{"data-db-0": true, "data-db-12": true, "data-db-": false, "data-db-old-0": false, "logs-db-0": false, "0": false} {
+		if got := makesClaim(set, name); got != want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func TestAnImageThatIsDeletedGetsNoToken(t *testing.T) {
+	image := &harvester.Image{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}
+	if status, err := observeImport(context.Background(), nil, operation.Seen[harvester.Image]{Object: image}); status.Finished == "" || err != nil {
+		t.Errorf("got %+v, %v", status, err)
 	}
 }

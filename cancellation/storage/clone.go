@@ -16,7 +16,10 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
-const cloneName = "clone"
+const (
+	cloneName = "clone"
+	notCloned = "is not being cloned by Longhorn"
+)
 
 // NewClone returns the controller of the clones of Longhorn's volumes, whose subjects are the
 // PersistentVolumeClaims that are filled from another. An abort deletes the claim and its
@@ -33,11 +36,10 @@ type clone struct {
 }
 
 func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev1.PersistentVolumeClaim]) (_ operation.Status, err error) {
-	if claim := seen.Object; claim != nil && !clones(claim) {
-		return operation.Status{Finished: "is not being cloned by Longhorn"}, nil
-	}
 	if seen.Token.State == cancellation.Cancelled {
 		ctx = kube.Live(ctx) // The view does not keep a volume's record.
+	} else if claim := seen.Object; claim != nil && !clones(claim) {
+		return operation.Status{Finished: notCloned}, nil
 	}
 	uid, _ := seen.Subject.Split()
 	s := clone{handle: provisionedFor(uid)}
@@ -49,7 +51,7 @@ func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev
 			return operation.Status{}, err
 		}
 	}
-	status := s.status()
+	status := s.sealed(seen.Token, s.status())
 	if status.Lost {
 		err = kube.NeedLive(ctx) // The view may only lag, and would not wake a step that is done.
 	}
@@ -77,6 +79,8 @@ func (s clone) status() (status operation.Status) {
 	switch {
 	case s.recorded():
 		status.Withdrawn = "an abort of it was begun"
+	case s.claim != nil && !clones(s.claim):
+		status.Finished = notCloned
 	case s.claim != nil && s.claim.Spec.VolumeName != "" && (s.volume == nil || s.backend == nil):
 		status.Finished, status.Lost = "has no Longhorn volume", true
 	case s.whole() && (s.claim != nil || s.successor != nil && s.successor.UID == boundTo(s.volume)):

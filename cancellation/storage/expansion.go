@@ -39,7 +39,7 @@ func observeExpansion(ctx context.Context, c *kube.Client, seen operation.Seen[c
 	if err != nil {
 		return operation.Status{}, err
 	}
-	return expansion{b}.status(seen.Facts[factSize]), nil
+	return b.sealed(seen.Token, expansion{b}.status(seen.Facts[factSize])), nil
 }
 
 func asksForMore(claim *corev1.PersistentVolumeClaim) bool {

@@ -27,6 +27,8 @@ func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harv
 	// Harvester can still mark an image as imported while it deletes it.
 	present := image != nil && !deleting(image)
 	switch {
+	case !present && seen.Token.State == "":
+		return operation.Status{Finished: "has been deleted"}, nil
 	case present && image.Is("Imported"):
 		return operation.Status{Finished: "has been imported"}, nil
 	case present && image.Labels[harvester.LabelUpgrade] != "":

@@ -24,10 +24,12 @@ func NewMigration(host belay.Host, tokens *cancellation.Manager, opts Options) (
 	return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: "storage-migration", Recurs: true, SpendsAbort: true}, observeMigration)
 }
 
-// The facts say how a migration that is over has ended. No write is derived from them.
+// The facts say how a migration that is over has ended. They name nothing to write, and lift no hold.
 const (
 	factMoves = "moves"
 	factVMI   = "vmi-uid"
+	// factSwitched has the claims that the guest was seen to switch to. A cancelled token cannot commit.
+	factSwitched = "switched"
 )
 
 // move is the copy of one of a VM's volumes from one claim to another.
@@ -126,7 +128,9 @@ func (s *migration) derive() {
 		}
 	}
 	asked, recorded := s.asked(), parseMoves(s.token.Facts[factMoves])
-	s.pending = slices.ContainsFunc(asked, func(m move) bool { return len(recorded) == 0 || slices.Contains(recorded, m) })
+	// An abort that has its hold sees the VMI's moves through, whichever the token names.
+	holding := s.token.State == cancellation.Cancelled && s.hold != nil && len(s.vmi.Status.MigratedVolumes) > 0
+	s.pending = slices.ContainsFunc(asked, func(m move) bool { return holding || len(recorded) == 0 || slices.Contains(recorded, m) })
 	if s.moves = asked; !s.pending {
 		s.moves, s.followed = recorded, len(asked) > 0
 	}
@@ -137,12 +141,23 @@ func (s *migration) claimsOn(node string) map[string]string {
 	claims := map[string]string{}
 	for _, pod := range s.pods {
 		for _, v := range pod.Spec.Volumes {
-			if v.PersistentVolumeClaim != nil && pod.Spec.NodeName == node {
+			if v.PersistentVolumeClaim != nil && pod.Spec.NodeName == node && !s.premature(pod, v.Name, v.PersistentVolumeClaim.ClaimName) {
 				claims[v.Name] = v.PersistentVolumeClaim.ClaimName
 			}
 		}
 	}
 	return claims
+}
+
+// premature reports whether the pod may name a copy that the guest does not have. KubeVirt
+// makes a hotplug pod from the VMI's spec, on the source's node too. Only one that a migration
+// made shows a switch, until the move is over and the spec has kept the copy.
+func (s *migration) premature(pod *corev1.Pod, volume, claim string) bool {
+	if !kubevirt.IsHotplug(pod) || kubevirt.MigrationOf(pod) != "" {
+		return false
+	}
+	return slices.ContainsFunc(s.vmi.Status.MigratedVolumes, func(v kubevirt.MigratedVolume) bool { return v.Name == volume && v.Destination.ClaimName == claim }) ||
+		s.vmi.Spec.ClaimsByVolume()[volume] != claim && parseMoves(s.token.Facts[factMoves]).anyDestination(map[string]string{volume: claim})
 }
 
 // asked returns the moves that the VMI has, or else the VM's template, or else Harvester.
@@ -172,8 +187,12 @@ func (s *migration) asked() (ms moves) {
 }
 
 func (s *migration) status() (status operation.Status) {
+	status.Facts = map[string]string{}
+	if s.switched() {
+		status.Facts[factSwitched] = s.moves.destinations()
+	}
 	if s.pending {
-		status.Facts = map[string]string{factMoves: s.moves.join(" ", func(m move) string { return m.volume + "/" + m.source + "/" + m.destination })}
+		status.Facts[factMoves] = s.moves.join(" ", func(m move) string { return m.volume + "/" + m.source + "/" + m.destination })
 		if s.vmi != nil {
 			status.Facts[factVMI] = string(s.vmi.UID)
 		}
@@ -195,7 +214,7 @@ func (s *migration) status() (status operation.Status) {
 	case len(status.Blockers) > 0:
 	case s.copied():
 		status.Finished, status.Note = "has moved to "+s.moves.destinations(), "The source claims remain, and are stale: "+s.moves.sources()+"."
-	case s.token.State != cancellation.Committed && (s.moves.allSources(s.named) || s.moves.allSources(s.open)):
+	case !s.seenToSwitch() && (s.moves.allSources(s.named) || s.moves.allSources(s.open)):
 		status.Withdrawn = "the source claims were put back"
 	default:
 		status.Finished, status.Lost = "ended, and was not seen to finish", true
@@ -223,6 +242,10 @@ func (s *migration) switched() bool {
 		s.locate() == guest.Switching && s.moves.anyDestination(s.claimsOn(s.vmi.Status.MigrationState.TargetNode)))
 }
 
+func (s *migration) seenToSwitch() bool {
+	return s.token.State == cancellation.Committed || len(s.moves) > 0 && s.token.Facts[factSwitched] == s.moves.destinations()
+}
+
 // copied reports whether the guest came to the destination claims by migrating. For one
 // that has stopped since, only KubeVirt's record tells that from a start on unfinished copies.
 func (s *migration) copied() bool {
@@ -248,7 +271,7 @@ func (s *migration) dangers() (blockers []belay.Blocker) {
 		// Nothing shows any more whether the guest had switched, so belay puts nothing back.
 		if blockers = guest.ManualRecovery(s.vm); len(blockers) == 0 && s.moves.anyDestination(s.named) && kubevirt.Has(s.vm.Status.Conditions, "VolumesChange", "True") {
 			block(ReasonAwaited, "Check virt-controller.", "Its guest has ended, and KubeVirt has yet to say what became of the storage migration.")
-		} else if len(blockers) > 0 && s.token.State == cancellation.Committed {
+		} else if len(blockers) > 0 && s.seenToSwitch() {
 			blockers[0].Message = "Its guest ended after it was seen to switch, so KubeVirt does not start it."
 			blockers[0].Remedy = "Do not put the source claims back: they are stale. Check the copies, and remove updateVolumesStrategy to start from them."
 		}

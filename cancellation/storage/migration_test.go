@@ -95,7 +95,22 @@ func TestWhatAStorageMigrationsAbortDoes(t *testing.T) {
 		cancelled  = func(s *migration) { noRecord(s); s.vmi.Spec.Volumes = disk("old") }
 		unseen     = func(s *migration) { s.vm.Generation++ }
 		stopped    = func(s *migration) { s.vmi, s.pods = nil, nil }
-		vmHas      = func(condition string) func(*migration) {
+		frozen     = func(s *migration) {
+			s.vm.Status.Conditions = []kubevirt.Condition{{Type: "RestartRequired", Status: "True", Message: "a non-live-updatable field was changed in the template spec"}}
+		}
+		unmigratable = func(s *migration) {
+			s.vmi.Status.Conditions = append(s.vmi.Status.Conditions, kubevirt.Condition{Type: "LiveMigratable", Status: "False"})
+		}
+		forged     = func(s *migration) { s.token.Facts[factMoves] = "x/y/z" }
+		hotplugged = func(s *migration) { s.pods[0].Spec.Volumes = nil }
+		hotplugPod = func(node, claim, madeBy string) func(*migration) {
+			return func(s *migration) {
+				pod := launcher(node, claim, madeBy)
+				pod.Labels[kubevirt.LabelComponent], s.pods = kubevirt.ComponentHotplug, append(s.pods, pod)
+			}
+		}
+		replaced = hotplugPod("a", "new", "")
+		vmHas    = func(condition string) func(*migration) {
 			return func(s *migration) { s.vm.Status.Conditions = []kubevirt.Condition{{Type: condition, Status: "True"}} }
 		}
 	)
@@ -104,19 +119,28 @@ func TestWhatAStorageMigrationsAbortDoes(t *testing.T) {
 		edits edits
 		want  string
 	}{
-		"between two attempts":        {nil, "patch vmi"},
-		"paused":                      {edits{paused}, createHold},
-		"paused by somebody else":     {edits{func(s *migration) { s.vmi.Annotations = map[string]string{kubevirt.AnnotationNoUpdates: ""} }}, createHold},
-		"copying":                     {edits{copying}, "delete x, patch vmi"},
-		"an evacuation does the copy": {edits{copying, paused, func(s *migration) { s.migrations[0].Annotations = nil }}, awaited},
-		"no condition yet":            {edits{func(s *migration) { s.vmi.Status.Conditions = nil }}, awaited},
-		"not migratable yet": {edits{paused, func(s *migration) {
-			s.vmi.Status.Conditions = append(s.vmi.Status.Conditions, kubevirt.Condition{Type: "LiveMigratable", Status: "False"})
-		}}, awaited},
+		"between two attempts":                {nil, "patch vmi"},
+		"paused":                              {edits{paused}, createHold},
+		"paused by somebody else":             {edits{func(s *migration) { s.vmi.Annotations = map[string]string{kubevirt.AnnotationNoUpdates: ""} }}, createHold},
+		"copying":                             {edits{copying}, "delete x, patch vmi"},
+		"an evacuation does the copy":         {edits{copying, paused, func(s *migration) { s.migrations[0].Annotations = nil }}, awaited},
+		"no condition yet":                    {edits{func(s *migration) { s.vmi.Status.Conditions = nil }}, awaited},
+		"not migratable yet":                  {edits{paused, unmigratable}, awaited},
+		"a second hotplug pod":                {edits{hotplugged, hotplugPod("a", "old", ""), replaced, paused}, createHold},
+		"a replaced hotplug pod":              {edits{hotplugged, replaced}, "GuestUnlocated"},
+		"replaced under a pause":              {edits{hotplugged, replaced, paused}, "patch vmi, GuestUnlocated"},
+		"replaced under a hold":               {edits{hotplugged, replaced, paused, hold, holdPod}, "GuestUnlocated"},
+		"replaced, and cancelled":             {edits{hotplugged, replaced, reverted, cancelled}, string(ReasonRemains)},
+		"replaced after the move":             {edits{hotplugged, replaced, noRecord}, "Finished"},
+		"the target's hotplug pod":            {edits{hotplugged, hotplugPod("b", "new", "x"), arrived}, "Committed"},
+		"reverted, with forged moves":         {edits{paused, hold, holdPod, reverted, forged}, awaited},
+		"declined while a CPU is added":       {edits{cancelled, copying}, awaited},
+		"declined for now":                    {edits{cancelled, paused, vmHas("RestartRequired")}, createHold},
+		"declined as not migratable":          {edits{cancelled, paused, unmigratable, vmHas("RestartRequired")}, awaited},
 		"not taken up yet":                    {edits{cancelled, unseen}, awaited},
 		"declined":                            {edits{cancelled, paused}, createHold},
-		"declined until a restart":            {edits{cancelled, vmHas("RestartRequired")}, "patch vm"},
-		"a restart is required meanwhile":     {edits{paused, vmHas("RestartRequired")}, createHold},
+		"declined until a restart":            {edits{cancelled, frozen}, "patch vm"},
+		"a restart is required meanwhile":     {edits{paused, frozen}, createHold},
 		"failed by virt-controller alone":     {edits{copying, ended, unreported, targetGone, paused, hold, holdPod}, "patch vmi, " + deleteHold + ", GuestUnlocated"},
 		"the hold has no pod":                 {edits{hold}, awaited},
 		"the last target runs on":             {edits{copying, ended, hold, holdPod}, awaited},
@@ -174,6 +198,24 @@ func TestAStorageMigrationThatCannotSucceedSaysSo(t *testing.T) {
 			t.Errorf("got %v, want %d", got, want)
 		}
 		s.vmi.Spec.Volumes = disk("old")
+	}
+}
+
+func TestACancelledTokenRemembersTheSwitch(t *testing.T) {
+	s := begun()
+	s.pods[0] = launcher("a", "new", "x")
+	s.derive()
+	s.token.Facts = s.status().Facts
+
+	s.vmi, s.pods, s.vm.Status.Conditions = nil, nil, []kubevirt.Condition{{Type: "ManualRecoveryRequired", Status: "True"}}
+	s.derive()
+	if got := s.status().Blockers; len(got) != 1 || !strings.HasPrefix(got[0].Remedy, "Do not put the source claims back") {
+		t.Errorf("once the guest has ended, the blockers are %+v", got)
+	}
+	s.vm.Spec.Template.Spec.Volumes, s.vm.Status.Conditions = disk("old"), nil
+	s.derive()
+	if got := summary(s.status(), s.undo); got != "Lost" {
+		t.Errorf("with the stale claims back, got %q", got)
 	}
 }
 

@@ -66,7 +66,7 @@ func (s *migration) undo() (u operation.Undo) {
 	untouched := s.vmi == nil || len(s.vmi.Status.MigratedVolumes) == 0
 	declined := untouched && s.seenByKubeVirt()
 	// Both rest on the VM alone, whose resourceVersion guards the edit.
-	if untouched && !s.moves.anyDestination(s.named) || declined && kubevirt.Has(s.vm.Status.Conditions, "RestartRequired", "True") {
+	if untouched && !s.moves.anyDestination(s.named) || declined && s.frozen() {
 		s.revert(&u)
 		return u
 	}
@@ -83,14 +83,26 @@ func (s *migration) undo() (u operation.Undo) {
 		}
 		return u
 	}
-	s.endMigrations(&u)
-	if _, set := s.vmi.Annotations[kubevirt.AnnotationNoUpdates]; !set && s.hold == nil {
+	if !untouched && s.wanted() && slices.ContainsFunc(s.moves, func(m move) bool { return s.open[m.volume] == "" }) {
+		u.Block(guest.ReasonUnlocated, kubevirt.VMIs.RefTo(s.vmi), "No pod shows any more which claims the guest has, as when its hotplug pod is replaced.",
+			"Let the storage migration finish. If belay's hold is in the way, and the VM still names the copies, delete the hold.")
+		if s.hold == nil { // Under a hold, another process may be about to put the claims back.
+			s.lift(&u)
+		}
+		return u
+	}
+	spared := s.endMigrations(&u)
+	if _, set := s.vmi.Annotations[kubevirt.AnnotationNoUpdates]; !set && s.hold == nil && !spared {
 		u.Writes = append(u.Writes, operation.Write{Action: belay.Action{Verb: "patch", Object: kubevirt.VMIs.RefTo(s.vmi), Detail: "to pause KubeVirt's workload updater"}, Do: s.pause})
 	}
 	switch {
 	case len(u.Writes) > 0 || len(u.Blockers) > 0 && !s.held():
 	case s.hold == nil && kubevirt.Has(s.vmi.Status.Conditions, "LiveMigratable", "False"):
-		s.await(&u, "The VMI is not migratable yet, so KubeVirt would refuse belay's hold.", "Read the VMI's conditions. If a destination claim is missing, create it.")
+		remedy := "Read the VMI's conditions. If a destination claim is missing, create it."
+		if untouched {
+			remedy += " Or stop the VM, and put back " + s.moves.sources() + " before you start it."
+		}
+		s.await(&u, "The VMI is not migratable yet, so KubeVirt would refuse belay's hold.", remedy)
 	case s.hold == nil:
 		u.Writes = append(u.Writes, operation.Write{
 			Action: belay.Action{Verb: "create", Object: kubevirt.Migrations.Ref(s.vm.Namespace, kubevirt.HoldName(s.vmi.UID)), Detail: "so that the guest cannot move while its claims are put back"},
@@ -110,12 +122,21 @@ func (s *migration) undo() (u operation.Undo) {
 	return u
 }
 
+// frozen reports whether the VM's own spec keeps KubeVirt from taking a move up. From 1.7,
+// RestartRequired for any other cause is dropped at each sync, and holds nothing still.
+func (s *migration) frozen() bool {
+	return slices.ContainsFunc(s.vm.Status.Conditions, func(c kubevirt.Condition) bool {
+		return c.Type == "RestartRequired" && c.Status == "True" && strings.HasPrefix(c.Message, "a non-live-updatable field was changed")
+	})
+}
+
 func (s *migration) await(u *operation.Undo, message, remedy string) {
 	u.Block(ReasonAwaited, kubevirt.VMIs.RefTo(s.vmi), message, remedy)
 }
 
-// endMigrations deletes only what KubeVirt made for the storage migration.
-func (s *migration) endMigrations(u *operation.Undo) {
+// endMigrations deletes only what KubeVirt made for the storage migration. It reports
+// whether it has spared one of the workload updater's, which a pause would have deleted.
+func (s *migration) endMigrations(u *operation.Undo) (spared bool) {
 	for _, m := range s.migrations {
 		_, made := m.Annotations[kubevirt.AnnotationWorkloadUpdate]
 		switch {
@@ -128,8 +149,10 @@ func (s *migration) endMigrations(u *operation.Undo) {
 			u.Delete(described(kubevirt.Migrations), m, "to stop the copy, before the source claims are put back")
 		default:
 			u.Block(ReasonAwaited, kubevirt.Migrations.RefTo(m), "This migration was not made for the storage migration, but may complete it.", "Let it end.")
+			spared = spared || made
 		}
 	}
+	return spared
 }
 
 // held reports whether the guest has its source claims and cannot leave them. A write is

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -147,7 +149,7 @@ func TestAnExpansionIsAbortedTooLate(t *testing.T) {
 	r.stepToBlocker("OperationCommitted", "has grown")
 	report()
 	r.stepTo(cancellation.Completed, "too late: it has grown to 2Gi")
-	r.expectWrites()
+	r.expectWrites(patchVolume)
 }
 
 // The writes are the cancel, the record, the deletion, the reservation, the new claim and the policy.
@@ -317,6 +319,67 @@ func TestACloneIsAbortedAtEveryPhase(t *testing.T) {
 				t.Errorf("the abort of %s gave %v, and wrote %v", r.name, err, r.client.Writes())
 			}
 		}
+	})
+}
+
+func TestAStatefulSetsClaimIsNotDeleted(t *testing.T) {
+	t.Parallel()
+	r, _ := cloning(t, disks.FinishCopy)
+	r.create(appsv1.SchemeGroupVersion.WithResource("statefulsets"), `{"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"replicas": 0,
+		"selector": {"matchLabels": {"app": "db"}}, "template": {"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [{"name": "db", "image": "db"}]}},
+		"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}]}}`)
+	r.name = "data-db-0"
+	r.createClaim(r.name, `{"kind": "PersistentVolumeClaim", "name": "disk"}`)
+	r.awaitBound(r.name)
+	r.mustAbort()
+	r.stepToBlocker(storage.ReasonRefused, "this StatefulSet")
+	r.expectWrites()
+}
+
+func TestAClonesRecordDoesNotOutlastItsToken(t *testing.T) {
+	t.Parallel()
+	t.Run("when a slow process writes it", func(t *testing.T) {
+		t.Parallel()
+		r, finish := cloning(t, disks.FinishCopy)
+		slow := r.Client(r.role, "tokens")
+		_, process, err := r.process(slow.Host(), storage.Options{})
+		r.Must(err)
+		arrived, resume, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
+		arrive := sync.OnceFunc(func() { close(arrived) })
+		slow.Before(func(w testbed.Write) error {
+			if w.Is("patch", standin.PersistentVolumes) {
+				arrive()
+				select {
+				case <-resume:
+				case <-r.ctx.Done():
+				}
+			}
+			return nil
+		})
+		go func() {
+			defer close(done)
+			_, _ = process.Abort(r.ctx, r.key(), "by a slow process") // Its write is meant to fail.
+		}()
+		select {
+		case <-arrived:
+		case <-done:
+			t.Fatal("the abort wrote no record")
+		}
+		finish()
+		r.settle()
+		r.stepTo(cancellation.Completed, "too late")
+		close(resume)
+		<-done
+		r.Must(r.intact())
+	})
+	t.Run("when the claim no longer looks like a clone", func(t *testing.T) {
+		testbed.Long(t)
+		t.Parallel()
+		r, _ := cloning(t, disks.FinishCopy)
+		r.mustAbort()
+		r.expectWrites(patchVolume)
+		r.patch(standin.Claims, r.Namespace, r.name, `{"metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": null}}}`)
+		r.stepTo(cancellation.Aborted, "")
 	})
 }
 
