@@ -99,7 +99,7 @@ func TestWhichClaimsAStatefulSetMakes(t *testing.T) {
 
 func TestAnImageThatIsDeletedGetsNoToken(t *testing.T) {
 	image := &harvester.Image{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}
-	if status, err := observeImport(t.Context(), nil, operation.Seen[harvester.Image]{Object: image}); status.Finished == "" || err != nil {
+	if status, err := observeImport(context.Background(), nil, operation.Seen[harvester.Image]{Object: image}); status.Finished == "" || err != nil {
 		t.Errorf("got %+v, %v", status, err)
 	}
 }
