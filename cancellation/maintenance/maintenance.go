@@ -179,7 +179,9 @@ func (o *observer) observeRest(ctx context.Context, s *snapshot) (err error) {
 	}
 	unheld, _ := o.unheld.Load(s.node.Name)
 	s.unheld, _ = unheld.(time.Time)
-	if !slices.ContainsFunc(s.vms, func(vm *kubevirt.VM) bool { return s.mayHaveStopped(vm) || vm.Annotations[annotations.RestartedFor] == s.node.Name }) {
+	if !slices.ContainsFunc(s.vms, func(vm *kubevirt.VM) bool {
+		return s.mayHaveStopped(vm) || vm.Annotations[annotations.RestartedFor] == s.node.Name
+	}) {
 		return nil
 	}
 	// A view does not show who halted or started a VM, or when.

@@ -107,7 +107,8 @@ func (m *maintained) awaitStopped(vms ...*kubevirt.VM) {
 func (m *maintained) token() (token cancellation.Token) {
 	m.t.Helper()
 	m.Until("a maintenance's token", func() bool {
-		for _, token = range must(m.user.tokens.Find(m.ctx, belay.Ref{Kind: "Node", Name: m.node}))(m.rig) {
+		for _, each := range must(m.user.tokens.Find(m.ctx, belay.Ref{Kind: "Node", Name: m.node}))(m.rig) {
+			token = each
 		}
 		return token.State != ""
 	})
