@@ -29,7 +29,7 @@ const exitCodeHelp = `Exit codes:
   3  there is no such object, or nothing to abort
   4  too late, refused or not confirmed
   5  something is stuck, or the wait ended first
-  6  the operation ended, and its VM did not survive`
+  6  the operation ended, with the outcome Lost`
 
 type exitError struct {
 	code exitCode
