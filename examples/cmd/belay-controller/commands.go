@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
 	"github.com/belay-k8s/belay"
@@ -101,6 +102,9 @@ func uninstall(ctx context.Context, c connection, out io.Writer) error {
 	}
 	if err := errors.Join(releaseHolds(ctx, host, c.namespace, out), tokens.DropFinalizers(ctx), migrations.RemoveMarks(ctx)); err != nil {
 		return err
+	}
+	if _, err := tokens.Now(ctx); apierrors.IsNotFound(err) {
+		return fmt.Errorf("there is no namespace %s, so no token was looked at: check --token-namespace", c.tokenNamespace)
 	}
 	_, err = fmt.Fprintf(out, "No finalizer or mark of belay's is left on VMs, on claims, or on the tokens in namespace %s.\n"+
 		"Remove any admission policies next: they go on refusing what a cancelled token stamped.\n", c.tokenNamespace)

@@ -42,6 +42,10 @@ func TestUninstallTakesEveryFinalizerOff(t *testing.T) {
 	if err != nil || slices.Contains(holds(), true) {
 		t.Errorf("got %v and %q; still held: %v", err, output, holds())
 	}
+	output, err = execute(t, "uninstall", "--kubeconfig", s.Client(testbed.Admin).Kubeconfig(), "-n", s.Namespace, "--token-namespace", "typo")
+	if err == nil || !strings.Contains(output, "no namespace typo") {
+		t.Errorf("with a mistyped namespace, got %v and %q", err, output)
+	}
 }
 
 func TestTeardownRemovesTheFinalizersThatItIsGiven(t *testing.T) {
