@@ -76,7 +76,7 @@ func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) 
 		// Evidence must not wait on what only a power-off needs, such as the token.
 		// The grace of a fence at the storage begins while the node is still Ready.
 		_, stopped := new(plan).judgeReadings(c.policy, *s)
-		if !stopped && !s.skippedPower(c.policy) && (!kube.NodeReady(s.node) || c.policy.fencesStorage()) {
+		if !stopped && (!s.skippedPower(c.policy) || s.storage.unbegun()) && (!kube.NodeReady(s.node) || c.policy.fencesStorage()) {
 			return c.observeGuards(ctx, s)
 		}
 	case at == phaseReturn && s.released(), at == phaseRelease && s.marked() && len(s.pods(deleteNow)) == 0:

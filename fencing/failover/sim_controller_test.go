@@ -104,7 +104,7 @@ func (w *world) observe(c *simController, m *machine) snapshot {
 	if at != phaseFence {
 		return s
 	}
-	if !s.skippedPower(c.policy) && (!kube.NodeReady(m.node) || c.fencesStorage()) {
+	if (!s.skippedPower(c.policy) || s.storage.unbegun()) && (!kube.NodeReady(m.node) || c.fencesStorage()) {
 		var nodes []*corev1.Node
 		for _, other := range w.machines {
 			if c.memory.sawLease(other.name, other.renewed); other.node != nil {

@@ -114,6 +114,9 @@ func (w *world) makeStorage(c *simController, m *machine, s snapshot, write writ
 		m.node.Spec.Taints = slices.DeleteFunc(slices.Clone(m.node.Spec.Taints), isStorageTaint)
 	case fenceVolume:
 		name := write.backend.Object.Name
+		if write.first && !w.majority(c.LookAfter+lockRenewal+tick, anyMachine) {
+			w.fail("the fence of %s begins, though too few nodes are healthy", m.name)
+		}
 		if write.backend.Verb == "unfence" {
 			if m.cuts[name].boot == m.realBootID() && m.guests[name] {
 				w.fail("%s is unfenced without a reboot", m.name)

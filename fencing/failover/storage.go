@@ -75,6 +75,11 @@ func (st storage) lapsed(s snapshot) bool {
 	return false
 }
 
+// unbegun reports whether a workload awaits its first write, which the guards must allow.
+func (st storage) unbegun() bool {
+	return slices.ContainsFunc(st.steps, func(steps []storagefence.Step) bool { return steps != nil && !begun(steps) })
+}
+
 // busy reports whether workloads of the present outage have yet to leave.
 func (s snapshot) busy() bool {
 	return s.storage.fence != nil && slices.ContainsFunc(s.storage.fence.Workloads, func(w storagefence.Workload) bool { return !w.Released && w.Outage == s.outage })
@@ -157,6 +162,13 @@ func (p *plan) tendWorkload(pol policy, s snapshot, w *storagefence.Workload, st
 		// Another process may have its first write on the way.
 		p.block(ReasonStorageFencePending, "Wait a moment.", "A fence at the storage was decided on, and is not begun: the node has come back, or is excluded.")
 		return s.storage.lapsedFor < withdrawAfter
+	}
+	if !begun(steps) {
+		// The guards agreed when the fence was stored, which may be long ago.
+		if guards := pol.storageGuards(s); len(guards) > 0 || len(s.peers) == 0 {
+			p.blockers = append(p.blockers, guards...)
+			return true
+		}
 	}
 	w.Volumes = slices.Clone(w.Volumes)
 	var held []storagefence.Volume

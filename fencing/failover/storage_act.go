@@ -104,7 +104,7 @@ func (a *acting) recheckDisks(ctx context.Context, w write) error {
 // copyAddresses warns of a node that could not be fenced, while there is time to repair that.
 func (a *acting) copyAddresses(ctx context.Context) {
 	unknown, err := a.networkFence().Copy(ctx, a.node)
-	a.memory.copied(a.policy, a.name, err == nil && len(unknown) == 0)
+	a.memory.copied(a.policy, a.name)
 	if err != nil && !lostRace(err) {
 		a.warn(ctx, a.snapshot, "Warning: the node needs attention", storageUnreadable(a.ref(), err))
 	} else if len(unknown) > 0 {

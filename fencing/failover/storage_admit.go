@@ -50,13 +50,16 @@ func (p *plan) seekStorageFence(pol policy, s snapshot, j journal) bool {
 		p.blockers = append(p.blockers, guards...)
 		return false
 	}
-	st, fence := s.storage, storagefence.Fence{Node: s.name, BootID: s.node.Status.NodeInfo.BootID}
+	st, fence := s.storage, storagefence.New(s.node)
 	if st.fence != nil {
 		fence = *st.fence
 	}
 	switch {
 	case st.err != nil || p.fenceChanges || st.lapsed(s) || fence.Ended(s.node):
 		// An unfencing that is under way would undo a new fence.
+		return false
+	case fence.Replaced(s.node):
+		p.block(belay.ReasonFencingRequired, remedyAttest, "The node's fence at the storage is that of an earlier machine of the same name.")
 		return false
 	case fence.BootID == "":
 		p.block(belay.ReasonFencingRequired, remedyAttest, "The node reports no boot ID, so a fence at the storage could never end.")

@@ -151,12 +151,10 @@ func (m *memory) copyDue(p policy, r recollection) bool {
 	return len(p.NetworkFenceClasses) > 0 && !p.DryRun && !m.clock.Now().Before(r.nextCopy)
 }
 
-// copied plans the next copy of a node's addresses. One that lacks any is repeated at
-// growing intervals, since a sidecar starts after its node.
-func (m *memory) copied(p policy, node string, whole bool) {
+// copied plans the next copy of a node's addresses. The interval grows from the boot on,
+// since a sidecar starts after its node, and is asked for its addresses later still.
+func (m *memory) copied(p policy, node string) {
 	m.edit(node, func(r *recollection) {
-		if r.nextCopy = m.clock.Now().Add(checkPeriod); !whole {
-			r.nextCopy = m.clock.Now().Add(min(max(p.LookAfter, m.clock.Since(r.booted)), checkPeriod))
-		}
+		r.nextCopy = m.clock.Now().Add(min(max(p.LookAfter, m.clock.Since(r.booted)), checkPeriod))
 	})
 }

@@ -124,6 +124,26 @@ func TestAStorageFenceIsTended(t *testing.T) {
 		"it holds":        {writes: verbs{saveJournal, releaseFencedPod}, blocked: pending},
 		"the taint first": {change: func(_ *policy, s *snapshot) { s.node.Spec.Taints = nil }, writes: verbs{addStorageTaint}, blocked: pending},
 		"it has begun":    {change: func(_ *policy, s *snapshot) { at(s, storagefence.Begun, true) }, writes: verbs{fenceVolume}, blocked: pending},
+		"the first write": {change: func(_ *policy, s *snapshot) { at(s, storagefence.Untouched, true) }, writes: verbs{fenceVolume}, blocked: pending},
+		"not in a storm that came since": {
+			change:  func(_ *policy, s *snapshot) { at(s, storagefence.Untouched, true); s.peers[1].healthy = false },
+			blocked: reasons{ReasonTooFewHealthy, ReasonStorageFencePending},
+		},
+		"nor with the others uncounted": {
+			change: func(_ *policy, s *snapshot) { at(s, storagefence.Untouched, true); s.peers = nil }, blocked: pending,
+		},
+		"a storm stops none that has begun": {
+			change: func(_ *policy, s *snapshot) { at(s, storagefence.Begun, true); s.peers[1].healthy = false },
+			writes: verbs{fenceVolume}, blocked: pending,
+		},
+		"another machine of that name lifts nothing": {
+			change: func(_ *policy, s *snapshot) {
+				back(s, "next")
+				at(s, storagefence.Begun, false)
+				s.storage.fence.Machine, s.node.Status.NodeInfo.SystemUUID = "old", "new"
+			},
+			blocked: reasons{ReasonRebootRequired},
+		},
 		"the proof is stored before it is used": {
 			change: func(_ *policy, s *snapshot) { at(s, storagefence.Proven, false) }, writes: verbs{saveFence}, blocked: pending,
 		},

@@ -41,6 +41,7 @@ type sidecar struct {
 		} `json:"driver"`
 	} `json:"spec"`
 	Status struct {
+		State   string `json:"state"`
 		Classes []struct {
 			Name    string `json:"networkFenceClassName"`
 			Clients []struct {
@@ -48,6 +49,14 @@ type sidecar struct {
 			} `json:"ClientDetails"`
 		} `json:"networkFenceClientStatus"`
 	} `json:"status"`
+}
+
+// start is new each time that the sidecar starts, or empty if it does not say.
+func (s *sidecar) start() string {
+	if at := s.Annotations["sidecar.csiaddons.openshift.io/lastUpdatedAt"]; at != "" {
+		return s.Namespace + "/" + s.Name + "@" + at
+	}
+	return ""
 }
 
 // addresses are one node's, by class. They need not be the Node's own.
@@ -59,12 +68,12 @@ func (a addresses) add(class string, cidrs []string) {
 
 // survey is what the cluster now says of every node's addresses.
 type survey struct {
-	nodes   []*corev1.Node
-	clients map[string]addresses
+	nodes    []*corev1.Node
+	clients  map[string]addresses
+	sidecars []*sidecar
 }
 
-func (f Fencer) readClients(ctx context.Context) (map[string]addresses, error) {
-	all, err := sidecars.List(kube.Live(ctx), f.Client, "", kube.All)
+func clientsOf(all []*sidecar) map[string]addresses {
 	clients := map[string]addresses{}
 	for _, s := range all {
 		node := s.Spec.Driver.NodeID
@@ -77,14 +86,18 @@ func (f Fencer) readClients(ctx context.Context) (map[string]addresses, error) {
 			}
 		}
 	}
-	return clients, err
+	return clients
 }
 
 func (f Fencer) survey(ctx context.Context) (s survey, err error) {
 	err = kube.Together(
-		func() (err error) { s.clients, err = f.readClients(ctx); return err },
+		func() (err error) {
+			s.sidecars, err = sidecars.List(kube.Live(ctx), f.Client, "", kube.All)
+			return err
+		},
 		func() (err error) { s.nodes, err = kube.Nodes.List(kube.Live(ctx), f.Client, "", kube.All); return err },
 	)
+	s.clients = clientsOf(s.sidecars)
 	return s, err
 }
 
@@ -122,15 +135,49 @@ func overlap(these, those []string) bool {
 	})
 }
 
-// copied returns the addresses that were copied during the node's present boot. A copy
-// that cannot be decoded is none, and is replaced.
-func (f Fencer) copied(ctx context.Context, node *corev1.Node) (addresses, *corev1.ConfigMap, error) {
-	stored, err := kube.ConfigMaps.Get(kube.Live(ctx), f.Client, f.Namespace, copyName(node))
-	var known addresses
-	if stored == nil || stored.Data["bootID"] != node.Status.NodeInfo.BootID || json.Unmarshal([]byte(stored.Data["addresses"]), &known) != nil || known == nil {
-		return addresses{}, stored, err
+// record is what has been copied during one boot of a node.
+type record struct {
+	Addresses addresses `json:"addresses"`
+	// Starts are those of the sidecars as last seen, and Earlier those of an earlier boot.
+	Starts  []string `json:"starts,omitempty"`
+	Earlier []string `json:"earlier,omitempty"`
+}
+
+// recordOf returns the record of that boot. One that cannot be decoded is none, and is replaced.
+func recordOf(stored *corev1.ConfigMap, bootID string) record {
+	var r record
+	if stored == nil || json.Unmarshal([]byte(stored.Data["addresses"]), &r) != nil || r.Addresses == nil {
+		return record{Addresses: addresses{}}
 	}
-	return known, stored, nil
+	if stored.Data["bootID"] != bootID {
+		return record{Addresses: addresses{}, Earlier: r.Starts}
+	}
+	return r
+}
+
+// learn adds what the node's sidecars say, and drops nothing: a mount may still use an
+// address that they no longer give. A CSIAddonsNode keeps the last boot's addresses until
+// its sidecar has started and been reached, so until then it establishes none.
+func (r *record) learn(node string, all []*sidecar) {
+	r.Starts = nil
+	for _, s := range all {
+		if s.Spec.Driver.NodeID != node {
+			continue
+		}
+		if s.start() != "" {
+			r.Starts = append(r.Starts, s.start())
+		}
+		for class, cidrs := range clientsOf([]*sidecar{s})[node] {
+			if !slices.Contains(r.Earlier, s.start()) && (s.Status.State == "Connected" || len(r.Addresses[class]) > 0) {
+				r.Addresses.add(class, cidrs)
+			}
+		}
+	}
+}
+
+func (f Fencer) copied(ctx context.Context, node *corev1.Node) (record, *corev1.ConfigMap, error) {
+	stored, err := kube.ConfigMaps.Get(kube.Live(ctx), f.Client, f.Namespace, copyName(node))
+	return recordOf(stored, node.Status.NodeInfo.BootID), stored, err
 }
 
 func copyName(node *corev1.Node) string {
@@ -140,7 +187,7 @@ func copyName(node *corev1.Node) string {
 // Copy stores a healthy node's addresses for the day that it dies, and returns the classes
 // for which none is known.
 func (f Fencer) Copy(ctx context.Context, node *corev1.Node) (unknown []string, err error) {
-	clients, err := f.readClients(ctx)
+	all, err := sidecars.List(kube.Live(ctx), f.Client, "", kube.All)
 	if err != nil {
 		return nil, err
 	}
@@ -148,11 +195,9 @@ func (f Fencer) Copy(ctx context.Context, node *corev1.Node) (unknown []string, 
 	if err != nil {
 		return nil, err
 	}
+	known.learn(node.Name, all)
 	for _, class := range f.Classes {
-		// A sidecar that restarts takes no address with it.
-		if now := clients[node.Name][class]; len(now) > 0 {
-			known[class] = now
-		} else if len(known[class]) == 0 {
+		if len(known.Addresses[class]) == 0 {
 			unknown = append(unknown, class)
 		}
 	}
@@ -185,6 +230,7 @@ func (f Fencer) Admit(ctx context.Context, node *corev1.Node, outage string, pvs
 	if err != nil {
 		return nil, err
 	}
+	known.learn(node.Name, now.sidecars)
 	offers := map[string]storagefence.Offer{}
 	for _, pv := range pvs {
 		i := slices.IndexFunc(usable, func(c *class) bool { return c.serves(pv.Spec.CSI) })
@@ -192,12 +238,12 @@ func (f Fencer) Admit(ctx context.Context, node *corev1.Node, outage string, pvs
 			continue
 		}
 		class := usable[i].Name
-		known.add(class, now.clients[node.Name][class])
-		offer := storagefence.Offer{Refusal: now.shared(node.Name, known[class]), Volume: storagefence.Volume{
+		cidrs := known.Addresses[class]
+		offer := storagefence.Offer{Refusal: now.shared(node.Name, cidrs), Volume: storagefence.Volume{
 			PV: pv.Name, Driver: pv.Spec.CSI.Driver, Handle: pv.Spec.CSI.VolumeHandle,
-			ID: storagefence.ID(node.Name, outage, class), Class: class, CIDRs: known[class],
+			ID: storagefence.ID(node.Name, outage, class), Class: class, CIDRs: cidrs,
 		}}
-		if len(known[class]) == 0 {
+		if len(cidrs) == 0 {
 			offer.Refusal = fmt.Sprintf("no CSIAddonsNode has given the node's addresses for class %s during this boot", class)
 		}
 		offers[pv.Name] = offer

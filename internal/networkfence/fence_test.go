@@ -1,6 +1,8 @@
 package networkfence
 
 import (
+	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -59,5 +61,31 @@ func TestAddressesThatAreNotTheNodesAlone(t *testing.T) {
 		if got := s.shared("a", []string{cidr}); !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", cidr, got, want)
 		}
+	}
+}
+
+func TestTheLastBootsAddressesAreNotThisBoots(t *testing.T) {
+	var stored *corev1.ConfigMap
+	for i, step := range []struct{ boot, start, state, cidr, want string }{
+		{"1", "monday", "Connected", "old", "old"},
+		{"2", "monday", "Connected", "old", ""},
+		{"2", "monday", "Connected", "old", ""},
+		{"2", "friday", "Retrying", "old", ""},
+		{"2", "friday", "Connected", "new", "new"},
+		{"2", "sunday", "Retrying", "newer", "new newer"},
+		{"3", "", "Connected", "new", "new"},
+	} {
+		s := &sidecar{}
+		if err := json.Unmarshal(fmt.Appendf(nil, `{"metadata":{"annotations":{"sidecar.csiaddons.openshift.io/lastUpdatedAt":%q}},"spec":{"driver":{"nodeID":"a"}},`+
+			`"status":{"state":%q,"networkFenceClientStatus":[{"networkFenceClassName":"ceph","ClientDetails":[{"cidrs":[%q]}]}]}}`, step.start, step.state, step.cidr), s); err != nil {
+			t.Fatal(err)
+		}
+		known := recordOf(stored, step.boot)
+		known.learn("a", []*sidecar{s})
+		text, err := json.Marshal(known)
+		if got := strings.Join(known.Addresses["ceph"], " "); err != nil || got != step.want {
+			t.Errorf("step %d: got %q, %v; want %q", i, got, err, step.want)
+		}
+		stored = &corev1.ConfigMap{Data: map[string]string{"bootID": step.boot, "addresses": string(text)}}
 	}
 }

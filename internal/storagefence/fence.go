@@ -6,11 +6,13 @@
 package storagefence
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,6 +38,8 @@ type Fence struct {
 	Node      string     `json:"node"`
 	BootID    string     `json:"bootID"`
 	Workloads []Workload `json:"workloads"`
+	// Machine tells the node from a replacement that takes its name.
+	Machine string `json:"machine,omitempty"`
 }
 
 // Workload is pods that share volumes, and so are fenced together or not at all.
@@ -74,10 +78,24 @@ type Replica struct {
 	HealthyAt string `json:"healthyAt"`
 }
 
+// New returns an empty fence for the node's present boot.
+func New(node *corev1.Node) Fence {
+	return Fence{Node: node.Name, BootID: node.Status.NodeInfo.BootID, Machine: machine(node)}
+}
+
+func machine(node *corev1.Node) string {
+	return cmp.Or(node.Status.NodeInfo.SystemUUID, node.Status.NodeInfo.MachineID)
+}
+
+// Replaced reports whether another machine has the node's name. The fenced one may still run.
+func (f *Fence) Replaced(node *corev1.Node) bool {
+	return node != nil && f.Machine != "" && !strings.EqualFold(machine(node), f.Machine)
+}
+
 // Ended reports whether the node, which is nil while it is deleted, has booted since.
 // Nothing else ends a fence.
 func (f *Fence) Ended(node *corev1.Node) bool {
-	return node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != f.BootID
+	return node != nil && node.Status.NodeInfo.BootID != "" && node.Status.NodeInfo.BootID != f.BootID && !f.Replaced(node)
 }
 
 // Covered returns the PersistentVolumes whose fence is proven, sorted.
@@ -97,8 +115,9 @@ func (f *Fence) Covered() (names []string) {
 func (f *Fence) RebootRequired() belay.Blocker {
 	return belay.Blocker{
 		Reason: ReasonRebootRequired, Object: kube.Nodes.Ref("", f.Node),
-		Message: "The node was fenced at the storage, and is back without a reboot. Its old guests may still run, cut off from their disks.",
-		Remedy:  "Move any workload that is left on it, and reboot it. The fence and the taint then go by themselves.",
+		Message: "The node was fenced at the storage, and that machine is not seen to have rebooted. Its old guests may still run, cut off from their disks.",
+		Remedy: "Move any workload that is left on it, and reboot it. The fence and the taint then go by themselves. " +
+			"If another machine has taken its name, stop the old one for good, set its NetworkFences to Unfenced, and then delete them and the ConfigMap " + name(f.Node) + ".",
 	}
 }
 

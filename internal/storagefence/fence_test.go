@@ -42,3 +42,23 @@ func TestUnreadableFences(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherMachineEndsNoFence(t *testing.T) {
+	node := func(boot, uuid, id string) *corev1.Node {
+		return &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: boot, SystemUUID: uuid, MachineID: id}}}
+	}
+	for name, tc := range map[string]struct {
+		fenced, now *corev1.Node
+		ended       bool
+	}{
+		"reinstalled":          {node("1", "ab", "x"), node("2", "AB", "y"), true},
+		"replaced":             {node("1", "ab", "x"), node("2", "cd", "x"), false},
+		"it does not say":      {node("1", "ab", "x"), node("2", "", ""), false},
+		"no UUID, rebooted":    {node("1", "", "x"), node("2", "", "x"), true},
+		"no UUID, and another": {node("1", "", "x"), node("2", "", "y"), false},
+	} {
+		if fence := New(tc.fenced); fence.Ended(tc.now) != tc.ended {
+			t.Errorf("%s: want ended to be %t", name, tc.ended)
+		}
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -60,7 +61,7 @@ func (r *rig) forfeit(guests ...standin.Guest) (beforeWrite func(testbed.Write) 
 	return func(w testbed.Write) error {
 		for _, guest := range guests {
 			_, runs := r.Truth.Guest(guest.ID)
-			forced := w.Is("delete", standin.Pods) && *w.Options.Preconditions.UID == guest.Pod && *w.Options.GracePeriodSeconds == 0
+			forced := w.Is("delete", standin.Pods) && ptr.Deref(w.Options.GracePeriodSeconds, 1) == 0 && *w.Options.Preconditions.UID == guest.Pod
 			for _, handle := range guest.Volumes {
 				if runs && forced && slices.Contains(r.Truth.Served(handle), r.victim) {
 					r.t.Errorf("guest %s can still write to %s at: %v", guest.Name, handle, w)
