@@ -161,7 +161,16 @@ func (p *plan) tendWorkload(pol policy, s snapshot, w *storagefence.Workload, st
 	if !begun(steps) && (!s.mayBegin(*w) || pol.excluded(s.node) != "") {
 		// Another process may have its first write on the way.
 		p.block(ReasonStorageFencePending, "Wait a moment.", "A fence at the storage was decided on, and is not begun: the node has come back, or is excluded.")
-		return s.storage.lapsedFor < withdrawAfter
+		if s.storage.lapsedFor < withdrawAfter {
+			return true
+		}
+		for _, step := range steps {
+			if step.Undo != nil {
+				kept = true
+				p.add(write{verb: fenceVolume, optional: true, backend: step.Undo})
+			}
+		}
+		return kept
 	}
 	if !begun(steps) {
 		// The guards agreed when the fence was stored, which may be long ago.

@@ -172,6 +172,14 @@ func TestAStorageFenceIsTended(t *testing.T) {
 			},
 			writes: verbs{saveFence}, blocked: pending,
 		},
+		"once what it prepared is undone": {
+			change: func(_ *policy, s *snapshot) {
+				back(s, "boot")
+				at(s, storagefence.Untouched, true)
+				s.storage.lapsedFor, s.storage.steps[0][0].Undo = time.Minute, &engine.Write{Action: belay.Action{Verb: "undo"}}
+			},
+			writes: verbs{fenceVolume}, blocked: pending,
+		},
 		"after a reboot, a pod whose volume was taken still goes": {change: func(_ *policy, s *snapshot) { back(s, "next") }, writes: verbs{stopFencedPod}},
 		"one whose volume is unfenced stays": {
 			change: func(_ *policy, s *snapshot) { back(s, "next"); at(s, storagefence.Lifted, false) }, writes: verbs{saveFence},

@@ -65,26 +65,34 @@ func (f Fencer) Next(ctx context.Context, node string, volumes []storagefence.Vo
 			steps[i] = storagefence.Waiting(m.stage, lh.Volumes.Ref(f.Backend.namespace, v.Handle), cmp.Or(m.remedy, remedyWait),
 				"Its fence against node %s waits: %s.", node, m.waiting)
 		}
-		write := f.write(planes[v.Handle], node, v, m)
-		if write == nil {
-			continue
-		}
-		steps[i].Write = write
-		// Several objects decide each write, so it is decided again, and made on that reading.
-		var again *engine.Write
-		write.Do = func(ctx context.Context) error { return again.Do(ctx) }
-		write.Confirm = func(ctx context.Context) ([]belay.Blocker, error) {
-			now, err := f.Backend.readPlanes(ctx, []string{v.Handle})
-			if err != nil {
-				return nil, err
-			}
-			if again = f.write(now[v.Handle], node, v, now[v.Handle].next(node, v, ended)); again == nil || again.Action != write.Action {
-				return nil, kube.ErrChanged
-			}
-			return nil, nil
+		steps[i].Write = f.confirmed(planes[v.Handle], node, v, func(d *dataPlane) move { return d.next(node, v, ended) })
+		if m.stage == storagefence.Untouched {
+			steps[i].Undo = f.confirmed(planes[v.Handle], node, v, func(d *dataPlane) move { return d.undo(node, v, ended) })
 		}
 	}
 	return steps, nil
+}
+
+// confirmed returns the write of the move that is decided, or nil. Several objects decide
+// each write, so it is decided again, and made on that reading.
+func (f Fencer) confirmed(d *dataPlane, node string, v storagefence.Volume, decide func(*dataPlane) move) *engine.Write {
+	write := f.write(d, node, v, decide(d))
+	if write == nil {
+		return nil
+	}
+	var again *engine.Write
+	write.Do = func(ctx context.Context) error { return again.Do(ctx) }
+	write.Confirm = func(ctx context.Context) ([]belay.Blocker, error) {
+		now, err := f.Backend.readPlanes(ctx, []string{v.Handle})
+		if err != nil {
+			return nil, err
+		}
+		if again = f.write(now[v.Handle], node, v, decide(now[v.Handle])); again == nil || again.Action != write.Action {
+			return nil, kube.ErrChanged
+		}
+		return nil, nil
+	}
+	return write
 }
 
 // write returns the move's write, without its Confirm, or nil.
@@ -109,7 +117,10 @@ func (f Fencer) write(d *dataPlane, node string, v storagefence.Volume, m move) 
 	switch {
 	case m.salvage != nil:
 		return edit(engineProcesses, m.salvage, "request salvage of", "so that it starts on its newest replica alone",
-			kube.Fields{"spec": kube.Fields{"salvageRequested": true}})
+			kube.Fields{"metadata": mark, "spec": kube.Fields{"salvageRequested": true}})
+	case m.unsalvage != nil:
+		return edit(engineProcesses, m.unsalvage, "withdraw salvage of", "as the fence is withdrawn",
+			kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{annotationFence: nil}}, "spec": kube.Fields{"salvageRequested": false}})
 	case m.disown != nil:
 		failed := cmp.Or(m.disown.Spec.FailedAt, client.Clock.Now().UTC().Format(time.RFC3339))
 		return edit(replicaProcesses, m.disown, "fail", "its data on node "+m.disown.Spec.NodeID+" is not to be used again",

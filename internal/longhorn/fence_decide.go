@@ -17,6 +17,8 @@ type move struct {
 	stage storagefence.Stage
 	// salvage is the engine whose next start must keep only its newest replica.
 	salvage *process
+	// unsalvage is an engine on which that request is taken back.
+	unsalvage *process
 	// disown is a replica that must never again count as holding the data.
 	disown *process
 	// holdOn is the node to attach to for maintenance. With cut, the same write removes the
@@ -56,7 +58,37 @@ func (d *dataPlane) admit(node string) (survivors []storagefence.Replica, refusa
 	if len(survivors) == 0 {
 		return nil, "it has no healthy replica on a Ready node"
 	}
+	if d.host(node, nil) == "" {
+		return nil, noHost
+	}
 	return survivors, ""
+}
+
+const noHost = "each other node that Longhorn runs on is cordoned or not Ready"
+
+// host returns a node for the maintenance ticket, by preference one with a kept replica, or
+// "". Harvester has Longhorn delete such a ticket on a cordoned node.
+func (d *dataPlane) host(except string, kept []*process) string {
+	var nodes []string
+	for _, r := range kept {
+		nodes = append(nodes, r.Spec.NodeID)
+	}
+	for _, name := range sets.List(sets.KeySet(d.managers)) {
+		if manager := d.managers[name]; manager.Status.State == "running" && manager.Spec.NodeID != except {
+			nodes = append(nodes, manager.Spec.NodeID)
+		}
+	}
+	for _, node := range nodes {
+		if d.ready[node] && !d.cordoned[node] {
+			return node
+		}
+	}
+	return ""
+}
+
+// taken reports whether a workload on another node has been given the volume, as after an attestation.
+func (d *dataPlane) taken(node string, v storagefence.Volume) bool {
+	return d.volume != nil && d.volume.Spec.NodeID != node && d.has(TicketID(v.Handle, d.volume.Spec.NodeID)) && !d.has(v.ID)
 }
 
 // unfit returns why the volume is not plainly the node's alone.
@@ -126,9 +158,15 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 	if cut || slices.ContainsFunc(d.replicas, func(r *process) bool { return r.Annotations[annotationFence] == v.ID }) {
 		m.stage = storagefence.Begun
 	}
-	if !cut {
+	switch {
+	case !cut:
 		m.waiting = d.unfit(node)
-	} else if d.volume == nil || len(d.engines) != 1 || d.twins() {
+	case d.taken(node, v) && ended:
+		return move{stage: storagefence.Lifted}
+	case d.taken(node, v):
+		m.waiting, m.remedy = "a workload on another node has the volume", "Reboot the fenced node."
+		return m
+	case d.volume == nil || len(d.engines) != 1 || d.twins():
 		m.waiting = "the volume has gone, or has a second engine"
 	}
 	if m.waiting != "" {
@@ -137,22 +175,30 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 	}
 
 	engine, kept := d.engines[0], d.kept(v)
+	if m.disown = d.revived(node, v); m.disown != nil {
+		return m
+	}
 	if len(kept) == 0 && ended {
 		// The old engine has gone with its boot and no guest has written since, so whatever
 		// Longhorn has salvaged or rebuilt meanwhile will do.
 		kept = slices.DeleteFunc(slices.Clone(d.replicas), func(r *process) bool { return !r.healthy() || !d.ready[r.Spec.NodeID] })
 	}
 	if len(kept) == 0 {
-		m.waiting, m.remedy = "no surviving replica is healthy on a Ready node", "Bring back a node that has one, or reboot the fenced node."
+		m.waiting, m.remedy = "no surviving replica is healthy on a Ready node", "Bring back a node that has one, or reboot the fenced node. "+
+			"If every survivor is lost for good, then on the rebooted node's Replica remove the annotation "+annotationFence+
+			" and set spec.healthyAt to its spec.lastHealthyAt, so that Longhorn can salvage it."
 		return m
 	}
-	holder := d.tickets.Spec.Tickets[v.ID].NodeID
+	holder, host := d.tickets.Spec.Tickets[v.ID].NodeID, d.host(node, kept)
+	holds := d.ready[holder] && (ended || !d.has(TicketID(v.Handle, node)))
 	starts := !cut || slices.Contains([]string{"stopped", "error", "unknown"}, engine.Status.State)
 	agreed := len(kept) == 1 || !engine.Spec.NoCounter && !slices.ContainsFunc(kept, func(r *process) bool { return r.Spec.NoCounter })
 	// Longhorn neither starts nor salvages a failed replica that has no healthyAt, and
 	// rebuilds over it in time. It gives that back to one that a report shows readable.
 	stray := slices.IndexFunc(d.replicas, func(r *process) bool { return r.Spec.HealthyAt != "" && !slices.Contains(kept, r) })
 	switch {
+	case !cut && host == "":
+		m.waiting, m.remedy = noHost, "Uncordon one."
 	case starts && engine.Status.SalvageExecuted:
 		// Longhorn would take a request for the one that it has just served.
 		m.waiting = "the engine is starting"
@@ -160,8 +206,10 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 		m.salvage = engine
 	case stray >= 0:
 		m.disown = d.replicas[stray]
-	case !d.ready[holder] || !ended && d.has(TicketID(v.Handle, node)):
-		m.holdOn, m.cut = kept[0].Spec.NodeID, !ended
+	case !holds && host == "":
+		m.waiting, m.remedy = noHost, "Uncordon one."
+	case !holds:
+		m.holdOn, m.cut = host, !ended
 	case engine.Spec.NodeID != holder || engine.Status.State != "running" || !serves(engine, kept):
 		m.waiting = fmt.Sprintf("no engine serves the surviving replicas on node %s yet", holder)
 	case !agreed:
@@ -171,6 +219,31 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 		if m.waiting = d.unproven(v); m.waiting == "" {
 			m.stage = storagefence.Proven
 		}
+	}
+	return m
+}
+
+// revived returns the node's replica if it was disowned and has its healthyAt again, while a
+// survivor could be salvaged instead. A returning engine's report does that, and fails the survivors.
+func (d *dataPlane) revived(node string, v storagefence.Volume) *process {
+	i := slices.IndexFunc(d.replicas, func(r *process) bool {
+		return r.Spec.NodeID == node && r.Spec.HealthyAt != "" && r.Annotations[annotationFence] == v.ID
+	})
+	if i < 0 || len(d.kept(v)) > 0 || !slices.ContainsFunc(d.replicas, func(r *process) bool { return original(v, r) }) {
+		return nil
+	}
+	return d.replicas[i]
+}
+
+// undo takes back a withdrawn fence's request for a salvage, which would drop healthy replicas
+// at the engine's next start. On a volume that does not run, Longhorn may want it too.
+func (d *dataPlane) undo(node string, v storagefence.Volume, ended bool) (m move) {
+	if d.next(node, v, ended).stage != storagefence.Untouched || d.volume == nil || len(d.engines) != 1 {
+		return m
+	}
+	engine, robustness := d.engines[0], d.volume.Status.Robustness
+	if engine.Annotations[annotationFence] == v.ID && engine.Spec.SalvageRequested && engine.Status.State == "running" && (robustness == "healthy" || robustness == "degraded") {
+		m.unsalvage = engine
 	}
 	return m
 }

@@ -66,17 +66,17 @@ type dataPlane struct {
 	tickets           *lh.Attachment
 	volume            *lh.Volume
 	engines, replicas []*process
-	// managers and ready are the whole cluster's, by name.
-	managers map[string]*processManager
-	ready    map[string]bool
+	// managers, ready and cordoned are the whole cluster's, by name.
+	managers        map[string]*processManager
+	ready, cordoned map[string]bool
 }
 
 // readPlanes reads in the order of fetch, and returns a plane for each handle.
 func (b *Backend) readPlanes(ctx context.Context, handles []string) (map[string]*dataPlane, error) {
 	ctx = kube.Live(ctx)
-	planes, managers, ready := map[string]*dataPlane{}, map[string]*processManager{}, map[string]bool{}
+	planes, managers, ready, cordoned := map[string]*dataPlane{}, map[string]*processManager{}, map[string]bool{}, map[string]bool{}
 	for _, handle := range handles {
-		planes[handle] = &dataPlane{managers: managers, ready: ready}
+		planes[handle] = &dataPlane{managers: managers, ready: ready, cordoned: cordoned}
 	}
 	if len(handles) == 0 {
 		return planes, nil
@@ -121,7 +121,7 @@ func (b *Backend) readPlanes(ctx context.Context, handles []string) (map[string]
 	}, func() error {
 		nodes, err := kube.Nodes.List(ctx, b.client, "", kube.All)
 		for _, node := range nodes {
-			ready[node.Name] = kube.NodeReady(node)
+			ready[node.Name], cordoned[node.Name] = kube.NodeReady(node), node.Spec.Unschedulable
 		}
 		return err
 	})

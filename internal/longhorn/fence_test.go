@@ -24,6 +24,7 @@ func TestWhatAFenceRefuses(t *testing.T) {
 		"c is being rebuilt":    func(d *dataPlane) { d.replicas[2].Spec.HealthyAt = "" },
 		`"backup-controller"`:   func(d *dataPlane) { d.tickets.Spec.Tickets["x"] = lh.Ticket{Type: "backup-controller", NodeID: "a"} },
 		"not attached":          func(d *dataPlane) { clear(d.tickets.Spec.Tickets) },
+		"cordoned or not Ready": func(d *dataPlane) { d.cordoned = map[string]bool{"b": true, "c": true} },
 		"no UUID":               func(d *dataPlane) { d.replicas[1].Status.UUID = "" },
 		"no healthy replica":    func(d *dataPlane) { d.replicas = d.replicas[:1] },
 		"replica on a Ready":    func(d *dataPlane) { d.ready["b"], d.replicas[2].Spec.FailedAt = false, "then" },
@@ -66,6 +67,77 @@ func TestWhatProvesThatAProcessHasEnded(t *testing.T) {
 		tc.change(d)
 		if why := d.unproven(storagefence.Volume{Survivors: survivors[:1]}); (why == "") != tc.proven {
 			t.Errorf("%s: it says %q", name, why)
+		}
+	}
+}
+
+// disowned is a volume whose fence has failed the replica on node a, and has yet to cut it.
+func disowned() (*dataPlane, storagefence.Volume) {
+	d, v := newModel(true, true).plane(), storagefence.Volume{Handle: simVolume, ID: simFence}
+	v.Survivors, _ = d.admit("a")
+	own := d.replicas[0]
+	own.Spec.HealthyAt, own.Spec.FailedAt, own.Annotations = "", "now", map[string]string{annotationFence: v.ID}
+	return d, v
+}
+
+func TestTheMaintenanceTicketAvoidsCordonedNodes(t *testing.T) {
+	d, v := disowned()
+	spare := *d.managers["b"]
+	spare.Spec.NodeID, d.managers["d"], d.ready["d"], d.cordoned = "d", &spare, true, map[string]bool{}
+	for _, want := range []string{"b", "c", "d", ""} {
+		if m := d.next("a", v, false); m.holdOn != want || (want == "") != (m.waiting == noHost) {
+			t.Errorf("with %v cordoned, got %+v", d.cordoned, m)
+		}
+		d.cordoned[want] = true
+	}
+}
+
+func TestAFenceLeavesAVolumeThatANewGuestHas(t *testing.T) {
+	d, v := disowned()
+	d.tickets.Annotations, d.volume.Spec.NodeID = map[string]string{annotationFence: v.ID}, "b"
+	d.tickets.Spec.Tickets = map[string]lh.Ticket{TicketID(simVolume, "b"): {Type: TicketCSI, NodeID: "b"}}
+	d.replicas[2].Spec.HealthyAt = "rebuilt"
+	for _, ended := range []bool{false, true} {
+		if m := d.next("a", v, ended); m.disown != nil || m.salvage != nil || m.holdOn != "" || ended != (m.stage == storagefence.Lifted) {
+			t.Errorf("ended %t: got %+v", ended, m)
+		}
+	}
+}
+
+func TestARevivedReplicaIsDisownedAgain(t *testing.T) {
+	d, v := disowned()
+	d.tickets.Annotations = map[string]string{annotationFence: v.ID}
+	own := d.replicas[0]
+	d.replicas[1].Spec.FailedAt, d.replicas[2].Spec.FailedAt = "now", "now"
+	if m := d.next("a", v, true); !strings.Contains(m.remedy, "spec.healthyAt") {
+		t.Errorf("with no survivor, got %+v", m)
+	}
+	own.Spec.HealthyAt = "again"
+	for _, ended := range []bool{false, true} {
+		if m := d.next("a", v, ended); m.disown != own {
+			t.Errorf("ended %t: got %+v", ended, m)
+		}
+	}
+	// An operator follows the remedy, and Longhorn salvages it.
+	own.Annotations, own.Spec.FailedAt = nil, ""
+	if m := d.next("a", v, true); m.disown == own || m.disown == nil {
+		t.Errorf("after the remedy, got %+v", m)
+	}
+}
+
+func TestOnlyTheFencesOwnSalvageIsWithdrawn(t *testing.T) {
+	for name, change := range map[string]func(*dataPlane){
+		"":           func(*dataPlane) {},
+		"not ours":   func(d *dataPlane) { d.engines[0].Annotations = nil },
+		"faulted":    func(d *dataPlane) { d.volume.Status.Robustness = "faulted" },
+		"restarting": func(d *dataPlane) { d.engines[0].Status.State = "stopped" },
+		"begun":      func(d *dataPlane) { d.replicas[0].Annotations = d.engines[0].Annotations },
+	} {
+		d := newModel(false, true).plane()
+		d.volume.Status.Robustness, d.engines[0].Spec.SalvageRequested, d.engines[0].Annotations = "healthy", true, map[string]string{annotationFence: simFence}
+		change(d)
+		if m := d.undo("a", storagefence.Volume{Handle: simVolume, ID: simFence}, false); (m.unsalvage != nil) != (name == "") {
+			t.Errorf("%q: got %+v", name, m)
 		}
 	}
 }

@@ -37,6 +37,8 @@ type Step struct {
 	Stage   Stage
 	Write   *engine.Write
 	Blocker *belay.Blocker
+	// Undo takes back what an Untouched fence has prepared, if that fence is withdrawn.
+	Undo *engine.Write
 }
 
 // Stage is how far a fence has come.
