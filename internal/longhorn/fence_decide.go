@@ -175,7 +175,7 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 	}
 
 	engine, kept := d.engines[0], d.kept(v)
-	if m.disown = d.revived(node, v); m.disown != nil {
+	if m.disown = d.revived(node, v, cut); m.disown != nil {
 		return m
 	}
 	if len(kept) == 0 && ended {
@@ -225,9 +225,10 @@ func (d *dataPlane) next(node string, v storagefence.Volume, ended bool) move {
 
 // revived returns the node's replica if it was disowned and has its healthyAt again, while a
 // survivor could be salvaged instead. A returning engine's report does that, and fails the survivors.
-func (d *dataPlane) revived(node string, v storagefence.Volume) *process {
+// If Longhorn has salvaged it before the cut, a guest may have written to it since, so it stays.
+func (d *dataPlane) revived(node string, v storagefence.Volume, cut bool) *process {
 	i := slices.IndexFunc(d.replicas, func(r *process) bool {
-		return r.Spec.NodeID == node && r.Spec.HealthyAt != "" && r.Annotations[annotationFence] == v.ID
+		return r.Spec.NodeID == node && r.Spec.HealthyAt != "" && r.Annotations[annotationFence] == v.ID && (cut || r.Spec.FailedAt != "")
 	})
 	if i < 0 || len(d.kept(v)) > 0 || !slices.ContainsFunc(d.replicas, func(r *process) bool { return original(v, r) }) {
 		return nil

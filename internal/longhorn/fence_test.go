@@ -118,6 +118,15 @@ func TestARevivedReplicaIsDisownedAgain(t *testing.T) {
 			t.Errorf("ended %t: got %+v", ended, m)
 		}
 	}
+	// Without the cut, the node's guest can use it once Longhorn has salvaged it.
+	uncut, _ := disowned()
+	uncut.replicas = d.replicas
+	for failedAt, want := range map[string]*process{"now": own, "": nil} {
+		own.Spec.FailedAt = failedAt
+		if m := uncut.next("a", v, false); m.disown != want {
+			t.Errorf("uncut, and failed at %q: got %+v", failedAt, m)
+		}
+	}
 	// An operator follows the remedy, and Longhorn salvages it.
 	own.Annotations, own.Spec.FailedAt = nil, ""
 	if m := d.next("a", v, true); m.disown == own || m.disown == nil {
