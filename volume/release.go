@@ -17,8 +17,8 @@ type ReleaseOptions struct {
 	// Evidence says which nodes are fenced. Without it, a volume is released
 	// only from a Ready node that has unmounted it.
 	Evidence fencing.Reader
-	// DeleteAttachments deletes an unused VolumeAttachment instead of waiting for
-	// Kubernetes to. It needs delete on volumeattachments.
+	// DeleteAttachments deletes a fenced node's unused VolumeAttachment instead of waiting
+	// for Kubernetes to. It needs delete on volumeattachments.
 	DeleteAttachments bool
 	// RemoveOrphans withdraws from the backend what was published for a
 	// VolumeAttachment that has gone without a detach, and releases any lock that

@@ -110,10 +110,14 @@ func (a Attachment) Blockers() []belay.Blocker {
 			Remedy:  fmt.Sprintf("Run `kubectl belay fence %s --failover`, which adds the taint %s.", a.Node, corev1.TaintNodeOutOfService),
 		})
 	}
+	remedy := "Wait a moment. If it lasts, restart kube-controller-manager, which then detaches what no pod wants."
+	if a.Fenced {
+		remedy = "Wait a moment. If it lasts, check kube-controller-manager, or run `kubectl belay repair attachment volumeattachment/" + a.Ref().Name + "`."
+	}
 	return append(blockers, belay.Blocker{
 		Reason: ReasonDetachPending, Object: a.Ref(),
 		Message: fmt.Sprintf("Nothing uses volume %s on node %s, and Kubernetes has yet to detach it.", a.Volume.PV, a.Node),
-		Remedy:  "Wait a moment. If it lasts, check kube-controller-manager, or run `kubectl belay repair attachment volumeattachment/" + a.Ref().Name + "`.",
+		Remedy:  remedy,
 	})
 }
 

@@ -28,8 +28,9 @@ func (p allowedWrites) candidate(r Report, a Attachment) removal {
 		return removeNothing
 	case p.removeOrphans && r.orphaned(a):
 		return removeOrphan
-	// Without its PersistentVolume, a deleted attachment can never finish.
-	case p.deleteAttachments && a.Object != nil && !a.Deleting() && r.Volume.PV != "":
+	// Without its PersistentVolume, a deleted attachment can never finish. On a node that
+	// runs, nothing keeps a pod from mounting the volume just before the deletion lands.
+	case p.deleteAttachments && a.Fenced && a.Object != nil && !a.Deleting() && r.Volume.PV != "":
 		return removeAttachment
 	}
 	return removeNothing

@@ -66,13 +66,13 @@ func (r Report) attachedElsewhere(a Attachment) (found []belay.Blocker) {
 			return []belay.Blocker{{
 				Reason: ReasonAttachedTwice, Object: a.Ref(),
 				Message: fmt.Sprintf("Volume %s is used on node %s, but is still attached to node %s.", r.Volume.PV, other.Node, a.Node),
-				Remedy:  fmt.Sprintf("Run `kubectl belay sweep --repair`, which releases node %s once it has unmounted. Leave node %s alone: the workload is there.", a.Node, other.Node),
+				Remedy:  fmt.Sprintf("Clear the other blockers on node %s, and Kubernetes detaches it there. Leave node %s alone: the workload is there.", a.Node, other.Node),
 			}}
 		default:
 			found = []belay.Blocker{{
 				Reason: ReasonAttachedTwice, Object: a.Ref(),
 				Message: fmt.Sprintf("Volume %s is attached to nodes %s and %s, and no pod stays on either.", r.Volume.PV, a.Node, other.Node),
-				Remedy:  "If it lasts, run `kubectl belay sweep --repair`, which releases them in a safe order.",
+				Remedy:  "Clear the other blockers, and Kubernetes detaches it. For a node that is fenced, run `kubectl belay sweep --repair`.",
 			}}
 		}
 	}

@@ -65,31 +65,29 @@ func TestAnAttachDuringAnInspectionIsNoLostTicket(t *testing.T) {
 	})
 }
 
-// A new pod takes over what was left behind, which changes neither object's version.
-// Only one that comes after the very last read may go unseen, and a lock keeps even
-// that one from a ticket.
+// A new pod takes over a ticket that was left behind, which does not change its version.
+// Only one that comes after the very last read may go unseen, and the lock keeps that one out.
 func TestAWriteRestsOnReadsMadeJustBeforeIt(t *testing.T) {
-	for name, left := range map[string]vt.Side{"an attachment": idle("a"), "a ticket": {Node: "a", Ticket: vt.Alive}} {
-		wrote := false
-		atEveryRequest(clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("b"), left)), onBoth, func(requests int, client *changing) {
-			must(eager(belay.Host{Client: client}, nil).Step(ctx, "a"))
-			// The fake takes a lock whose name is taken, where a server would refuse it.
-			removed := slices.ContainsFunc(client.after.Writes(), func(write clienttesting.Action) bool { return write.GetVerb() != "create" })
-			if late := len(client.after.Actions()); removed && late > 1 && len(client.before.Writes()) == 0 {
-				t.Errorf("%s was removed, although a pod came after %d requests and %d more followed", name, requests, late)
-			}
-			wrote = wrote || len(client.before.Writes()) > 0
-		})
-		if !wrote {
-			t.Errorf("%s that stayed unused was not removed", name)
+	wrote := false
+	orphan := vt.Side{Node: "a", Ticket: vt.Alive}
+	atEveryRequest(clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("b"), orphan)), onBoth, func(requests int, client *changing) {
+		must(eager(belay.Host{Client: client}, nil).Step(ctx, "a"))
+		// The fake takes a lock whose name is taken, where a server would refuse it.
+		removed := slices.ContainsFunc(client.after.Writes(), func(write clienttesting.Action) bool { return write.GetVerb() != "create" })
+		if late := len(client.after.Actions()); removed && late > 1 && len(client.before.Writes()) == 0 {
+			t.Errorf("the ticket was removed, although a pod came after %d requests and %d more followed", requests, late)
 		}
+		wrote = wrote || len(client.before.Writes()) > 0
+	})
+	if !wrote {
+		t.Error("a ticket that stayed unused was not removed")
 	}
 }
 
 func TestStaleCachesNeitherLicenseAWriteNorMeanReleased(t *testing.T) {
 	for name, test := range map[string]struct{ cached, live vt.Cluster }{
-		"an attachment that is wanted again": {
-			cached: clusterOf(vt.Node{}, vt.Attached("disk", idle("a"))),
+		"a ticket that is wanted again": {
+			cached: clusterOf(vt.Node{}, vt.Attached("disk", vt.Side{Node: "a", Ticket: vt.Alive})),
 			live:   clusterOf(vt.Node{}, vt.Attached("disk", vt.Side{Node: "a", Attachment: vt.Alive, Ticket: vt.Alive, InUse: true})),
 		},
 		"nothing": {cached: clusterOf(vt.Node{}), live: clusterOf(vt.Node{}, vt.Attached("disk", vt.Using("a")))},

@@ -170,11 +170,7 @@ func (r *Releaser) remove(what removal, report Report, a Attachment) engine.Writ
 			return belay.Progress{Blockers: a.lock()}, nil
 		}
 	default:
-		proof := "has unmounted it"
-		if a.Fenced {
-			proof = "is fenced"
-		}
-		write.Action = belay.Action{Verb: "delete", Object: a.Ref(), Detail: fmt.Sprintf("no pod wants volume %s on node %s, which %s", v.PV, node, proof)}
+		write.Action = belay.Action{Verb: "delete", Object: a.Ref(), Detail: fmt.Sprintf("no pod wants volume %s on node %s, which is fenced", v.PV, node)}
 		write.Target = kube.Attachments.Reference(a.Object)
 		write.Do = func(ctx context.Context) error { return kube.Attachments.Delete(ctx, r.client, a.Object) }
 	}

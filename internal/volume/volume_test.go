@@ -104,11 +104,12 @@ func TestStepOnOneNode(t *testing.T) {
 		"tainted, not fenced":   {vt.Node{NotReady: true, Tainted: true}, mounted, reasons{belay.ReasonFencingRequired}, ""},
 		"fenced, not tainted":   {vt.Node{NotReady: true, Fenced: true}, mounted, reasons{volume.ReasonTaintMissing}, "delete"},
 		"fenced and tainted":    {vt.Node{Fenced: true, Tainted: true}, mounted, reasons{volume.ReasonDetachPending}, "delete"},
-		"unmounted":             {vt.Node{}, idle("a"), reasons{volume.ReasonDetachPending}, "delete"},
+		"unmounted":             {vt.Node{}, idle("a"), reasons{volume.ReasonDetachPending}, ""},
 		"unmounted, not Ready":  {vt.Node{NotReady: true}, idle("a"), reasons{volume.ReasonDetachPending}, ""},
 		"node gone":             {vt.Node{Gone: true}, idle("a"), reasons{volume.ReasonNodeGone, belay.ReasonFencingRequired}, ""},
 		"detaching":             {vt.Node{}, vt.Side{Node: "a", Attachment: vt.Ending, Ticket: vt.Alive}, append(reasons{volume.ReasonDetaching}, held...), ""},
 		"orphaned":              {vt.Node{}, vt.Side{Node: "a", Ticket: vt.Alive}, append(reasons{volume.ReasonOrphaned}, held...), "remove ticket"},
+		"orphaned, and mounted": {vt.Node{}, vt.Side{Node: "a", Ticket: vt.Alive, InUse: true}, reasons{volume.ReasonOrphaned, volume.ReasonStillMounted}, ""},
 		"orphaned on a dead one": {
 			vt.Node{NotReady: true}, vt.Side{Node: "a", Ticket: vt.Alive}, append(reasons{volume.ReasonOrphaned, belay.ReasonFencingRequired}, held...), "",
 		},

@@ -243,7 +243,7 @@ func TestNoProgressIsAFinding(t *testing.T) {
 		"a detach is never made": {func(w *world) {
 			w.disk(vt.Attached("data", vt.Side{Node: "b", Attachment: vt.Alive, Ticket: vt.Alive}))
 			w.put("Volume vol-data", `status: {kubernetesStatus: {lastPodRefAt: LONG}}`)
-		}, one(`^DetachPending .*Check kube-controller-manager, or run .kubectl belay repair attachment`), ""},
+		}, one(`^DetachPending .*Restart kube-controller-manager`), ""},
 	})
 }
 

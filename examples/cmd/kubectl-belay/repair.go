@@ -50,8 +50,8 @@ verified. Each repair refuses unless it is proven safe, and none stops a pod.
   extra-engine        delete the extra one of two active engines
   leftover-migration  blank the field that keeps an unused volume attaching and detaching
   stalled-migration   end a volume's migration whose source engine died; needs --keep
-  attachment          delete an unused VolumeAttachment, or free a deleted one on a
-                      fenced node once the storage has detached
+  attachment          on a fenced node, delete an unused VolumeAttachment, or free
+                      a deleted one once the storage has detached
 
 KIND is pvc, or volume for Longhorn's own name of it. For attachment it is volumeattachment.`,
 		Example: "  kubectl belay repair extra-engine pvc/db-0-root --dry-run\n  kubectl belay repair stalled-migration pvc/db-0-root --keep node-2",

@@ -22,9 +22,8 @@ Longhorn tickets with no VolumeAttachment, and volumes attached twice with no
 migration. It also shows a detach or a migration that the storage has yet to finish.
 It looks at the whole cluster, and the exit code is 5 if anything remains.
 
-With --repair it removes those that are proven unused: the node is Ready and has
-unmounted the volume, or is fenced. It then waits for the storage to finish. It
-never stops a pod.`,
+With --repair it removes unused tickets, and the unused VolumeAttachments of
+fenced nodes. It then waits for the storage to finish. It never stops a pod.`,
 		Example: "  kubectl belay sweep\n  kubectl belay sweep --repair --dry-run",
 		Args:    cobra.NoArgs,
 		RunE:    s.connected(func(ctx context.Context, _ []string) error { return s.sweep(ctx, progress, repair) }),

@@ -83,6 +83,11 @@ func TestAnAttachmentRecreatedJustBeforeItsDeletionStays(t *testing.T) {
 		return err
 	}
 	f.Must(create())
+	f.untilBlocked(volume.ReasonDetachPending, f.release(f.source, f.eager()))
+	f.assertWrites()
+	f.Machine(f.source).PowerOff()
+	f.MarkUnknown(f.source)
+	f.attest(f.source, false)
 	replace := true
 	f.client.Before(func(testbed.Write) error {
 		if !replace {

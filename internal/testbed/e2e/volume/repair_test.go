@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/belay-k8s/belay"
 	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -108,8 +110,10 @@ func TestF8TheExtraEngineGoesUnlessItsNodeMayUseIt(t *testing.T) {
 	// Kubernetes would wait two minutes for that attach before it detached.
 	f.Await("the attach to start", func(e testbed.Entry) bool { return e.Is(standin.VolumeAttachments, f.attachmentName(f.target)) })
 	f.deletePod(f.target)
-	f.untilBlocked(belaylonghorn.ReasonEngineRemains, f.release(f.target, f.eager()))
-	f.untilDone("the repair", repair)
-	f.assertWrites(deleteAttachment, "delete engines.longhorn.io")
+	f.untilDone("the repair", func() (belay.Progress, error) {
+		_ = f.Kube.StorageV1().VolumeAttachments().Delete(f.ctx, f.attachmentName(f.target), metav1.DeleteOptions{})
+		return repair()
+	})
+	f.assertWrites("delete engines.longhorn.io")
 	f.Must(f.lh.AwaitRolledBack(f.ctx, f.handle, f.source))
 }
