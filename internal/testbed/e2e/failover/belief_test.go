@@ -91,7 +91,7 @@ func TestASourceThatSaysOffOnceIsDistrustedUntilItIsCleared(t *testing.T) {
 
 	r.Must(r.revive())
 	r.awaitBackInService()
-	r.Must(r.PowerSources(r.Host("attest")).ClearDistrust(r.ctx, r.victim))
+	r.Must(r.PowerSources(r.Host("failover")).ClearDistrust(r.ctx, r.victim))
 	r.earnBelief(reading(pdu))
 	r.Machine(r.victim).PowerOff()
 	r.run(reading(pdu))
