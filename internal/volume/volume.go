@@ -84,6 +84,9 @@ func follow(name types.NamespacedName, pvc *corev1.PersistentVolumeClaim, pv *co
 		claim.State = ClaimUnbound
 	case pv == nil:
 		claim.State, claim.Volume.PV = ClaimPVMissing, pvc.Spec.VolumeName
+	case pv.Status.Phase == corev1.VolumeReleased && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == pvc.UID:
+		// The claim went between the two reads. Called unbound, it would hide a volume that is still attached.
+		claim.State, claim.Object = ClaimMissing, nil
 	default:
 		v, isCSI := FromPV(pv)
 		switch {

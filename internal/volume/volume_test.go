@@ -87,6 +87,22 @@ func TestClaimsAreToldApart(t *testing.T) {
 	}
 }
 
+// Its volume may still be attached, so it must not pass for one that never had any.
+func TestAClaimThatGoesBetweenTwoReadsIsMissing(t *testing.T) {
+	claim := vt.Object("v1", "PersistentVolumeClaim", vt.Namespace, "going", vt.Fields{"spec": vt.Fields{"volumeName": "pv"}})
+	claim.SetUID("its-own")
+	for uid, want := range map[string]volume.ClaimState{"its-own": volume.ClaimMissing, "a-namesake's": volume.ClaimUnbound} {
+		released := vt.Object("v1", "PersistentVolume", "", "pv", vt.Fields{
+			"spec":   vt.Fields{"claimRef": vt.Fields{"namespace": vt.Namespace, "name": "going", "uid": uid}},
+			"status": vt.Fields{"phase": "Released"},
+		})
+		claims := must(must(volume.NewReader(vt.Cluster{}.Client(claim, released).Host())).Claims(ctx, vt.Namespace, "going"))
+		if claims[0].State != want {
+			t.Errorf("released from the claim with the UID %s: got %s, want %s", uid, claims[0].State, want)
+		}
+	}
+}
+
 func TestStepOnOneNode(t *testing.T) {
 	mounted := vt.Side{Node: "a", Attachment: vt.Alive, Ticket: vt.Alive, InUse: true}
 	held := reasons{longhorn.ReasonTicketRemains, longhorn.ReasonStillAttached, longhorn.ReasonEngineRemains}
