@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // deletionPoll is how often, at first, a deleted Lease that waits for its outcome is
@@ -114,7 +115,7 @@ func (m *Manager) subjectGone(ctx context.Context, s Subject, resource string) (
 	}
 	ctx, cancel := kube.Fresh(ctx)
 	defer cancel()
-	uid, _ := s.Split()
+	uid, _ := leases.SplitUID(s.UID)
 	found, err := resourceOf(s, resource).Get(ctx, m.client, s.Namespace, s.Name)
 	if resource != "" && errors.Is(err, kube.ErrNotServed) {
 		return true, nil // Own did read it there, so its CRD has gone.

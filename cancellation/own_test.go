@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 type task = func(context.Context) error
@@ -280,7 +281,7 @@ func TestEachOperationOfAnObjectHasItsOwnToken(t *testing.T) {
 	for want, subject := range map[string]cancellation.Subject{
 		"": job.Operation("", 1), "2": job.Operation("", 2), "copy-1": job.Operation("copy", 0), "copy-1-3": job.Operation("other", 2).Operation("copy-1", 3),
 	} {
-		if uid, operation := subject.Split(); uid != job.UID || operation != want || (subject == job) != (want == "") {
+		if uid, operation := leases.SplitUID(subject.UID); uid != job.UID || operation != want || (subject == job) != (want == "") {
 			t.Errorf("%s splits into %s and %q, want %q", subject.UID, uid, operation, want)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // Open creates the subject's token, or returns the one that exists, whatever the
@@ -23,13 +25,8 @@ func (m *Manager) Open(ctx context.Context, spec Spec) (Token, error) {
 // backdate, the Lease's deletion, the hard deadline, a cancelled parent, or a lapse
 // where there is no health test. Every other write does the same first.
 func (m *Manager) Resolve(ctx context.Context, uid types.UID) (Token, error) {
-	return m.write(ctx, uid, edit{})
-}
-
-// ResolveSubject is Resolve for an owner. The subject gets its warning of a Lease that
-// cannot be used even if that Lease does not say whose it is.
-func (m *Manager) ResolveSubject(ctx context.Context, subject Subject) (Token, error) {
-	return m.write(ctx, subject.UID, edit{subject: subject})
+	subject, _ := ctx.Value(leases.SubjectKey{}).(Subject)
+	return m.write(ctx, uid, edit{subject: subject})
 }
 
 // Cancel cancels the token. If it is cancelled already, the first cause stands. If
@@ -58,7 +55,7 @@ func (m *Manager) Cancel(ctx context.Context, uid types.UID, kind CauseKind, rea
 // look at the state that it returns.
 func (m *Manager) Lapse(ctx context.Context, uid types.UID, reason string) (Token, error) {
 	return m.write(ctx, uid, edit{final: true, apply: func(r *record) error {
-		if !r.now.Before(r.token.Expires()) {
+		if !r.now.Before(r.token.expires()) {
 			r.cancelIfActive(Cause{Kind: CauseLapsed, Reason: cmp.Or(reason, r.token.lapseCause().Reason)})
 		}
 		return nil

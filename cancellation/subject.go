@@ -2,15 +2,12 @@ package cancellation
 
 import (
 	"strconv"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/leases"
 )
-
-// operationMark parts an object's UID from the name of one of its operations.
-const operationMark = ".op."
 
 // Subject is the object whose operation a token governs.
 type Subject struct {
@@ -27,22 +24,15 @@ type Subject struct {
 // that run at once. The attempt, from 1, tells apart those that run in turn. With no
 // name, the first attempt is the object's own token.
 func (s Subject) Operation(name string, attempt int) Subject {
-	s.UID, _ = s.Split()
+	s.UID, _ = leases.SplitUID(s.UID)
 	switch number := strconv.Itoa(max(attempt, 1)); {
 	case s.UID == "":
 	case name != "":
-		s.UID += types.UID(operationMark + name + "-" + number)
+		s.UID += types.UID(leases.OperationMark + name + "-" + number)
 	case attempt > 1:
-		s.UID += types.UID(operationMark + number)
+		s.UID += types.UID(leases.OperationMark + number)
 	}
 	return s
-}
-
-// Split returns the object's own UID, and what Operation added to it: "export-2" for
-// the second attempt at an export, "2" if it has no name, and otherwise nothing.
-func (s Subject) Split() (object types.UID, operation string) {
-	uid, operation, _ := strings.Cut(string(s.UID), operationMark)
-	return types.UID(uid), operation
 }
 
 // Ref names the subject.

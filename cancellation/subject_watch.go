@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
@@ -96,7 +97,7 @@ type subjectRequest struct {
 }
 
 func (w *subjectWatch) subjectRequest(object metav1.Object) (wanted subjectRequest) {
-	if uid, _ := w.subject.Split(); object == nil || object.GetUID() != uid || object.GetDeletionTimestamp() != nil {
+	if uid, _ := leases.SplitUID(w.subject.UID); object == nil || object.GetUID() != uid || object.GetDeletionTimestamp() != nil {
 		return subjectRequest{cause: Cause{Kind: CauseSubjectDeleted, Reason: "it was deleted"}}
 	}
 	request, malformed := annotations.Parse(w.subject.Kind, object)

@@ -73,12 +73,12 @@ func (c *cache) upkeepDue(e *entry, a *schedule) bool {
 		if !t.Deadline.IsZero() && a.reached(t.Deadline) {
 			due = true
 		}
-		if !t.HealthTested && a.reached(t.Expires()) {
+		if !t.HealthTested && a.reached(t.expires()) {
 			due = true
 		}
 		// The owner may only be away. Reading the token shows that no cancel has been
 		// missed, and keeps its contexts going for another window.
-		if t.HealthTested && len(e.contexts) > 0 && a.reached(latest(t.Expires(), c.confirmedAt(e, a).Add(t.Window/2))) {
+		if t.HealthTested && len(e.contexts) > 0 && a.reached(latest(t.expires(), c.confirmedAt(e, a).Add(t.Window/2))) {
 			due = true
 		}
 		if due {
@@ -118,7 +118,7 @@ func (c *cache) endOverdue(e *entry, a *schedule) {
 	case !t.Deadline.IsZero() && outwaited(t.Deadline):
 		c.endContexts(e, m.localCause(CauseDeadline, t.deadlineCause().Reason))
 	default:
-		inTouchUntil := t.Expires()
+		inTouchUntil := t.expires()
 		if t.HealthTested {
 			inTouchUntil = latest(inTouchUntil, c.confirmedAt(e, a).Add(t.Window))
 		}

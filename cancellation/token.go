@@ -128,8 +128,7 @@ type Token struct {
 // Settled reports whether the token has its outcome.
 func (t Token) Settled() bool { return t.Outcome != "" }
 
-// Expires is when the window runs out unless the token is renewed.
-func (t Token) Expires() time.Time { return t.Renewed.Add(t.Window) }
+func (t Token) expires() time.Time { return t.Renewed.Add(t.Window) }
 
 // Pending returns the request to cancel that [Manager.Resolve] would record at
 // that time, if there is one. It cannot see the parent.
@@ -149,7 +148,7 @@ func (t Token) Pending(now time.Time) (Cause, bool) {
 
 // pending gives the earlier of a lapse and the deadline, and the deadline in a tie.
 func (t Token) pending(now time.Time) CauseKind {
-	lapsed := !t.HealthTested && !now.Before(t.Expires())
+	lapsed := !t.HealthTested && !now.Before(t.expires())
 	switch {
 	case t.State != Active:
 		return ""
@@ -157,7 +156,7 @@ func (t Token) pending(now time.Time) CauseKind {
 		return causeBackdated
 	case !t.Deleted.IsZero():
 		return causeLeaseDeleted
-	case !t.Deadline.IsZero() && !now.Before(t.Deadline) && (!lapsed || !t.Expires().Before(t.Deadline)):
+	case !t.Deadline.IsZero() && !now.Before(t.Deadline) && (!lapsed || !t.expires().Before(t.Deadline)):
 		return CauseDeadline
 	case lapsed:
 		return CauseLapsed

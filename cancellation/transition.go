@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/telemetry"
 )
 
@@ -114,7 +115,7 @@ func (m *Manager) announce(ctx context.Context, token Token, eventType, reason, 
 	s := token.Subject
 	m.client.Logger(ctx).Info(reason, "subject", s.Ref().String(), "uid", s.UID, "message", message)
 	if m.client.Events != nil {
-		uid, _ := s.Split()
+		uid, _ := leases.SplitUID(s.UID)
 		subject := &corev1.ObjectReference{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: s.Namespace, Name: s.Name, UID: uid}
 		m.client.Events.Event(subject, eventType, reason, clip(message, maxReasonBytes))
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // Reader is what a workflow needs before it forces anything.
@@ -41,9 +43,6 @@ type Evidence struct {
 // counts: no machine can join, take a disk and leave within it.
 func (e *Evidence) Covers(created time.Time) bool { return e != nil && !created.After(e.Time) }
 
-// methodAttestation is the method of evidence that an operator gave.
-const methodAttestation = "attestation"
-
 func (e Evidence) String() string {
 	return fmt.Sprintf("node %s is %s (%s, by %s)", e.Node, e.State, e.Strength, e.Method)
 }
@@ -54,12 +53,10 @@ type Strength string
 // The strengths of evidence.
 const (
 	// Observed: a power source or an instance's provider reported it.
-	Observed Strength = "Observed"
+	Observed Strength = evidence.Observed
 	// Attested: an operator says so.
-	Attested Strength = "Attested"
+	Attested Strength = evidence.Attested
 	// Assumed: a watchdog has had time to fire, and nobody saw it. It counts
 	// only under [StoreOptions.AllowAssumed].
-	Assumed Strength = "Assumed"
+	Assumed Strength = evidence.Assumed
 )
-
-func (s Strength) valid() bool { return s == Observed || s == Attested || s == Assumed }

@@ -2,16 +2,13 @@ package fencing
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay/fencing/internal/smbios"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // Fencer reads and switches the power of nodes. It applies no guard of its own.
@@ -48,14 +45,9 @@ type Fencer interface {
 	PowerOn(ctx context.Context, target Target) error
 }
 
-// Errors that a Fencer wraps.
-var (
-	// ErrNotManaged: the fencer has no power source for this node. An
-	// escalation passes over it at once.
-	ErrNotManaged = errors.New("the fencer does not manage this node")
-	// ErrWrongMachine: the power source belongs to another machine.
-	ErrWrongMachine = errors.New("the power source answers for another machine")
-)
+// ErrNotManaged is wrapped by a Fencer that has no power source for the node. An
+// escalation passes over it at once.
+var ErrNotManaged = evidence.ErrNotManaged
 
 // Target is a node as it was just before a Fencer was called.
 type Target struct {
@@ -74,13 +66,9 @@ type Target struct {
 // Fencer that works through objects in the cluster stamps its requests with it,
 // so that the result of an earlier one is never taken for a reading. It is a
 // valid label value.
-func (t Target) Outage() string {
-	liveness := livenessOf(t.Node, t.Renewed)
-	sum := sha256.Sum256([]byte(strings.Join([]string{string(liveness.NodeUID), liveness.BootID, liveness.Renewed, liveness.Posted}, "\n")))
-	return hex.EncodeToString(sum[:10])
-}
+func (t Target) Outage() string { return evidence.Outage(t.Node, t.Renewed) }
 
-// CheckUUID returns [ErrWrongMachine] if a power source's system UUID is not
+// CheckUUID returns an error, for the Fencer to wrap, if a power source's system UUID is not
 // the Node's. Where either has none, or a board's placeholder, the match rests on
 // the operator's configuration. Firmware disagrees on the byte order of the first
 // three fields, so both orders match.
@@ -89,7 +77,7 @@ func (t Target) CheckUUID(uuid string) error {
 	if !smbios.Known(own) || !smbios.Known(uuid) || smbios.Same(own, uuid) {
 		return nil
 	}
-	return fmt.Errorf("%w: its UUID is %q, and that of node %s is %q", ErrWrongMachine, uuid, t.Node.Name, own)
+	return fmt.Errorf("%w: its UUID is %q, and that of node %s is %q", evidence.ErrWrongMachine, uuid, t.Node.Name, own)
 }
 
 // Reading is what a Fencer saw.
@@ -131,16 +119,13 @@ const (
 	// Stopping: a power-off is under way, and the machine may still write.
 	Stopping State = "Stopping"
 	// Off: the machine has no power.
-	Off State = "Off"
+	Off State = evidence.Off
 	// Gone: the instance no longer exists, and cannot come back.
-	Gone State = "Gone"
+	Gone State = evidence.Gone
 	// Rebooted: the boot that the Node last reported has ended. The machine may
 	// be up again, but runs no pod until its kubelet gives a sign of life.
-	Rebooted State = "Rebooted"
+	Rebooted State = evidence.Rebooted
 )
-
-// Stopped reports whether the node's workloads have ended.
-func (s State) Stopped() bool { return s == Off || s == Gone || s == Rebooted }
 
 func (s State) String() string {
 	if s == Unknown {

@@ -1,24 +1,12 @@
 package fencing
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
-	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/pulse"
 )
-
-// ErrAlive means that evidence was refused because the node shows life.
-var ErrAlive = errors.New("the node shows signs of life")
 
 // StoreOptions configures a Store.
 type StoreOptions struct {
@@ -43,215 +31,60 @@ type StoreOptions struct {
 // Evidence is void for good once the node renews its Lease, posts its status,
 // reports another boot ID or is registered anew. Deleting the Node voids it too,
 // unless the instance is [Gone]: attest again after the deletion.
-type Store struct {
-	client   *kube.Client
-	opts     StoreOptions
-	silences *silences
-}
+type Store evidence.Store
 
 var _ Reader = (*Store)(nil)
 
 // NewStore returns a Store.
 func NewStore(host belay.Host, opts StoreOptions) (*Store, error) {
-	client, err := kube.NewClient(host)
-	if err != nil {
-		return nil, err
-	}
-	opts.Namespace = cmp.Or(opts.Namespace, evidenceformat.DefaultNamespace)
-	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
-		return nil, fmt.Errorf("evidence namespace %q: %s", opts.Namespace, problems[0])
-	}
-	return &Store{client: client, opts: opts, silences: &silences{clock: client.Clock, nodes: map[string]silence{}}}, nil
+	store, err := evidence.NewStore(host, evidence.Options(opts))
+	return (*Store)(store), err
 }
-
-// Options returns the store's options, with the defaults filled in.
-func (s *Store) Options() StoreOptions { return s.opts }
 
 // Evidence implements [Reader].
 func (s *Store) Evidence(ctx context.Context, node string) (*Evidence, error) {
-	stored, err := s.stored(ctx, node)
-	if stored == nil || err != nil {
-		return nil, err
-	}
-	r, err := decodeRecord(stored)
-	if err != nil {
-		return nil, err
-	}
-	if r.Strength == Assumed && !s.opts.AllowAssumed {
-		return nil, nil
-	}
-	now, err := s.look(ctx, node)
-	if err != nil || !r.notVoided(now) || s.vetoed(ctx, node, now.node, r.Strength) {
-		return nil, err
-	}
-	// An instance that has gone with its Node has no kubelet to wait for.
-	if !now.lateFor(stored) && (now.node != nil || r.State != Gone) {
-		return nil, nil
-	}
-	return r.evidence(stored.CreationTimestamp.Time), nil
+	return evidenceOf((*evidence.Store)(s).Evidence(ctx, node))
 }
 
-func (s *Store) vetoed(ctx context.Context, name string, node *corev1.Node, strength Strength) bool {
-	beat, err := s.pulse(ctx, name, node)
-	if err != nil {
-		return strength == Assumed && !errors.Is(err, ErrNotManaged)
-	}
-	return beat != pulse.Silent
-}
-
-// pulse asks about a deleted Node too: its machine may well run.
-func (s *Store) pulse(ctx context.Context, name string, node *corev1.Node) (pulse.State, error) {
-	if s.opts.Heartbeat == nil {
-		return pulse.Unknown, ErrNotManaged
-	}
-	return s.opts.Heartbeat.Pulse(ctx, cmp.Or(node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
-}
-
-// Target reads the node for a call to a Fencer. It returns nil if there is no
-// such Node.
+// Target reads the node for a call to a Fencer. It returns nil if there is no such Node.
 func (s *Store) Target(ctx context.Context, node string) (*Target, error) {
-	now, err := s.look(ctx, node)
-	if now.node == nil || err != nil {
-		return nil, err
-	}
-	return &Target{Node: now.node, Renewed: now.renewed(), LateAfter: kube.LateAfter(now.lease), Late: now.late()}, nil
+	target, err := (*evidence.Store)(s).Target(ctx, node)
+	return (*Target)(target), err
 }
 
-// Record stores a reading as evidence. The target must have been read before
-// the reading was taken; if the node has shown life since, the error is
-// [ErrAlive]. Earlier evidence is replaced, unless it says the same.
-func (s *Store) Record(ctx context.Context, target Target, method string, reading Reading) (*Evidence, error) {
-	if target.Node == nil {
-		return nil, errors.New("cannot record evidence: the target has no Node")
-	}
-	if err := target.CheckUUID(reading.SystemUUID); err != nil {
-		return nil, err
-	}
-	return s.put(ctx, record{
-		Node: target.Node.Name, liveness: livenessOf(target.Node, target.Renewed),
-		State: reading.State, Strength: reading.Strength, Method: method, By: s.client.Name, Detail: reading.Detail,
-	})
+// Attestation is an operator's word that a machine is off.
+type Attestation struct {
+	// By names the operator; the default is the host's name.
+	By string
+	// Reason says how they know. It is required.
+	Reason string
+	// NodeDeleted must be set for a Node that no longer exists, so that a
+	// mistyped name is an error.
+	NodeDeleted bool
+}
+
+// Attest stores an operator's word that the node is off. Controllers act on it
+// at once: if the node still runs, its disks get a second writer. So it first
+// waits for the node's Lease to be late, which takes up to 12 s by default. It is
+// refused if the Node is Ready, the Lease is renewed or the
+// second heartbeat is alive. Attest again to cover objects that were made since.
+//
+// For a deleted Node it also creates a Lease of that name in kube-node-lease.
+func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evidence, error) {
+	return evidenceOf((*evidence.Store)(s).Attest(ctx, node, evidence.Attestation(word)))
 }
 
 // Revoke deletes whatever is stored for the node, even if it cannot be read.
 func (s *Store) Revoke(ctx context.Context, node string) error {
-	stored, err := s.stored(ctx, node)
-	if stored == nil || err != nil {
-		return err
-	}
-	return kube.ConfigMaps.Delete(ctx, s.client, stored)
+	return (*evidence.Store)(s).Revoke(ctx, node)
 }
 
-// RemoveVoid deletes the node's record if the Node exists and has outlived it,
-// and returns what the record said, or nil.
-func (s *Store) RemoveVoid(ctx context.Context, node string) (*Evidence, error) {
-	stored, err := s.stored(ctx, node)
-	if stored == nil || err != nil {
+func evidenceOf(r *evidence.Record, err error) (*Evidence, error) {
+	if r == nil {
 		return nil, err
 	}
-	r, err := decodeRecord(stored)
-	if err != nil {
-		return nil, err
-	}
-	now, err := s.look(ctx, node)
-	if now.node == nil || r.notVoided(now) {
-		return nil, err
-	}
-	if err := kube.ConfigMaps.Delete(ctx, s.client, stored); err != nil {
-		return nil, err
-	}
-	return r.evidence(stored.CreationTimestamp.Time), nil
-}
-
-func (s *Store) put(ctx context.Context, r record) (*Evidence, error) {
-	if err := r.check(); err != nil {
-		return nil, fmt.Errorf("cannot record evidence for node %s: %w", r.Node, err)
-	}
-	fresh, err := r.encode(s.opts.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	for attempt := 1; ; attempt++ {
-		evidence, err := s.replace(ctx, r, fresh)
-		switch taken := apierrors.IsAlreadyExists(err); {
-		case taken && attempt == 3:
-			return nil, kube.Invalid(kube.ConfigMaps.RefTo(fresh), errors.New("it has the node's name, and is not evidence"))
-		case !taken && !kube.IsStale(err) || attempt == 3:
-			return evidence, err
-		}
-	}
-}
-
-func (s *Store) replace(ctx context.Context, r record, fresh *corev1.ConfigMap) (*Evidence, error) {
-	stored, err := s.stored(ctx, r.Node)
-	if err != nil {
-		return nil, err
-	}
-	now, err := s.look(ctx, r.Node)
-	if err != nil {
-		return nil, err
-	}
-	if !r.notVoided(now) {
-		return nil, fmt.Errorf("%w: node %s has changed since it was read", ErrAlive, r.Node)
-	}
-	if beat, err := s.pulse(ctx, r.Node, now.node); err == nil && beat == pulse.Alive {
-		return nil, fmt.Errorf("%w: node %s still writes its second heartbeat", ErrAlive, r.Node)
-	}
-	if stored != nil {
-		earlier, err := decodeRecord(stored)
-		if err != nil {
-			return nil, err
-		}
-		// Replacing leaves a moment with no evidence, so a second process that
-		// saw the same keeps the first one's record. An operator who attests
-		// again means to cover what has come since.
-		same := earlier.liveness == r.liveness && earlier.State == r.State && earlier.Strength == r.Strength
-		if same && r.Strength != Attested && now.lateFor(stored) {
-			return earlier.evidence(stored.CreationTimestamp.Time), nil
-		}
-		if err := kube.ConfigMaps.Delete(ctx, s.client, stored); err != nil {
-			return nil, err
-		}
-	}
-	created, err := kube.ConfigMaps.Create(ctx, s.client, fresh)
-	if err != nil {
-		return nil, err
-	}
-	return r.evidence(created.CreationTimestamp.Time), nil
-}
-
-// stored returns the node's record. A ConfigMap of that name without our label,
-// such as kube-root-ca.crt, is not one.
-func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, error) {
-	if err := checkNodeName(node); err != nil {
-		return nil, err
-	}
-	stored, err := kube.ConfigMaps.Get(ctx, s.client, s.opts.Namespace, node)
-	if stored == nil || stored.Labels[evidenceformat.Label] != "true" {
-		return nil, err
-	}
-	return stored, nil
-}
-
-// look reads the Node and its Lease.
-func (s *Store) look(ctx context.Context, name string) (now nodeRead, err error) {
-	if err := checkNodeName(name); err != nil {
-		return nodeRead{}, err
-	}
-	ctx = kube.Live(ctx) // A cache would hide a sign of life.
-	if now.node, err = kube.Nodes.Get(ctx, s.client, "", name); err != nil {
-		return nodeRead{}, err
-	}
-	if now.lease, err = kube.Leases.Get(ctx, s.client, corev1.NamespaceNodeLease, name); err != nil {
-		return nodeRead{}, err
-	}
-	now.silentFor = s.silences.measure(name, now)
-	return now, nil
-}
-
-func checkNodeName(name string) error {
-	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
-		return fmt.Errorf("%q is not a node name: %s", name, problems[0])
-	}
-	return nil
+	return &Evidence{
+		Node: r.Node, NodeUID: r.NodeUID, BootID: r.BootID, Time: r.Time,
+		Method: r.Method, Strength: Strength(r.Strength), State: State(r.State), By: r.By, Detail: r.Detail,
+	}, err
 }

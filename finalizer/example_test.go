@@ -90,13 +90,14 @@ func ExampleNewPlan() {
 		Remove: []finalizer.Removal{{Object: claim, Finalizer: finalizer.Hold("my-controller")}},
 	}
 	compute := finalizer.Stage{Name: "compute", Await: []finalizer.Object{vmi}}
-	fmt.Println(finalizer.NewPlan(storage, compute))
+	_, err := finalizer.NewPlan(storage, compute) // Compute runs first.
+	fmt.Println(err)
 
 	compute.After = []string{"storage"}
-	_, err := finalizer.NewPlan(storage, compute)
+	_, err = finalizer.NewPlan(storage, compute)
 	fmt.Println(err)
 	// Output:
-	// compute -> storage <nil>
+	// <nil>
 	// the stages form a cycle: storage after compute after storage
 }
 

@@ -63,15 +63,6 @@ func NewPlan(stages ...Stage) (*Plan, error) {
 	return &Plan{stages: ordered}, nil
 }
 
-// String gives the stages' names in the order in which they run.
-func (p *Plan) String() string {
-	names := make([]string, len(p.stages))
-	for i, stage := range p.stages {
-		names[i] = stage.Name
-	}
-	return strings.Join(names, " -> ")
-}
-
 func (s Stage) validate() error {
 	switch {
 	case s.Name == "":

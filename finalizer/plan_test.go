@@ -98,7 +98,7 @@ func TestRandomPlansRunInOrder(t *testing.T) {
 		listed := slices.Clone(stages)
 		rng.Shuffle(len(listed), func(i, j int) { listed[i], listed[j] = listed[j], listed[i] })
 		plan := must(finalizer.NewPlan(listed...))
-		order := strings.Split(plan.String(), " -> ")
+		order := plan.Order()
 		pending := func(stage finalizer.Stage) bool {
 			return slices.ContainsFunc(stage.Remove, func(r finalizer.Removal) bool { return len(client.finalizers(r.Object)) > 0 })
 		}
@@ -109,7 +109,7 @@ func TestRandomPlansRunInOrder(t *testing.T) {
 			for _, other := range stages {
 				earlier := slices.Contains(own.After, other.Name) || slices.Index(order, other.Name) < slices.Index(order, own.Name)
 				if earlier && pending(other) {
-					t.Fatalf("seed %d: stage %s started before %s in %v", seed, own.Name, other.Name, plan)
+					t.Fatalf("seed %d: stage %s started before %s in %v", seed, own.Name, other.Name, order)
 				}
 			}
 			if !passed[name] {

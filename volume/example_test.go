@@ -69,7 +69,7 @@ func ExampleReader_Attachments() {
 	disk := must(reader.Claims(ctx, "default", "disk"))[0].Volume
 	for _, node := range []string{"node-1", "node-2"} {
 		on := must(reader.Attachments(ctx, node, disk))[0]
-		fmt.Println(on.Volume.Handle, on.Node, on.InUse, on.Pods, len(on.Blockers()))
+		fmt.Println(on.Volume.Handle, on.Node, on.InUse, on.Pods, len(on.Blockers))
 	}
 	// Output:
 	// vol-disk node-1 true [Pod default/disk-on-node-1] 1

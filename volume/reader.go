@@ -42,17 +42,14 @@ type Attachment struct {
 	Pods []belay.Ref
 	// InUse means that the node reports the volume as mounted.
 	InUse bool
-
-	whole volume.Attachment
+	// Blockers are what keeps the volume on the node. With none, it has left as far as
+	// Kubernetes knows; the storage system may still hold it there.
+	Blockers []belay.Blocker
 }
 
 func attachmentOf(a volume.Attachment) Attachment {
-	return Attachment{Volume: Volume(a.Volume), Node: a.Node, Object: a.Object, Pods: a.Pods, InUse: a.InUse, whole: a}
+	return Attachment{Volume: Volume(a.Volume), Node: a.Node, Object: a.Object, Pods: a.Pods, InUse: a.InUse, Blockers: a.Blockers()}
 }
-
-// Blockers returns what keeps the volume on the node. With none, it has left as
-// far as Kubernetes knows; the storage system may still hold it there.
-func (a Attachment) Blockers() []belay.Blocker { return a.whole.Blockers() }
 
 // Reader follows a few claims to their attachments. It reads objects by name,
 // so its cost does not grow with the cluster, and it writes nothing.

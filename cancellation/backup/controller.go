@@ -113,14 +113,13 @@ func (c *Controller) Run(ctx context.Context) error {
 	return cmp.Or(err, <-ended)
 }
 
-// Subscribe is for a host with a queue of its own. It calls enqueue with the key for
-// Step of each backup whose token is unsettled, and again whenever a token changes.
-// The callback must not block.
+// Subscribe is for a host with queues of its own. It calls enqueue with the key of each backup
+// or restore whose token is unsettled, and again whenever a token changes. It must not block.
+// Give the key to both Step and StepRestore: the one that finds nothing is done at once.
 func (c *Controller) Subscribe(enqueue func(types.NamespacedName)) (unsubscribe func()) {
-	return c.backups.Subscribe(enqueue)
-}
-
-// SubscribeRestores is Subscribe for StepRestore.
-func (c *Controller) SubscribeRestores(enqueue func(types.NamespacedName)) (unsubscribe func()) {
-	return c.restores.Subscribe(enqueue)
+	backups, restores := c.backups.Subscribe(enqueue), c.restores.Subscribe(enqueue)
+	return func() {
+		backups()
+		restores()
+	}
 }

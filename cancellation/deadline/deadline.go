@@ -68,27 +68,28 @@ type Inputs struct {
 // Result is a window and its operands.
 type Result struct {
 	// Window is in whole seconds, and at least one.
-	Window    time.Duration
-	Migration Operand
-	NodeDown  Operand
+	Window time.Duration
+	// Migration and NodeDown are the two timeouts.
+	Migration, NodeDown struct {
+		// Timeout is positive, or Unbounded.
+		Timeout time.Duration
+		// Source is Caller, VirtualMachineInstance, MigrationPolicy, KubeVirt, KubeVirtDefault,
+		// LonghornSetting, HarvesterSetting or Fallback.
+		Source string
+		// Detail names the setting and shows the arithmetic.
+		Detail string
+	}
 }
 
 func (r Result) String() string {
-	return fmt.Sprintf("%s = min(migration %s, node down %s)", seconds(r.Window), r.Migration, r.NodeDown)
+	return fmt.Sprintf("%s = min(migration %s [%s], node down %s [%s])",
+		seconds(r.Window), seconds(r.Migration.Timeout), r.Migration.Detail, seconds(r.NodeDown.Timeout), r.NodeDown.Detail)
 }
 
-// Operand is one of the two timeouts.
-type Operand struct {
-	// Timeout is positive, or Unbounded.
-	Timeout time.Duration
-	// Source is Caller, VirtualMachineInstance, MigrationPolicy, KubeVirt, KubeVirtDefault,
-	// LonghornSetting, HarvesterSetting or Fallback.
-	Source string
-	// Detail names the setting and shows the arithmetic.
-	Detail string
+type operand struct {
+	Timeout        time.Duration
+	Source, Detail string
 }
-
-func (o Operand) String() string { return fmt.Sprintf("%s [%s]", seconds(o.Timeout), o.Detail) }
 
 func seconds(d time.Duration) string {
 	if d == Unbounded {
@@ -109,9 +110,9 @@ func Calculate(in Inputs) Result {
 	return result
 }
 
-func (in Inputs) migration() Operand {
+func (in Inputs) migration() operand {
 	if in.MigrationTimeout > 0 {
-		return Operand{in.MigrationTimeout, sourceCaller, "the caller's value"}
+		return operand{in.MigrationTimeout, sourceCaller, "the caller's value"}
 	}
 	for _, candidate := range []struct {
 		rate   *int64
@@ -127,10 +128,10 @@ func (in Inputs) migration() Operand {
 			continue
 		}
 		if *candidate.rate == 0 {
-			return Operand{Unbounded, candidate.source, candidate.from + ": completionTimeoutPerGiB is 0"}
+			return operand{Unbounded, candidate.source, candidate.from + ": completionTimeoutPerGiB is 0"}
 		}
 		if in.GuestBytes <= 0 {
-			return Operand{fallbackMigration, sourceFallback, "fallback: the guest's size is unknown"}
+			return operand{fallbackMigration, sourceFallback, "fallback: the guest's size is unknown"}
 		}
 		// Despite the setting's name, KubeVirt counts decimal gigabytes, rounded up.
 		size := (in.GuestBytes-1)/1e9 + 1
@@ -138,9 +139,9 @@ func (in Inputs) migration() Operand {
 		if *candidate.rate <= math.MaxInt32/size {
 			timeout = time.Duration(*candidate.rate*size) * time.Second
 		}
-		return Operand{timeout, candidate.source, fmt.Sprintf("%s: %d s × %d GB", candidate.from, *candidate.rate, size)}
+		return operand{timeout, candidate.source, fmt.Sprintf("%s: %d s × %d GB", candidate.from, *candidate.rate, size)}
 	}
-	return Operand{fallbackMigration, sourceFallback, "fallback"}
+	return operand{fallbackMigration, sourceFallback, "fallback"}
 }
 
 // defaultRate is nil for an image tag that is no version, such as a digest.
@@ -156,14 +157,14 @@ func defaultRate(tag string) *int64 {
 	return &rate
 }
 
-func (in Inputs) nodeDown() Operand {
+func (in Inputs) nodeDown() operand {
 	switch {
 	case in.NodeDownTimeout > 0:
-		return Operand{in.NodeDownTimeout, sourceCaller, "the caller's value"}
+		return operand{in.NodeDownTimeout, sourceCaller, "the caller's value"}
 	case in.LonghornTimeout > 0:
-		return Operand{in.LonghornTimeout, sourceLonghorn, "Longhorn's " + longhornSetting}
+		return operand{in.LonghornTimeout, sourceLonghorn, "Longhorn's " + longhornSetting}
 	case in.HarvesterTimeout > 0:
-		return Operand{in.HarvesterTimeout, sourceHarvester, "Harvester's vm-force-reset-policy"}
+		return operand{in.HarvesterTimeout, sourceHarvester, "Harvester's vm-force-reset-policy"}
 	}
-	return Operand{fallbackNodeDown, sourceFallback, "fallback"}
+	return operand{fallbackNodeDown, sourceFallback, "fallback"}
 }

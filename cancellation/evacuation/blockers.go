@@ -77,7 +77,7 @@ func upgrade(s *snapshot) belay.Blocker {
 }
 
 // undo returns, for each trigger that outlasts a cancel, how to remove it.
-func undo(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+func undo(s *snapshot, g *guest, triggers []trigger) []belay.Blocker {
 	if s.upgrading && len(triggers) > 0 {
 		return []belay.Blocker{upgrade(s)}
 	}

@@ -131,9 +131,9 @@ func mayAdopt(s *snapshot) bool {
 }
 
 // drainBlockers returns why an Active drain makes no migration for a VM that should leave.
-func drainBlockers(s *snapshot, g *guest, triggers []Trigger) []belay.Blocker {
+func drainBlockers(s *snapshot, g *guest, triggers []trigger) []belay.Blocker {
 	has := func(kind string) bool {
-		return slices.ContainsFunc(triggers, func(t Trigger) bool { return t.Kind == kind })
+		return slices.ContainsFunc(triggers, func(t trigger) bool { return t.Kind == kind })
 	}
 	if g.strategy == kubevirt.EvictExternal && !s.opts.MoveExternal && !has(byRequest) {
 		return []belay.Blocker{external(g)}

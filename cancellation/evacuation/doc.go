@@ -8,7 +8,7 @@
 //
 // A drain has a token, which is the parent of its migrations' tokens, so that one
 // cancel aborts them all. [Controller.Run] or [Controller.Step] opens it when a
-// [Trigger] appears, adopts the migrations that KubeVirt makes, and makes those
+// trigger appears, adopts the migrations that KubeVirt makes, and makes those
 // that KubeVirt will not. Package migration must run too, in any process: it opens
 // the children's tokens and carries out their aborts.
 package evacuation

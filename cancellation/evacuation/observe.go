@@ -16,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/medik8s"
@@ -152,7 +153,7 @@ func (c *Controller) observeTokens(ctx context.Context, s *snapshot, record bool
 // isFor reports whether the token is that of the maintenance which drains the node. One
 // that was cancelled is not the parent of a later drain, even if nobody finishes its abort.
 func (s *snapshot) isFor(token cancellation.Token) bool {
-	uid, operation := token.Subject.Split()
+	uid, operation := leases.SplitUID(token.Subject.UID)
 	return uid == s.nodeUID && strings.HasPrefix(operation, annotations.MaintenanceOperation+"-") && !token.Settled() &&
 		(s.withdrawn && s.now.Sub(token.Cause.At) < harvester.DrainTimeout+time.Minute || s.maintenanceMode && token.State == cancellation.Active)
 }

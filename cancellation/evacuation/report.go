@@ -26,9 +26,7 @@ const (
 	byRequest = "Request"
 )
 
-// Trigger is something that asks for a VM to leave, and the object that holds it.
-type Trigger struct {
-	// Kind is Eviction, DrainTaint, NodeMaintenance, MaintenanceMode or Request.
+type trigger = struct {
 	Kind   string    `json:"kind"`
 	Object belay.Ref `json:"object"`
 }
@@ -40,8 +38,12 @@ type Evacuation struct {
 	Migration belay.Ref `json:"migration"`
 	// StartedBy is "KubeVirt", or the name of the host that made the migration.
 	StartedBy string `json:"startedBy,omitempty"`
-	// Triggers are those that stood when the call began.
-	Triggers []Trigger `json:"triggers"`
+	// Triggers are what asked the VM to leave when the call began.
+	Triggers []struct {
+		// Kind is Eviction, DrainTaint, NodeMaintenance, MaintenanceMode or Request.
+		Kind   string    `json:"kind"`
+		Object belay.Ref `json:"object"`
+	} `json:"triggers"`
 	// Returns says that an abort does not last: KubeVirt will make another
 	// migration. After an abort with Hold, it allows for what that cleared.
 	Returns bool `json:"returns"`

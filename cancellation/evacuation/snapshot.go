@@ -123,24 +123,24 @@ func (g *guest) migrates() bool {
 }
 
 // triggers returns what asks, now, for the VM to leave.
-func (s *snapshot) triggers(g *guest) []Trigger {
-	var triggers []Trigger
+func (s *snapshot) triggers(g *guest) []trigger {
+	var triggers []trigger
 	if g.marked {
-		triggers = append(triggers, Trigger{byEviction, g.ref()})
+		triggers = append(triggers, trigger{byEviction, g.ref()})
 	}
 	if s.tainted && g.migrates() {
-		triggers = append(triggers, Trigger{byDrainTaint, s.nodeRef()})
+		triggers = append(triggers, trigger{byDrainTaint, s.nodeRef()})
 	}
 	if g.migrates() || g.strategy == kubevirt.EvictExternal {
 		for _, maintenance := range s.maintenance {
-			triggers = append(triggers, Trigger{byNodeMaintenance, maintenance})
+			triggers = append(triggers, trigger{byNodeMaintenance, maintenance})
 		}
 		if s.maintenanceMode {
-			triggers = append(triggers, Trigger{byMaintenanceMode, s.nodeRef()})
+			triggers = append(triggers, trigger{byMaintenanceMode, s.nodeRef()})
 		}
 	}
 	if s.drain.Facts[factRequested] != "" && !s.cancelled() {
-		triggers = append(triggers, Trigger{byRequest, s.ref()})
+		triggers = append(triggers, trigger{byRequest, s.ref()})
 	}
 	return triggers
 }

@@ -1,6 +1,7 @@
 package maintenance
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
@@ -79,7 +79,7 @@ func TestUndo(t *testing.T) {
 			s.node.Spec.Taints = []corev1.Taint{{Key: "kubevirt.io/drain", Value: "draining", Effect: "NoSchedule"}}
 		}}, end},
 		"a NodeMaintenance": {[]change{marked, func(s *snapshot) {
-			s.drain.Evacuations = []evacuation.Evacuation{{Triggers: []evacuation.Trigger{{Kind: "NodeMaintenance"}}}}
+			_ = json.Unmarshal([]byte(`[{"triggers":[{"kind":"NodeMaintenance"}]}]`), &s.drain.Evacuations)
 		}}, end},
 		"just withdrawn":                {[]change{at(time.Minute + time.Second)}, "MaintenanceDrainRunning"},
 		"but the drain had ended":       {[]change{at(time.Minute + time.Second), func(s *snapshot) { s.withdrawal.Draining = false }}, end},

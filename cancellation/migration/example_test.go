@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/rest"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
@@ -85,7 +87,7 @@ func ExampleController_MayMigrate() {
 	}
 
 	vmKey := types.NamespacedName{Namespace: "default", Name: "db"}
-	if err := migrations.MayMigrate(ctx, vmKey); errors.Is(err, migration.ErrUnverified) {
+	if err := migrations.MayMigrate(ctx, vmKey); apierrors.IsConflict(err) {
 		fmt.Println("not yet:", err) // what is awaited, and the way out
 	}
 	// Output:

@@ -3,12 +3,15 @@ package migration
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -17,16 +20,13 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// ErrUnverified means that a VM's last migration has no outcome yet.
-var ErrUnverified = errors.New("the VM's last migration has not been verified")
-
 // factGate is a person's word that the VM may migrate although this token has no outcome.
 const factGate = "gate"
 
 // MayMigrate returns nil unless a migration of the VM has a token with no outcome: until
-// then, a new target can lose its disks to the old one's cleanup. The error wraps
-// [ErrUnverified], and names what is awaited and the way out. Any other error means that
-// the tokens could not be read.
+// then, a new target can lose its disks to the old one's cleanup. The error then
+// satisfies apierrors.IsConflict, and names what is awaited and the way out. Any other
+// means that the tokens could not be read.
 //
 // The admission policy belay-migration-gate asks the same, and this needs neither
 // it nor any role. While the token manager runs, it makes no request.
@@ -44,9 +44,10 @@ func (c *Controller) MayMigrate(ctx context.Context, vm types.NamespacedName) er
 		for _, reason := range reasonsOf(token) {
 			awaited = append(awaited, string(reason))
 		}
-		return fmt.Errorf(`%w: %s awaits %s. See "kubectl belay explain -n %s vm/%s". To migrate all the same: "kubectl -n %s annotate lease %s fact.cancellation.harvesterhci.io/%s=open"`,
-			ErrUnverified, token.Subject.Name, cmp.Or(strings.Join(awaited, ", "), "its end and that of its cleanup"),
+		message := fmt.Sprintf(`the VM's last migration has not been verified: %s awaits %s. See "kubectl belay explain -n %s vm/%s". To migrate all the same: "kubectl -n %s annotate lease %s fact.cancellation.harvesterhci.io/%s=open"`,
+			token.Subject.Name, cmp.Or(strings.Join(awaited, ", "), "its end and that of its cleanup"),
 			vm.Namespace, vm.Name, token.Lease.Namespace, token.Lease.Name, factGate)
+		return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: http.StatusConflict, Reason: metav1.StatusReasonConflict, Message: message}}
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ type health struct {
 func checkHealth(s *snapshot) health {
 	h := phaseHealth(s)
 	switch {
-	case h.trouble == "" || s.now.Before(s.token.Expires()):
+	case h.trouble == "" || s.now.Before(s.token.Renewed.Add(s.token.Window)):
 	case s.upgrading():
 		h.blockers = []belay.Blocker{s.sparedBlocker(h.trouble)}
 	default:

@@ -61,7 +61,7 @@ func expiredLimit(state *kubevirt.MigrationState, vmi *kubevirt.VMI) string {
 	completion := deadline.Calculate(deadline.Inputs{GuestBytes: vmi.MigrationBytes(), VMIRate: config.CompletionTimeoutPerGiB}).Migration
 	switch {
 	case completion.Source == "VirtualMachineInstance" && took >= completion.Timeout:
-		return fmt.Sprintf("at its completion timeout of %s", completion)
+		return fmt.Sprintf("at its completion timeout of %d s [%s]", completion.Timeout/time.Second, completion.Detail)
 	case state.FailureReason != "":
 		// From 1.9 a stall detector can give up at any time, so the time tells no more.
 		return "for lack of progress"

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/owner"
 )
 
@@ -169,7 +170,7 @@ func (c *Controller) passes(ctx context.Context, key types.NamespacedName) (pass
 func (c *Controller) current(subject cancellation.Subject, object metav1.Object, tokens []cancellation.Token) cancellation.Subject {
 	attempt := c.attempt(object)
 	for _, token := range tokens {
-		_, its := token.Subject.Split()
+		_, its := leases.SplitUID(token.Subject.UID)
 		n, _ := strconv.Atoi(strings.TrimPrefix(its, c.d.Name+"-"))
 		n = max(n, 1)
 		if !c.d.Recurs || token.Subject.UID != subject.Operation(c.d.Name, n).UID {

@@ -19,6 +19,7 @@ import (
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/owner"
 )
 
@@ -143,7 +144,7 @@ func (p *pass) observe(ctx context.Context) (s standing, err error) {
 		return s, err
 	}
 	seen := Seen[struct{}]{Subject: p.subject, Facts: maps.Clone(p.token.Facts), Token: p.token, Now: p.now}
-	if uid, _ := p.subject.Split(); object != nil && object.GetUID() == uid {
+	if uid, _ := leases.SplitUID(p.subject.UID); object != nil && object.GetUID() == uid {
 		seen.Superseded, s.object = !p.d.Recurs && p.current(p.subject, object, nil) != p.subject, object
 	}
 	s.Status, err = p.describe(ctx, seen, s.object)
@@ -194,7 +195,7 @@ func (p *pass) own(ctx context.Context) error {
 	if err := o.Update(ctx, cancellation.Change{Facts: facts, Timeout: timeout, Renew: s.Stalled == "" && owner.RenewalDue(p.token, p.now)}); err != nil {
 		return err
 	}
-	return o.Decide(ctx, judge(s, p.abort, p.token.Window > 0 && !p.now.Before(p.token.Expires())))
+	return o.Decide(ctx, judge(s, p.abort, p.token.Window > 0 && !p.now.Before(p.token.Renewed.Add(p.token.Window))))
 }
 
 func untyped(r Resource) kube.Resource[metav1.PartialObjectMetadata] {
@@ -218,7 +219,7 @@ func (p *pass) writes(undo Undo) (writes []engine.Write) {
 	if again == nil {
 		again = p.undoAgain
 	}
-	uid, _ := p.subject.Split()
+	uid, _ := leases.SplitUID(p.subject.UID)
 	for _, w := range undo.Writes {
 		resource := untyped(w.resource)
 		write := engine.Write{

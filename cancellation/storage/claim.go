@@ -22,6 +22,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	volumelonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
@@ -98,7 +99,7 @@ func boundTo(volume *corev1.PersistentVolume) types.UID {
 
 // recorded reports whether this operation has begun to take the claim away.
 func (b *binding) recorded() bool {
-	uid, _ := b.subject.Split()
+	uid, _ := leases.SplitUID(b.subject.UID)
 	return b.record.Operation == b.operation && b.record.UID == uid && b.record.Claim.Namespace == b.subject.Namespace && b.record.Claim.Name == b.subject.Name
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	volumelonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
@@ -20,13 +21,6 @@ const (
 	cloneName = "clone"
 	notCloned = "is not being cloned by Longhorn"
 )
-
-// NewClone returns the controller of the clones of Longhorn's volumes, whose subjects are the
-// PersistentVolumeClaims that are filled from another. An abort deletes the claim and its
-// volume, and waits while a pod or a VM names it. The point of no return is the end of the copy.
-func NewClone(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: cloneName, SpendsAbort: true}, observeClone)
-}
 
 // clone keeps its volume until the claim has gone. Only then can nobody start to use it,
 // so only then does an unfinished copy show that nothing would be lost.
@@ -41,7 +35,7 @@ func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev
 	} else if claim := seen.Object; claim != nil && !clones(claim) {
 		return operation.Status{Finished: notCloned}, nil
 	}
-	uid, _ := seen.Subject.Split()
+	uid, _ := leases.SplitUID(seen.Subject.UID)
 	s := clone{handle: provisionedFor(uid)}
 	if s.binding, err = observeBinding(ctx, c, cloneName, seen, s.handle); err != nil {
 		return operation.Status{}, err

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
@@ -19,14 +18,6 @@ const (
 	factVolume    = "volume"
 	factSize      = "size"
 )
-
-// NewExpansion returns the controller of the expansions of Longhorn's volumes, whose subjects
-// are PersistentVolumeClaims. Kubernetes lets no claim ask for its old size again, so an
-// abort replaces the claim, and waits while a pod or a VM names it. It never shrinks a volume:
-// the point of no return is when that has grown.
-func NewExpansion(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[corev1.PersistentVolumeClaim]{Resource: described(kube.Claims), Name: expansionName, Recurs: true, SpendsAbort: true}, observeExpansion)
-}
 
 type expansion struct{ *binding }
 

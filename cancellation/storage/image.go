@@ -3,10 +3,9 @@ package storage
 import (
 	"context"
 
-	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
@@ -14,13 +13,6 @@ import (
 const factBackend = "backend"
 
 var backingImages = kube.Resource[longhorn.BackingImage]{GVR: longhorn.BackingImages.GVR, Kind: longhorn.BackingImages.Kind, Mirror: kube.OneNamespace}
-
-// NewImport returns the controller of the imports of Harvester's VirtualMachineImages: downloads,
-// uploads and exports of volumes. An abort deletes the image, unless Harvester has marked it as
-// imported by then. The point of no return is when its file is whole.
-func NewImport(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[harvester.Image]{Resource: described(harvester.Images), Name: "import"}, observeImport)
-}
 
 func observeImport(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (status operation.Status, err error) {
 	image, backend := seen.Object, seen.Facts[factBackend]
@@ -70,7 +62,7 @@ type imageFile struct {
 }
 
 func observeBackingImage(ctx context.Context, c *kube.Client, seen operation.Seen[harvester.Image]) (file imageFile, err error) {
-	uid, _ := seen.Subject.Split()
+	uid, _ := leases.SplitUID(seen.Subject.UID)
 	name := harvester.BackingImageName(uid)
 	backing, err := backingImages.Get(ctx, c, c.LonghornNamespace, name)
 	if backing == nil && err == nil {

@@ -17,13 +17,6 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// NewMigration returns the controller of storage migrations, whose subjects are
-// VirtualMachines. An abort puts the source claims back, and leaves the destination claims.
-// It takes KubeVirt 1.6. The point of no return is the guest's switch to the copies.
-func NewMigration(host belay.Host, tokens *cancellation.Manager, opts Options) (*operation.Controller, error) {
-	return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: "storage-migration", Recurs: true, SpendsAbort: true}, observeMigration)
-}
-
 // The facts say how a migration that is over has ended. They name nothing to write, and lift no hold.
 const (
 	factMoves = "moves"

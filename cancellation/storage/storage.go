@@ -1,7 +1,6 @@
 // Package storage makes four long operations on disks cancellable: a VM's storage
 // migration, a volume's expansion, a volume's clone, and an image's import.
 //
-// Each constructor returns the [operation.Controller] of one of them, and does no I/O.
 // An abort never deletes what a guest has written, and never a finished clone or image.
 // Where it cannot be sure of that, it waits and says why.
 package storage
@@ -15,10 +14,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
@@ -45,6 +48,36 @@ type Options struct {
 	Namespace string
 	// DryRun makes no write, not even to a token, and returns the next action unmade.
 	DryRun bool
+}
+
+// New returns the controller of the operation of that name, as `kubectl belay abort` spells it.
+// It does no I/O.
+//
+//   - "storage-migration" is a VirtualMachine's. An abort puts the source claims back, and
+//     leaves the destination claims. It takes KubeVirt 1.6. The point of no return is the
+//     guest's switch to the copies.
+//   - "expansion" is that of a claim of Longhorn's. Kubernetes lets no claim ask for its old
+//     size again, so an abort replaces the claim, and waits while a pod or a VM names it. It
+//     never shrinks a volume: the point of no return is when that has grown.
+//   - "clone" is that of a claim of Longhorn's that is filled from another. An abort deletes the
+//     claim and its volume, and waits while a pod or a VM names it. The point of no return is
+//     the end of the copy.
+//   - "import" is a VirtualMachineImage's download, upload or export from a volume. An abort
+//     deletes the image, unless Harvester has marked it as imported by then. The point of no
+//     return is when its file is whole.
+func New(host belay.Host, tokens *cancellation.Manager, name string, opts Options) (*operation.Controller, error) {
+	type ofClaim = operation.Description[corev1.PersistentVolumeClaim]
+	switch name {
+	case "storage-migration":
+		return newController(host, tokens, opts, operation.Description[kubevirt.VM]{Resource: described(kubevirt.VMs), Name: name, Recurs: true, SpendsAbort: true}, observeMigration)
+	case expansionName:
+		return newController(host, tokens, opts, ofClaim{Resource: described(kube.Claims), Name: name, Recurs: true, SpendsAbort: true}, observeExpansion)
+	case cloneName:
+		return newController(host, tokens, opts, ofClaim{Resource: described(kube.Claims), Name: name, SpendsAbort: true}, observeClone)
+	case "import":
+		return newController(host, tokens, opts, operation.Description[harvester.Image]{Resource: described(harvester.Images), Name: name}, observeImport)
+	}
+	return nil, fmt.Errorf("the operation %q is none of storage-migration, expansion, clone and import", name)
 }
 
 // observer is a description's Observe, with a client for its further reads.

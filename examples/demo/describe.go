@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
@@ -51,7 +51,7 @@ func when(holds bool, format string, args ...any) string {
 
 func hasAbort(o metav1.Object) bool { return o.GetAnnotations()[cancellation.AnnotationAbort] != "" }
 
-func isEvidence(e testbed.Entry) bool { return e.Object.GetLabels()[evidenceformat.Label] != "" }
+func isEvidence(e testbed.Entry) bool { return e.Object.GetLabels()[evidence.Label] != "" }
 
 // facts names an object, and lists what is worth telling about its state.
 func facts(e testbed.Entry, object metav1.Object) (subject string, facts []string) {

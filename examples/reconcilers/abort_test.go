@@ -1,7 +1,6 @@
 package reconcilers_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -15,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/backup"
@@ -106,7 +107,7 @@ func TestHarvesterAlone(t *testing.T) {
 	s.Must(replica.Abort(ctx, s.Namespace, m.Name, "the dashboard's button"))
 	s.Must(m.AwaitGone(ctx))
 	for _, asked := range []*wrangler.Belay{replica, webhook} {
-		if err := asked.MayMigrate(ctx, s.Namespace, vm); !errors.Is(err, migration.ErrUnverified) {
+		if err := asked.MayMigrate(ctx, s.Namespace, vm); !apierrors.IsConflict(err) {
 			t.Errorf("while Longhorn rolls back, the answer is %v", err)
 		}
 	}

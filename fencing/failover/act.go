@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -148,7 +149,7 @@ func (a *executor) make(ctx context.Context, w write) (made bool, err error) {
 	case revokeEvidence:
 		return true, a.store.Revoke(ctx, a.name)
 	case removeVoid:
-		void, err := a.store.RemoveVoid(ctx, a.name)
+		void, err := a.records.RemoveVoid(ctx, a.name)
 		a.warnIfWrong(ctx, a.node, void)
 		return void != nil, err
 	case removeTaint:
@@ -227,5 +228,5 @@ func (a *executor) sameOutage(ctx context.Context) (*corev1.Node, error) {
 }
 
 func lostRace(err error) bool {
-	return errors.Is(err, fencing.ErrAlive) || kube.IsStale(err) || apierrors.IsAlreadyExists(err)
+	return errors.Is(err, evidence.ErrAlive) || kube.IsStale(err) || apierrors.IsAlreadyExists(err)
 }

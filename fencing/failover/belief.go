@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/powersource"
 )
@@ -24,7 +25,7 @@ func (r reading) on() bool {
 }
 
 func (r reading) running() bool { return r.err == nil && r.State == fencing.Running }
-func (r reading) stopped() bool { return r.err == nil && r.State.Stopped() }
+func (r reading) stopped() bool { return r.err == nil && evidence.Stopped(r.State) }
 
 // contradictedBy returns a fencer that contradicts a reading, or -1.
 func (s snapshot) contradictedBy(r reading) int {
@@ -129,7 +130,7 @@ func (p policy) sourceFault(s snapshot, fencer int) (fault belay.Blocker, found 
 	switch {
 	case errors.Is(r.err, fencing.ErrNotManaged):
 		return fault, false
-	case errors.Is(r.err, fencing.ErrWrongMachine):
+	case errors.Is(r.err, evidence.ErrWrongMachine):
 		return belay.Blocker{
 			Reason: ReasonWrongMachine, Object: s.ref(), Message: fmt.Sprintf("Fencer %s: %v.", name, r.err),
 			Remedy: "Correct the node's power source in the fencer's configuration.",
@@ -174,6 +175,10 @@ func (a *executor) recordEvidence(ctx context.Context, fencer int) error {
 	if now := known.During(a.beliefs.BootID).Sources[name]; now.Distrust != "" || now.ReadOn != a.beliefs.Sources[name].ReadOn {
 		return kube.ErrChanged
 	}
-	_, err = a.store.Record(ctx, *a.target, name, a.readings[fencer].Reading)
+	r := a.readings[fencer]
+	if err := a.target.CheckUUID(r.SystemUUID); err != nil {
+		return err
+	}
+	_, err = a.records.Record(ctx, evidence.Target(*a.target), evidence.Record{State: string(r.State), Strength: string(r.Strength), Method: name, Detail: r.Detail})
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/powersource"
@@ -30,11 +31,13 @@ type Controller struct {
 	tokens *cancellation.Manager
 	// unvetoed is the store without its heartbeat, so that a veto can be explained.
 	store, unvetoed *fencing.Store
-	longhorn        *longhorn.Backend
-	volumes         *volume.Reader
-	releaser        *volume.Releaser
-	writer          *engine.Writer
-	news            engine.News[string]
+	// records is the store with the writes that only a failover may make.
+	records  *evidence.Store
+	longhorn *longhorn.Backend
+	volumes  *volume.Reader
+	releaser *volume.Releaser
+	writer   *engine.Writer
+	news     engine.News[string]
 	// checks holds one item for each living node whose sources are being read.
 	checks chan struct{}
 	peers  peerList
@@ -53,9 +56,10 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	if tokens == nil || store == nil {
 		return nil, errors.New("failover.New needs a token manager and an evidence store")
 	}
+	records := (*evidence.Store)(store)
 	c := &Controller{
-		client: client, tokens: tokens, store: store, writer: engine.NewWriter(client, opts.DryRun),
-		policy: policy{Options: opts.withDefaults(client.Name), store: store.Options()},
+		client: client, tokens: tokens, store: store, records: records, writer: engine.NewWriter(client, opts.DryRun),
+		policy: policy{Options: opts.withDefaults(client.Name), store: fencing.StoreOptions(records.Options())},
 		memory: newMemory(client.Clock), checks: make(chan struct{}, maxChecks),
 	}
 	c.powerSources = powersource.Store{Client: client, Namespace: c.policy.store.Namespace}
@@ -65,7 +69,7 @@ func New(host belay.Host, tokens *cancellation.Manager, store *fencing.Store, op
 	if c.policy.selector, err = labels.Parse(opts.NodeSelector); err != nil {
 		return nil, fmt.Errorf("failover.Options: NodeSelector: %w", err)
 	}
-	plain := store.Options()
+	plain := c.policy.store
 	plain.Heartbeat = nil
 	if c.unvetoed, err = fencing.NewStore(host, plain); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/powersource"
 	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
@@ -169,7 +170,7 @@ func TestReadings(t *testing.T) {
 		"off, by the second":   {change: read(failed(errors.New("no route")), off), writes: verbs{saveBeliefs, recordEvidence}},
 		"stopping":             {change: read(reading{Reading: fencing.Reading{State: fencing.Stopping, Strength: fencing.Observed}}, unknown), blocked: reasons{belay.ReasonFencingRequired}},
 		"an error":             {change: read(failed(errors.New("no route")), unknown), blocked: unfenced(ReasonFencerFailed)},
-		"another machine":      {change: read(failed(fencing.ErrWrongMachine), unknown), blocked: unfenced(ReasonWrongMachine)},
+		"another machine":      {change: read(failed(evidence.ErrWrongMachine), unknown), blocked: unfenced(ReasonWrongMachine)},
 		"not managed":          {change: read(failed(fencing.ErrNotManaged), unknown), blocked: reasons{belay.ReasonFencingRequired}},
 		"contradicted":         {change: read(off, running), writes: verbs{saveBeliefs}, blocked: unfenced(ReasonReadingsConflict)},
 		"without a strength":   {change: read(reading{Reading: fencing.Reading{State: fencing.Off}}, unknown), writes: verbs{saveBeliefs}, blocked: unfenced(ReasonFencerFailed)},
@@ -206,7 +207,7 @@ func TestFencersTakeTurns(t *testing.T) {
 		{58 * time.Second, running, "bmc", false},
 		{time.Second, running, "pdu", false},
 		{time.Minute, stopping, "bmc", true},
-		{time.Second, reading{err: fencing.ErrWrongMachine}, "pdu", true},
+		{time.Second, reading{err: evidence.ErrWrongMachine}, "pdu", true},
 		{time.Minute, reading{err: errors.New("no route")}, "", true},
 		{time.Second, running, "bmc", true},
 	} {

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -59,7 +60,7 @@ func (p policy) usable(s snapshot) []int {
 	var usable []int
 	for i, r := range s.readings {
 		_, doubted := p.doubt(s, i, r)
-		if !doubted && !errors.Is(r.err, fencing.ErrNotManaged) && !errors.Is(r.err, fencing.ErrWrongMachine) && !p.tooWeak(i) {
+		if !doubted && !errors.Is(r.err, fencing.ErrNotManaged) && !errors.Is(r.err, evidence.ErrWrongMachine) && !p.tooWeak(i) {
 			usable = append(usable, i)
 		}
 	}

@@ -13,10 +13,11 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/powersource"
+	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -36,7 +37,7 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 			return s, err
 		}
 	}
-	if s.evidence, err = c.unvetoed.Evidence(ctx, name); errors.Is(err, evidenceformat.ErrUnreadable) {
+	if s.evidence, err = c.unvetoed.Evidence(ctx, name); errors.Is(err, evidence.ErrUnreadable) {
 		return s, kube.Invalid(kube.ConfigMaps.Ref(c.policy.store.Namespace, name), err)
 	} else if err != nil {
 		return s, err
@@ -62,14 +63,14 @@ func (c *Controller) observeNode(ctx context.Context, name string, target *fenci
 func (c *Controller) observePhase(ctx context.Context, s *snapshot) (err error) {
 	at := s.phase(c.policy)
 	if heartbeat := c.policy.store.Heartbeat; heartbeat != nil && (at == phaseFence || at == phaseRelease) {
-		s.pulse, s.pulseErr = heartbeat.Pulse(ctx, cmp.Or(s.node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.name}}))
+		s.pulse, s.pulseErr = pulse.Read(ctx, heartbeat, cmp.Or(s.node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.name}}))
 	}
 	if (at == phaseHealthy || at == phaseReturn) && s.node != nil && s.evidence == nil {
 		record, err := kube.ConfigMaps.Get(kube.Live(ctx), c.client, c.policy.store.Namespace, s.name)
 		if err != nil {
 			return err
 		}
-		s.voidRecord = record != nil && record.Labels[evidenceformat.Label] != ""
+		s.voidRecord = record != nil && record.Labels[evidence.Label] != ""
 	}
 	switch {
 	case at == phaseFence:

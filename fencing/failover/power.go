@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/retry"
 )
@@ -157,7 +158,7 @@ func (a *executor) switchPower(w write) (bool, error) {
 	// A fencer that no longer manages the node has nothing to undo.
 	if err != nil && (w.verb == powerOff || !errors.Is(err, fencing.ErrNotManaged)) {
 		reason := ReasonFencerFailed
-		if errors.Is(err, fencing.ErrWrongMachine) {
+		if errors.Is(err, evidence.ErrWrongMachine) {
 			reason = ReasonWrongMachine
 		}
 		a.progress.Blockers = append(a.progress.Blockers, belay.Blocker{

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 )
@@ -38,11 +38,12 @@ func (c *Controller) announce(node *corev1.Node, w write) {
 }
 
 // warnIfWrong tells of evidence that a node has outlived without a reboot.
-func (c *Controller) warnIfWrong(ctx context.Context, node *corev1.Node, void *fencing.Evidence) {
+func (c *Controller) warnIfWrong(ctx context.Context, node *corev1.Node, void *evidence.Record) {
 	if void == nil || void.BootID == "" || void.BootID != node.Status.NodeInfo.BootID {
 		return
 	}
-	message := fmt.Sprintf("The evidence that %s was wrong: it is back with the same boot ID. Correct that source, and check any disk that was released.", void)
+	message := fmt.Sprintf("The evidence that node %s is %s (%s, by %s) was wrong: it is back with the same boot ID. Correct that source, and check any disk that was released.",
+		void.Node, void.State, void.Strength, void.Method)
 	c.client.Logger(ctx).Error(nil, message)
 	c.client.Event(kube.Nodes.Reference(node), corev1.EventTypeWarning, "EvidenceWasWrong", message)
 }

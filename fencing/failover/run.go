@@ -11,7 +11,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/storagefence"
@@ -50,7 +50,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	engine.Watch(queue, kube.Leases, corev1.NamespaceNodeLease, c.memory.saw)
 	engine.Watch(queue, kube.ConfigMaps, c.policy.store.Namespace, func(stored *corev1.ConfigMap) {
 		switch {
-		case stored.Labels[evidenceformat.Label] != "":
+		case stored.Labels[evidence.Label] != "":
 			stir(stored.Name)
 		case stored.Labels[storagefence.Label] != "":
 			if fence, err := storagefence.Decode(stored); err == nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 var simFencers = []string{"bmc", "pdu"}
@@ -44,7 +45,7 @@ func (w *world) read(m *machine, fencer int) reading {
 	case fault == unreachable:
 		r.err = errLost
 	case fault == miswired:
-		r.err = fencing.ErrWrongMachine
+		r.err = evidence.ErrWrongMachine
 	case m.off:
 	case t.lie != honest:
 		if t.lied = true; t.lie == offOnce {

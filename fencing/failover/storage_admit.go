@@ -8,6 +8,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
@@ -26,7 +27,7 @@ func (p policy) storageTurn(s snapshot) bool {
 	for i, r := range s.readings {
 		_, doubted := p.doubt(s, i, r)
 		switch {
-		case doubted || p.tooWeak(i) || errors.Is(r.err, fencing.ErrNotManaged) || errors.Is(r.err, fencing.ErrWrongMachine):
+		case doubted || p.tooWeak(i) || errors.Is(r.err, fencing.ErrNotManaged) || errors.Is(r.err, evidence.ErrWrongMachine):
 		case r.err == nil && p.PowerOff, r.err != nil && !r.lost:
 			return false
 		}

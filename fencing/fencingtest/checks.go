@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 var checks = []check{
@@ -73,7 +74,7 @@ func stopsOnce(ctx context.Context, t *trial) error {
 	if err := cmp.Or(t.fence(ctx), t.restart()); err != nil {
 		return err
 	}
-	if reading, err := t.status(ctx, target); !reading.State.Stopped() {
+	if reading, err := t.status(ctx, target); !evidence.Stopped(reading.State) {
 		return errors.Join(fmt.Errorf("after a restart, Status of the stopped machine is %s", reading.State), err)
 	}
 	var again error

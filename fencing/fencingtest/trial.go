@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // trial is one check's use of a rig. It holds every answer of the fencer to the
@@ -71,7 +72,7 @@ func (t *trial) screen(method string, answers ...any) {
 func (t *trial) status(ctx context.Context, target fencing.Target) (fencing.Reading, error) {
 	reading, err := t.fencer.Status(ctx, target)
 	t.screen("Status", reading.Detail, err)
-	switch stopped := reading.State.Stopped(); {
+	switch stopped := evidence.Stopped(reading.State); {
 	case !stopped:
 	case err != nil:
 		t.fail("Status says %s beside an error", reading.State)
@@ -139,7 +140,7 @@ func (t *trial) fence(ctx context.Context) error {
 	target := t.Target()
 	return t.until(ctx, "Status says that the machine has stopped", func() error {
 		reading, err := t.status(ctx, target)
-		if reading.State.Stopped() {
+		if evidence.Stopped(reading.State) {
 			return nil
 		}
 		if reading.State != fencing.Stopping {

@@ -32,8 +32,10 @@ type ReaderOptions struct {
 	Nodes labels.Selector
 }
 
-// Reader is a [pulse.Heartbeat] that watches the files of all nodes.
+// Reader watches the files of all nodes. Put it in fencing.StoreOptions.Heartbeat, and run it.
 type Reader struct {
+	heartbeat
+
 	clock clock.WithTicker
 	dir   fs.FS
 	opts  ReaderOptions
@@ -55,7 +57,7 @@ type file struct {
 // forgetAfter is how many windows a file is watched after it was last wanted.
 const forgetAfter = 100
 
-var _ pulse.Heartbeat = (*Reader)(nil)
+type heartbeat = pulse.Heartbeat
 
 // NewReader returns a reader of the writers' directory, usually os.DirFS(path).
 // It uses only the host's clock.
@@ -70,14 +72,16 @@ func NewReader(host belay.Host, dir fs.FS, opts ReaderOptions) (*Reader, error) 
 	if opts.Nodes == nil {
 		opts.Nodes = labels.Everything()
 	}
-	return &Reader{clock: kube.WithDefaults(host).Clock, dir: dir, opts: opts, files: map[string]*file{}}, nil
+	r := &Reader{clock: kube.WithDefaults(host).Clock, dir: dir, opts: opts, files: map[string]*file{}}
+	r.heartbeat = pulse.Func(r.pulse)
+	return r, nil
 }
 
-// Pulse answers from memory, and never waits for storage. It is unknown, with no
+// pulse answers from memory, and never waits for storage. It is unknown, with no
 // error, unless [Reader.Run] runs and has watched the node for long enough. A file
 // that has been missing, torn, foreign, unreadable or hanging for a whole window
 // is unknown with an error.
-func (r *Reader) Pulse(_ context.Context, node *corev1.Node) (pulse.State, error) {
+func (r *Reader) pulse(_ context.Context, node *corev1.Node) (pulse.State, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.opts.Nodes.Matches(labels.Set(node.Labels)) {

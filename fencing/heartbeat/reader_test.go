@@ -47,7 +47,7 @@ func writerDir(t *testing.T) string {
 func await(t *testing.T, r *Reader, node string, want pulse.State, wantErr string, clocks ...*clocktesting.FakeClock) {
 	t.Helper()
 	for limit := time.After(time.Minute); ; {
-		beat, err := r.Pulse(context.Background(), fixture.Target(node).Node)
+		beat, err := pulse.Read(context.Background(), r, fixture.Target(node).Node)
 		if beat == want && (err != nil) == (wantErr != "") && (err == nil || strings.Contains(err.Error(), wantErr)) {
 			return
 		}
@@ -169,11 +169,11 @@ func TestBadHeartbeatIsUnknownAndHoldsUpNothing(t *testing.T) {
 func TestPulseWithoutAWatch(t *testing.T) {
 	r, _ := newReader(t, os.DirFS(t.TempDir()), ReaderOptions{Nodes: labels.SelectorFromSet(labels.Set{"heartbeat": "true"})})
 	node := fixture.Target("node-1").Node
-	if _, err := r.Pulse(context.Background(), node); !errors.Is(err, fencing.ErrNotManaged) {
+	if _, err := pulse.Read(context.Background(), r, node); !errors.Is(err, fencing.ErrNotManaged) {
 		t.Errorf("a node that is not selected: got %v", err)
 	}
 	node.Labels = map[string]string{"heartbeat": "true"}
-	if beat, err := r.Pulse(context.Background(), node); beat != pulse.Unknown || err != nil {
+	if beat, err := pulse.Read(context.Background(), r, node); beat != pulse.Unknown || err != nil {
 		t.Errorf("before Run: got %s, %v; want callers to wait", beat, err)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/instance"
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -168,7 +169,7 @@ func TestNodeCannotHaveAnyVMHalted(t *testing.T) {
 		},
 	} {
 		asked, err := halt(t, c.reported, c.firmware, c.own, nil, c.siblings...)
-		if asked != c.halts || (err == nil) != c.halts || errors.Is(err, fencing.ErrWrongMachine) == c.halts {
+		if asked != c.halts || (err == nil) != c.halts || errors.Is(err, evidence.ErrWrongMachine) == c.halts {
 			t.Errorf("%s: got %v; the VM was halted: %t", name, err, asked)
 		}
 	}

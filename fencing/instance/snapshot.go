@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/remedy"
 	"github.com/belay-k8s/belay/fencing/internal/smbios"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -101,7 +102,7 @@ func newSnapshot(node *corev1.Node, allVMs []*vm, allVMIs []*vmi, pods []*corev1
 		}
 		// A provider ID never changes, so a node outlives the UID of a VM that is restored.
 		if heir := find(allVMs, func(v *vm) bool { return isNode(v, v.Spec.Template.Spec) }); heir != nil {
-			return nil, fmt.Errorf("%w: %s looks like the node's, but has the UID %s", fencing.ErrWrongMachine, vms.RefTo(heir), heir.UID)
+			return nil, fmt.Errorf("%w: %s looks like the node's, but has the UID %s", evidence.ErrWrongMachine, vms.RefTo(heir), heir.UID)
 		}
 		s.vmi = find(allVMIs, func(v *vmi) bool {
 			return isNode(v, v.Spec) || id.uid != "" && kubevirt.ControllerUID(v) == id.uid
@@ -142,7 +143,7 @@ func (s *snapshot) hasVMOf(node *corev1.Node) bool {
 // chooses its provider ID and its UUID.
 func (s *snapshot) checkOwner(node *corev1.Node, siblings []*corev1.Node, own labels.Set) error {
 	refuse := func(why, how string) error {
-		return remedy.With(fmt.Errorf("%w: %s %s", fencing.ErrWrongMachine, vms.RefTo(s.vm), why), how)
+		return remedy.With(fmt.Errorf("%w: %s %s", evidence.ErrWrongMachine, vms.RefTo(s.vm), why), how)
 	}
 	switch uuid := s.systemUUID(); {
 	case !own.AsSelector().Matches(labels.Set(s.vm.Labels)):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // snapshot is a node's remediations of one kind.
@@ -35,7 +36,7 @@ func (s *snapshot) reading() (fencing.Reading, error) {
 		switch {
 		case err != nil:
 			failures = append(failures, err)
-		case reading.State.Stopped():
+		case evidence.Stopped(reading.State):
 			return reading, nil
 		case best.State == fencing.Unknown:
 			best = reading

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/smbios"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // powerState is a ComputerSystem's PowerState.
@@ -70,7 +71,7 @@ func (c *client) findSystem(ctx context.Context, bmc BMC, target fencing.Target)
 	case bmc.UUID == "":
 		return found, target.CheckUUID(found.UUID)
 	case !smbios.Same(bmc.UUID, found.UUID):
-		return nil, fmt.Errorf("%w: its UUID is %.40q, and %q is configured", fencing.ErrWrongMachine, found.UUID, bmc.UUID)
+		return nil, fmt.Errorf("%w: its UUID is %.40q, and %q is configured", evidence.ErrWrongMachine, found.UUID, bmc.UUID)
 	}
 	return found, nil
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/again"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -154,7 +155,7 @@ func (f *fencer) read(ctx context.Context, target fencing.Target) (*inventory, e
 		// its last job's name is cleared.
 		return nil, fmt.Errorf("%w: %s lacks the annotation %s=true", fencing.ErrNotManaged, ref, annotationLocal)
 	case inv.Annotations[annotationNode] != name:
-		return nil, fmt.Errorf("%w: %s belongs to node %q", fencing.ErrWrongMachine, ref, inv.Annotations[annotationNode])
+		return nil, fmt.Errorf("%w: %s belongs to node %q", evidence.ErrWrongMachine, ref, inv.Annotations[annotationNode])
 	}
 	return inv, nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/internal/fixture"
 	"github.com/belay-k8s/belay/fencing/seeder"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // inventory returns that of node-1, as an earlier shutdown has left it.
@@ -57,8 +58,8 @@ func Example() {
 
 func TestOnlyTheNodesOwnInventoryIsWritten(t *testing.T) {
 	for want, inv := range map[error]*unstructured.Unstructured{
-		fencing.ErrNotManaged:   inventory("", "node-1"),
-		fencing.ErrWrongMachine: inventory("true", "node-2"),
+		fencing.ErrNotManaged:    inventory("", "node-1"),
+		evidence.ErrWrongMachine: inventory("true", "node-2"),
 	} {
 		client := fake.NewSimpleDynamicClient(runtime.NewScheme(), inv)
 		fencer, _ := seeder.New(belay.Host{Client: client}, seeder.Options{})

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -48,7 +49,7 @@ func (c *Controller) operations(ctx context.Context, s *snapshot) ([]operation, 
 			continue
 		}
 		named := token.Subject.Namespace == s.vm.Namespace && token.Facts[factVM] == s.name
-		uid, operationName := token.Subject.Split()
+		uid, operationName := leases.SplitUID(token.Subject.UID)
 		if !token.Settled() && (named || subjects[uid]) {
 			operations = append(operations, operation{
 				token: token.Lease, subject: token.Subject.UID,

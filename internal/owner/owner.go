@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // Owner is one step's dealings with one token.
@@ -60,7 +61,7 @@ func (o Owner) Read(ctx context.Context) (err error) {
 	if o.DryRun {
 		*o.Token, err = o.Tokens.Get(ctx, o.Subject.UID)
 	} else {
-		*o.Token, err = o.Tokens.ResolveSubject(ctx, o.Subject)
+		*o.Token, err = o.Tokens.Resolve(context.WithValue(ctx, leases.SubjectKey{}, o.Subject), o.Subject.UID)
 	}
 	if err != nil && !errors.Is(err, cancellation.ErrNotFound) {
 		return err

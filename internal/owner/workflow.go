@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/engine"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // Run calls loop once the tokens have been read. It fails if they cannot be.
@@ -44,7 +45,7 @@ var attempt = regexp.MustCompile(`-?[0-9]+$`)
 func Subjects(name cancellation.Subject, operation string, tokens []cancellation.Token, existing ...types.UID) (subjects []cancellation.Subject) {
 	var uids []types.UID
 	for _, token := range tokens {
-		_, its := token.Subject.Split()
+		_, its := leases.SplitUID(token.Subject.UID)
 		// Another API group may have the same kind.
 		if attempt.ReplaceAllString(its, "") == operation && sameGroup(token.Subject.APIVersion, name.APIVersion) && !slices.Contains(existing, token.Subject.UID) {
 			uids = append(uids, token.Subject.UID)

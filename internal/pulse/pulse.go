@@ -9,11 +9,18 @@ import (
 
 // Heartbeat is a sign of life that does not pass through the API server. It can
 // only veto: silence is never evidence.
-type Heartbeat interface {
-	// Pulse answers at once, from what has been seen so far. An error means
-	// that the heartbeat cannot be read; fencing.ErrNotManaged, that the node has none.
-	// Of a Node that was deleted, only the name is set.
-	Pulse(ctx context.Context, node *corev1.Node) (State, error)
+type Heartbeat interface{ source() Func }
+
+// Func answers at once, from what has been seen so far. An error means that the heartbeat
+// cannot be read; fencing.ErrNotManaged, that the node has none. Of a Node that was
+// deleted, only the name is set.
+type Func func(ctx context.Context, node *corev1.Node) (State, error)
+
+func (f Func) source() Func { return f }
+
+// Read asks the heartbeat about the node.
+func Read(ctx context.Context, h Heartbeat, node *corev1.Node) (State, error) {
+	return h.source()(ctx, node)
 }
 
 // State is what a Heartbeat shows.

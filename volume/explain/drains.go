@@ -32,7 +32,9 @@ type drain struct {
 	upgrade *harvester.Upgrade
 }
 
-func (d drain) ref() belay.Ref { return belay.Ref{Kind: "Drain", Name: d.node.Name} }
+const kindDrain = "Drain"
+
+func (d drain) ref() belay.Ref { return belay.Ref{Kind: kindDrain, Name: d.node.Name} }
 
 // drainOf returns false for a node that takes new workloads, and is asked for nothing.
 func (s *snapshot) drainOf(node *corev1.Node) (d drain, leaving bool) {

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -22,23 +23,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/volume"
 )
-
-// ErrNotFound means that the object asked about does not exist, and that nothing
-// of it is left.
-var ErrNotFound = errors.New("not found")
 
 // Options configure an [Explainer].
 type Options struct {
@@ -84,7 +84,7 @@ func New(host belay.Host, opts Options) (*Explainer, error) {
 	if opts.After < 0 {
 		return nil, errors.New("explain.Options.After is negative")
 	}
-	opts.After, opts.EvidenceNamespace = cmp.Or(opts.After, time.Minute), cmp.Or(opts.EvidenceNamespace, evidenceformat.DefaultNamespace)
+	opts.After, opts.EvidenceNamespace = cmp.Or(opts.After, time.Minute), cmp.Or(opts.EvidenceNamespace, evidence.DefaultNamespace)
 	if opts.Now == nil {
 		opts.Now = client.Clock.Now
 	}
@@ -115,7 +115,35 @@ func (s *snapshot) finish(tree *Tree) (*Tree, error) {
 }
 
 func (s *snapshot) notFound(ref belay.Ref) (*Tree, error) {
-	return nil, cmp.Or(s.err, fmt.Errorf("%s: %w", ref, ErrNotFound))
+	return nil, cmp.Or(s.err, error(&apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusNotFound, Reason: metav1.StatusReasonNotFound, Message: ref.String() + ": not found",
+	}}))
+}
+
+// Explain explains an object by its kind: a VirtualMachine, a VirtualMachineInstance or its
+// migration, a PersistentVolumeClaim, a Node, a node's Drain, or Harvester's VirtualMachineBackup
+// or VirtualMachineRestore.
+//
+// Here and in the methods for one kind, the error satisfies apierrors.IsNotFound if the
+// object does not exist, and nothing of it is left.
+func (e *Explainer) Explain(ctx context.Context, object belay.Ref) (*Tree, error) {
+	switch key := (types.NamespacedName{Namespace: object.Namespace, Name: object.Name}); object.Kind {
+	case kubevirt.VMs.Kind, kubevirt.VMIs.Kind:
+		return e.VM(ctx, key)
+	case kubevirt.Migrations.Kind:
+		return e.Migration(ctx, key)
+	case kube.Claims.Kind:
+		return e.Claim(ctx, key)
+	case kube.Nodes.Kind:
+		return e.Node(ctx, key.Name)
+	case kindDrain:
+		return e.explainDrain(ctx, key.Name)
+	case harvester.Backups.Kind:
+		return e.explainBackup(ctx, key)
+	case harvester.Restores.Kind:
+		return e.explainRestore(ctx, key)
+	}
+	return nil, fmt.Errorf("objects of the kind %q cannot be explained", object.Kind)
 }
 
 // Claim explains a PersistentVolumeClaim.
@@ -139,8 +167,8 @@ func (s *snapshot) subjectNode(name string) (*corev1.Node, error) {
 }
 
 // Node explains what keeps volumes on a node, as a drain would meet it: a pod that uses
-// a volume there is a blocker. If the node is cordoned, it adds what [Explainer.Drain]
-// finds. The Node may have been deleted.
+// a volume there is a blocker. If the node is cordoned, it adds what holds up
+// its drain. The Node may have been deleted.
 func (e *Explainer) Node(ctx context.Context, name string) (*Tree, error) {
 	s := e.snapshot(ctx)
 	node, err := s.subjectNode(name)
@@ -166,10 +194,10 @@ func (e *Explainer) Node(ctx context.Context, name string) (*Tree, error) {
 	return s.finish(tree)
 }
 
-// Drain explains what holds up the emptying of a node: its VMs' migrations, disruption
+// explainDrain explains what holds up the emptying of a node: its VMs' migrations, disruption
 // budgets, and what Longhorn keeps there. A node that is not cordoned, tainted or on
 // its way into maintenance has nothing.
-func (e *Explainer) Drain(ctx context.Context, name string) (*Tree, error) {
+func (e *Explainer) explainDrain(ctx context.Context, name string) (*Tree, error) {
 	s := e.snapshot(ctx)
 	node, err := s.subjectNode(name)
 	if err != nil {
@@ -208,8 +236,8 @@ func (s *snapshot) addDrain(tree *Tree, node *corev1.Node) {
 	}
 }
 
-// Backup explains a VirtualMachineBackup of Harvester's, down to Longhorn's uploads.
-func (e *Explainer) Backup(ctx context.Context, key types.NamespacedName) (*Tree, error) {
+// explainBackup explains a VirtualMachineBackup of Harvester's, down to Longhorn's uploads.
+func (e *Explainer) explainBackup(ctx context.Context, key types.NamespacedName) (*Tree, error) {
 	s := e.snapshot(ctx)
 	b, err := subject(s, harvester.Backups, key)
 	if err != nil {
@@ -231,8 +259,8 @@ func (e *Explainer) Backup(ctx context.Context, key types.NamespacedName) (*Tree
 	return s.finish(tree)
 }
 
-// Restore explains a VirtualMachineRestore of Harvester's.
-func (e *Explainer) Restore(ctx context.Context, key types.NamespacedName) (*Tree, error) {
+// explainRestore explains a VirtualMachineRestore of Harvester's.
+func (e *Explainer) explainRestore(ctx context.Context, key types.NamespacedName) (*Tree, error) {
 	s := e.snapshot(ctx)
 	r, err := subject(s, harvester.Restores, key)
 	if err != nil {

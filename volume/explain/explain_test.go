@@ -3,7 +3,6 @@ package explain_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -115,12 +114,12 @@ func TestAbsenceIsToldFromIgnoranceAndBadInput(t *testing.T) {
 		return errs
 	}
 	for method, err := range ask(explainer(cluster), "none") {
-		if !errors.Is(err, explain.ErrNotFound) {
+		if !apierrors.IsNotFound(err) {
 			t.Errorf("%s of nothing: %v", method, err)
 		}
 	}
 	for method, err := range ask(explainer(cluster), "Not/A name") {
-		if err == nil || errors.Is(err, explain.ErrNotFound) || !strings.Contains(err.Error(), "Not/A name") {
+		if err == nil || apierrors.IsNotFound(err) || !strings.Contains(err.Error(), "Not/A name") {
 			t.Errorf("%s of a malformed name: %v", method, err)
 		}
 	}
@@ -134,7 +133,7 @@ func TestAbsenceIsToldFromIgnoranceAndBadInput(t *testing.T) {
 	})
 	errs := ask(must(explain.New(client.Host(), explain.Options{})), "none")
 	for method, cause := range map[string]string{"Claim": "try later", "Node": "try later", "VM": "not installed", "Migration": "not installed"} {
-		if err := errs[method]; err == nil || errors.Is(err, explain.ErrNotFound) || !strings.Contains(err.Error(), cause) {
+		if err := errs[method]; err == nil || apierrors.IsNotFound(err) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want an error with %q", method, err, cause)
 		}
 	}

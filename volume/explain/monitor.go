@@ -82,8 +82,8 @@ func (m *monitor) collect(ctx context.Context) telemetry.Reading {
 	if status := last.status; r.Known {
 		r.Hidden, r.OpenTokens, r.NodesWithoutFencer = len(status.Hidden), status.OpenTokens, status.NodesWithoutFencer
 		for _, f := range status.Findings {
-			r.Blockers[telemetry.Blocked{Reason: f.Reason, Severity: string(f.Severity)}]++
-			r.Oldest = max(r.Oldest, f.Age(status.Time.Add(r.Age)))
+			r.Blockers[telemetry.Blocked{Reason: f.Reason, Severity: f.Severity}]++
+			r.Oldest = max(r.Oldest, f.age(status.Time.Add(r.Age)))
 		}
 	}
 	return r

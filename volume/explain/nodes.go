@@ -12,22 +12,22 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/powersource"
 )
 
 // Evidence implements fencing.Reader. A node whose evidence cannot be read is not fenced.
 func (s *snapshot) Evidence(ctx context.Context, node string) (*fencing.Evidence, error) {
-	evidence, asked := s.fenced[node]
+	found, asked := s.fenced[node]
 	if !asked && s.opts.Evidence != nil {
 		var err error
-		if evidence, err = s.opts.Evidence.Evidence(ctx, node); !errors.Is(err, evidenceformat.ErrUnreadable) {
+		if found, err = s.opts.Evidence.Evidence(ctx, node); !errors.Is(err, evidence.ErrUnreadable) {
 			s.known(err)
 		}
-		s.fenced[node] = evidence
+		s.fenced[node] = found
 	}
-	return evidence, nil
+	return found, nil
 }
 
 func (s *snapshot) evidence(node string) *fencing.Evidence {

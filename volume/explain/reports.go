@@ -119,7 +119,7 @@ func (s *snapshot) blockersOf(r volume.Report) []belay.Blocker {
 	if s.seesUsers(r) {
 		return r.Blockers()
 	}
-	s.hide(Hidden{Namespace: r.Volume.Claim.Namespace})
+	s.hide(access{Namespace: r.Volume.Claim.Namespace})
 	if r.Backend == nil {
 		return nil
 	}

@@ -37,7 +37,7 @@ type snapshot struct {
 	mu        sync.Mutex
 	tables    map[query]*table
 	extras    map[objectKey]extra
-	hidden    map[Hidden]bool
+	hidden    map[access]bool
 	malformed []belay.Blocker
 
 	inspector *volume.Inspector
@@ -89,7 +89,7 @@ var errOmitted = &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.
 
 func (e *Explainer) snapshot(ctx context.Context) *snapshot {
 	s := &snapshot{
-		Explainer: e, now: e.opts.Now(), tables: map[query]*table{}, extras: map[objectKey]extra{}, hidden: map[Hidden]bool{},
+		Explainer: e, now: e.opts.Now(), tables: map[query]*table{}, extras: map[objectKey]extra{}, hidden: map[access]bool{},
 		reports: map[types.NamespacedName]volume.Report{}, fenced: map[string]*fencing.Evidence{}, residents: map[string]map[string]*resident{},
 		users: map[string]map[string][]*corev1.Pod{}, podsListed: map[string]bool{},
 	}
@@ -101,14 +101,14 @@ func (e *Explainer) snapshot(ctx context.Context) *snapshot {
 // Find implements kube.Source.
 func (s *snapshot) Find(ctx context.Context, kind kube.Kind, namespace string, filter kube.Filter) ([]metav1.Object, bool, error) {
 	if s.omits(namespace) {
-		s.hide(Hidden{Namespace: namespace})
+		s.hide(access{Namespace: namespace})
 		return nil, true, errOmitted
 	}
 	q := query{kind.GVR, namespace, filter}
 	t := s.tableFor(q)
 	t.once.Do(func() { t.objects, t.err = s.load(ctx, kind, q) })
 	if apierrors.IsForbidden(t.err) {
-		s.hide(Hidden{Resource: kind.GVR.GroupResource().String(), Namespace: namespace})
+		s.hide(access{Resource: kind.GVR.GroupResource().String(), Namespace: namespace})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -118,7 +118,7 @@ func (s *snapshot) Find(ctx context.Context, kind kube.Kind, namespace string, f
 
 func (s *snapshot) omits(namespace string) bool { return slices.Contains(s.opts.Omitted, namespace) }
 
-func (s *snapshot) hide(what Hidden) {
+func (s *snapshot) hide(what access) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.hidden[what] = true
@@ -263,13 +263,13 @@ func detail[D, T any](s *snapshot, kind kube.Resource[T], namespace, name string
 }
 
 // unseen returns what was hidden, in order, and without what a wider entry covers.
-func (s *snapshot) unseen() (hidden []Hidden) {
+func (s *snapshot) unseen() (hidden []access) {
 	for h := range s.hidden {
-		if h.Namespace == "" || !s.hidden[Hidden{Resource: h.Resource}] {
+		if h.Namespace == "" || !s.hidden[access{Resource: h.Resource}] {
 			hidden = append(hidden, h)
 		}
 	}
-	slices.SortFunc(hidden, func(a, b Hidden) int {
+	slices.SortFunc(hidden, func(a, b access) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Resource, b.Resource))
 	})
 	return hidden

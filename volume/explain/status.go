@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
@@ -27,7 +29,7 @@ type Status struct {
 	// Findings are ordered by severity, then by how much they hold up, then by age.
 	Findings []Finding `json:"findings"`
 	// Hidden is what could not be read. Nothing is concluded from it.
-	Hidden []Hidden `json:"hidden,omitempty"`
+	Hidden []authorizationv1.ResourceAttributes `json:"hidden,omitempty"`
 	// OpenTokens counts the tokens that have no outcome. It is nil if they were not read.
 	OpenTokens *int `json:"openTokens,omitempty"`
 	// NodesWithoutFencer counts the Ready nodes that no fencer has read as on during this
@@ -37,37 +39,29 @@ type Status struct {
 
 // Finding is one cause, with all that waits for it.
 type Finding struct {
-	Severity Severity `json:"severity"`
+	// Severity is Critical if a guest is down or has lost a disk, Stuck if an operation does
+	// not end, and Warning if nothing waits for it yet.
+	Severity string `json:"severity"`
 	belay.Blocker
 	// Since is when the wait began. It is zero if nothing in the cluster says.
 	Since   metav1.Time `json:"since"`
 	HoldsUp []belay.Ref `json:"holdsUp,omitempty"`
 }
 
-// Severity says how much harm a finding does.
-type Severity string
-
 // The severities, worst first.
-const (
-	// Critical: a guest is down, or has lost a disk.
-	Critical Severity = "Critical"
-	// Stuck: an operation does not end.
-	Stuck Severity = "Stuck"
-	// Warning: nothing waits for it yet.
-	Warning Severity = "Warning"
-)
+const severityCritical, severityStuck, severityWarning = "Critical", "Stuck", "Warning"
 
-var severities = []Severity{Critical, Stuck, Warning}
+var severities = []string{severityCritical, severityStuck, severityWarning}
 
-func severityOf(reason belay.Reason) Severity {
+func severityOf(reason belay.Reason) string {
 	switch reason {
 	case belay.ReasonFencingRequired, ReasonNotFailedOver, ReasonPausedOnError, ReasonManualRecovery, "GuestUnlocated", longhorn.ReasonNotServing,
 		longhorn.ReasonMigrationStalled, volume.ReasonDiskUnmounted, volume.ReasonNotPublished, volume.ReasonBackendVolumeMissing:
-		return Critical
+		return severityCritical
 	case reasonDistrusted, reasonUnverified, reasonNodeNotReady:
-		return Warning
+		return severityWarning
 	}
-	return Stuck
+	return severityStuck
 }
 
 // Status returns what is stuck in a namespace or, if that is empty, in the cluster. Unlike
@@ -92,7 +86,7 @@ func (e *Explainer) Status(ctx context.Context, namespace string) (*Status, erro
 	f.add(causesOf(fault, s.malformed...))
 	if namespace == "" {
 		for _, omitted := range s.opts.Omitted {
-			s.hide(Hidden{Namespace: omitted})
+			s.hide(access{Namespace: omitted})
 		}
 	}
 	if s.err != nil {
@@ -307,8 +301,8 @@ func (f *findings) addTokens(namespace string) *int {
 	return &open
 }
 
-// Age returns how long the finding had lasted at that time, or zero if that is not known.
-func (f Finding) Age(now time.Time) time.Duration {
+// age is zero if it is not known.
+func (f Finding) age(now time.Time) time.Duration {
 	if f.Since.IsZero() {
 		return 0
 	}

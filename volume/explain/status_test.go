@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	clienttesting "k8s.io/client-go/testing"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
-	"github.com/belay-k8s/belay/volume/explain"
 )
 
 func sources(w *world, node, record string) {
@@ -37,7 +38,7 @@ func TestFindingsComeWorstFirstWithTheirAge(t *testing.T) {
 	if got := lines(status); !slices.EqualFunc(want, got, matches) {
 		t.Fatalf("got\n%s", strings.Join(got, "\n"))
 	}
-	if first, second := status.Findings[0], status.Findings[1]; first.Severity != explain.Critical || first.Age(now) != 10*time.Minute || second.Age(now) != time.Hour {
+	if first, second := status.Findings[0], status.Findings[1]; first.Severity != "Critical" || now.Sub(first.Since.Time) != 10*time.Minute || now.Sub(second.Since.Time) != time.Hour {
 		t.Errorf("got %+v and %+v", first, second)
 	}
 	if *status.NodesWithoutFencer != 2 {
@@ -119,7 +120,7 @@ func TestATenantGetsTheirPartAndIsToldTheRest(t *testing.T) {
 	w := newWorld(time.Hour)
 	w.roles = []string{"tenant"}
 	if tree := w.ask("vm/vm1"); len(tree.AllBlockers()) > 0 || !strings.Contains(tree.String(), "PersistentVolumeClaim default/root") ||
-		!slices.Contains(tree.Hidden, explain.Hidden{Resource: "persistentvolumes"}) || !slices.Contains(tree.Hidden, explain.Hidden{Resource: "nodes"}) {
+		!slices.Contains(tree.Hidden, authorizationv1.ResourceAttributes{Resource: "persistentvolumes"}) || !slices.Contains(tree.Hidden, authorizationv1.ResourceAttributes{Resource: "nodes"}) {
 		t.Errorf("with %v hidden, got\n%s", tree.Hidden, tree)
 	}
 	overQuota(w)
@@ -140,7 +141,7 @@ func TestAnOmittedNamespaceIsUnknownAndNotEmpty(t *testing.T) {
 	}
 	w.opts.Omitted = []string{vt.Namespace}
 	status, tree := must(w.explainer().Status(ctx, "")), w.ask("node/a")
-	if hidden := []explain.Hidden{{Namespace: vt.Namespace}}; len(status.Findings)+len(tree.AllBlockers()) > 0 || !slices.Equal(status.Hidden, hidden) || !slices.Equal(tree.Hidden, hidden) {
+	if hidden := []authorizationv1.ResourceAttributes{{Namespace: vt.Namespace}}; len(status.Findings)+len(tree.AllBlockers()) > 0 || !slices.Equal(status.Hidden, hidden) || !slices.Equal(tree.Hidden, hidden) {
 		t.Errorf("got %q with %v hidden, and\n%s", lines(status), status.Hidden, tree)
 	}
 }

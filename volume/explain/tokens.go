@@ -9,6 +9,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -26,7 +27,7 @@ func (s *snapshot) tokens() (open []cancellation.Token, invalid []cause, known b
 		err = nil
 	}
 	if apierrors.IsForbidden(err) {
-		s.hide(Hidden{Resource: kube.Leases.GVR.GroupResource().String(), Namespace: kube.ObjectOf(err).Namespace})
+		s.hide(access{Resource: kube.Leases.GVR.GroupResource().String(), Namespace: kube.ObjectOf(err).Namespace})
 	}
 	return slices.DeleteFunc(tokens, cancellation.Token.Settled), invalid, s.known(err)
 }
@@ -41,7 +42,7 @@ var refusals = []belay.Reason{
 // cluster itself, most of the token's blockers are only symptoms of that.
 func (s *snapshot) tokenCauses(t cancellation.Token, explained bool) (causes []cause) {
 	// The cluster does not show what the abort of a described operation waits for.
-	_, operation := t.Subject.Split()
+	_, operation := leases.SplitUID(t.Subject.UID)
 	explained = explained && (operation == "" || t.State != cancellation.Cancelled)
 	failover := t.Subject.Kind == kube.Nodes.Kind && operation == ""
 	since := latest(t.Opened, t.Cause.At, t.Commit.At)
@@ -61,7 +62,7 @@ func (s *snapshot) tokenCauses(t cancellation.Token, explained bool) (causes []c
 	case t.State == cancellation.Cancelled:
 		return dated(since, stalled(t.Lease, fmt.Sprintf("%s was cancelled, and no process has reported an outcome or a blocker.", t.Subject.Ref()), remedy))
 	case t.State == cancellation.Active && !t.HealthTested:
-		return dated(earliest(t.Expires(), t.Deadline), stalled(t.Lease, fmt.Sprintf("The token of %s has run out, and no process has recorded that.", t.Subject.Ref()), remedy))
+		return dated(earliest(t.Renewed.Add(t.Window), t.Deadline), stalled(t.Lease, fmt.Sprintf("The token of %s has run out, and no process has recorded that.", t.Subject.Ref()), remedy))
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 )
@@ -16,17 +18,14 @@ type Tree struct {
 	Status   string          `json:"status,omitempty"`
 	Blockers []belay.Blocker `json:"blockers,omitempty"`
 	Children []*Tree         `json:"children,omitempty"`
-	// Hidden, on the root, is what could not be read. Nothing is concluded from it.
-	Hidden []Hidden `json:"hidden,omitempty"`
+	// Hidden, on the root, is what could not be read: a resource, or with none a whole
+	// namespace. Nothing is concluded from it.
+	Hidden []authorizationv1.ResourceAttributes `json:"hidden,omitempty"`
 }
 
-// Hidden is a part of the cluster that the caller may not read, or that was left out.
-type Hidden struct {
-	// Resource is as RBAC names it, with its group. It is empty for a whole namespace.
-	Resource string `json:"resource,omitempty"`
-	// Namespace is empty for all, and for a resource that has none.
-	Namespace string `json:"namespace,omitempty"`
-}
+// access is a part of the cluster that the caller may not read, or that was left out. Its
+// Resource has its group, as RBAC's messages do, and is empty for a whole namespace.
+type access = authorizationv1.ResourceAttributes
 
 // AllBlockers returns each blocker in the tree once, from the top down.
 func (t *Tree) AllBlockers() []belay.Blocker {

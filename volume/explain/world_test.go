@@ -181,15 +181,15 @@ func (w *world) ask(what string) *explain.Tree {
 	case "node":
 		return must(e.Node(ctx, name))
 	case "drain":
-		return must(e.Drain(ctx, name))
+		return must(e.Explain(ctx, belay.Ref{Kind: "Drain", Name: name}))
 	case "vmim":
 		return must(e.Migration(ctx, key(name)))
 	case "pvc":
 		return must(e.Claim(ctx, key(name)))
 	case "vmbackup":
-		return must(e.Backup(ctx, key(name)))
+		return must(e.Explain(ctx, belay.Ref{Kind: "VirtualMachineBackup", Namespace: vt.Namespace, Name: name}))
 	case "vmrestore":
-		return must(e.Restore(ctx, key(name)))
+		return must(e.Explain(ctx, belay.Ref{Kind: "VirtualMachineRestore", Namespace: vt.Namespace, Name: name}))
 	}
 	return must(e.VM(ctx, key(name)))
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/belay-k8s/belay/fencing/heartbeat"
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -37,7 +37,7 @@ func newCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			o := options{roles: []string{roleFailover}, fencingConfig: args[0], evidenceNamespace: evidenceformat.DefaultNamespace, outsideCluster: true}
+			o := options{roles: []string{roleFailover}, fencingConfig: args[0], evidenceNamespace: evidence.DefaultNamespace, outsideCluster: true}
 			if _, err := newWorkflows(host, config, o); err != nil {
 				return err
 			}

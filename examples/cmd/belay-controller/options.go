@@ -14,7 +14,7 @@ import (
 	"github.com/belay-k8s/belay/examples/internal/kubeconfig"
 	"github.com/belay-k8s/belay/examples/internal/operations"
 	"github.com/belay-k8s/belay/fencing/failover"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
 )
@@ -70,7 +70,7 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.roles, "roles", []string{allMigrationRoles}, "what to run: any of "+roleNames())
 	flags.StringVar(&o.kubevirtNamespace, "kubevirt-namespace", "", "where the KubeVirt object is (default any)")
 	flags.StringVar(&o.longhornNamespace, "longhorn-namespace", longhorn.DefaultNamespace, "where Longhorn's objects are")
-	flags.StringVar(&o.evidenceNamespace, "evidence-namespace", evidenceformat.DefaultNamespace, "where fencing evidence and the fencers' Secrets are")
+	flags.StringVar(&o.evidenceNamespace, "evidence-namespace", evidence.DefaultNamespace, "where fencing evidence and the fencers' Secrets are")
 
 	flags.DurationVar(&o.migrationTimeout, "migration-timeout", 0, "replace KubeVirt's timeout in a migration's window")
 	flags.DurationVar(&o.nodeDownTimeout, "node-down-timeout", 0, "replace the cluster's node-down timeout in a migration's window")

@@ -17,7 +17,7 @@ import (
 
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/examples/manifests"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
@@ -42,7 +42,7 @@ func (c *checker) checkController(ctx context.Context) {
 	flags := pflag.NewFlagSet(controllerName, pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.StringSliceVar(&c.roles, "roles", []string{"migration"}, "")
-	tokens, evidence := flags.String("token-namespace", leases.DefaultNamespace, ""), flags.String("evidence-namespace", evidenceformat.DefaultNamespace, "")
+	tokens, evidence := flags.String("token-namespace", leases.DefaultNamespace, ""), flags.String("evidence-namespace", evidence.DefaultNamespace, "")
 	storage, file := flags.String("longhorn-namespace", longhorn.DefaultNamespace, ""), flags.String("fencing-config", "", "")
 	deletesVMs := flags.Bool("delete-restored-vm", false, "")
 	if !c.could(controllerName, flags.Parse(pod.Containers[0].Args)) {
@@ -104,7 +104,7 @@ func (c *checker) readFencingFile(ctx context.Context, pod corev1.PodSpec, file 
 func (c *checker) needs(file string) (requests []authorizationv1.ResourceAttributes, err error) {
 	roles, err := manifests.Roles(file)
 	moved := map[string]string{
-		leases.DefaultNamespace: c.tokenNamespace, evidenceformat.DefaultNamespace: c.evidenceNamespace,
+		leases.DefaultNamespace: c.tokenNamespace, evidence.DefaultNamespace: c.evidenceNamespace,
 		longhorn.DefaultNamespace: c.longhornNamespace, "medik8s-leases": c.lockNamespace(),
 	}
 	for _, stage := range c.fencing.Fencers {

@@ -80,17 +80,18 @@ type windowView struct {
 }
 
 func (s *session) printWindow(result deadline.Result) error {
-	view := func(o deadline.Operand) operandView {
-		if o.Timeout == deadline.Unbounded {
-			return operandView{Source: o.Source, Detail: o.Detail}
+	view := func(timeout time.Duration, source, detail string) operandView {
+		if timeout == deadline.Unbounded {
+			return operandView{Source: source, Detail: detail}
 		}
-		return operandView{Seconds: new(o.Timeout.Seconds()), Source: o.Source, Detail: o.Detail}
+		return operandView{Seconds: new(timeout.Seconds()), Source: source, Detail: detail}
 	}
-	return s.result(windowView{result.Window.Seconds(), view(result.Migration), view(result.NodeDown)}, func() {
+	m, n := result.Migration, result.NodeDown
+	return s.result(windowView{result.Window.Seconds(), view(m.Timeout, m.Source, m.Detail), view(n.Timeout, n.Source, n.Detail)}, func() {
 		s.table([][]string{
 			{"OPERAND", "TIMEOUT", "SOURCE", "DETAIL"},
-			{"migration", timeoutText(result.Migration.Timeout), result.Migration.Source, result.Migration.Detail},
-			{"node-down", timeoutText(result.NodeDown.Timeout), result.NodeDown.Source, result.NodeDown.Detail},
+			{"migration", timeoutText(m.Timeout), m.Source, m.Detail},
+			{"node-down", timeoutText(n.Timeout), n.Source, n.Detail},
 		})
 		s.say("")
 		s.say("Window: %s", result.Window)

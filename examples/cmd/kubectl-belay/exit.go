@@ -5,8 +5,7 @@ import (
 	"fmt"
 
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/volume/explain"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // exitCode is a promise to scripts: add to these, and never renumber them.
@@ -58,9 +57,9 @@ func codeOf(err error) exitCode {
 		return exitOK
 	case errors.As(err, &exit):
 		return exit.code
-	case errors.Is(err, cancellation.ErrNothingToAbort), errors.Is(err, explain.ErrNotFound):
+	case errors.Is(err, cancellation.ErrNothingToAbort):
 		return exitNotFound
-	case errors.As(err, new(*cancellation.CommittedError)), errors.Is(err, fencing.ErrAlive):
+	case errors.As(err, new(*cancellation.CommittedError)), errors.Is(err, evidence.ErrAlive):
 		return exitRefused
 	}
 	return exitFailed

@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/volume/explain"
@@ -97,7 +99,7 @@ func (s *session) explain(ctx context.Context, t target) (*explain.Tree, error) 
 	}
 	tokens, unread := s.tokens.List(ctx)
 	if s.warn(unread); apierrors.IsForbidden(unread) && tree != nil {
-		tree.Hidden = append(tree.Hidden, explain.Hidden{Resource: "leases.coordination.k8s.io", Namespace: s.tokenNamespace})
+		tree.Hidden = append(tree.Hidden, authorizationv1.ResourceAttributes{Resource: "leases.coordination.k8s.io", Namespace: s.tokenNamespace})
 	}
 	tokens = withFamily(tokens, t.concerns)
 	if err != nil {
@@ -141,38 +143,26 @@ func (s *session) observe(ctx context.Context, t target) (*explain.Tree, error) 
 	if err != nil {
 		return nil, err
 	}
-	switch t.kind {
-	case kindVM, kindVMI:
-		return explainer.VM(ctx, t.NamespacedName)
-	case kindMigration:
-		return explainer.Migration(ctx, t.NamespacedName)
-	case kindClaim:
-		return explainer.Claim(ctx, t.NamespacedName)
-	case kindNode:
-		return explainer.Node(ctx, t.Name)
-	case kindDrain:
-		tree, err := explainer.Drain(ctx, t.Name)
-		if err != nil || s.bundle != nil {
-			return tree, err
-		}
-		return tree, unlessForbidden(s.rehearseDrain(ctx, t, tree))
+	tree, err := explainer.Explain(ctx, t.ref())
+	missing := apierrors.IsNotFound(err)
+	if missing {
+		err = fail(exitNotFound, "%v", err)
 	}
-	ask := explainer.Backup
-	if t.kind == kindRestore {
-		ask = explainer.Restore
-	}
-	tree, err := ask(ctx, t.NamespacedName)
-	if errors.Is(err, explain.ErrNotFound) && s.bundle == nil {
+	switch {
+	case s.bundle != nil:
+	case t.kind == kindDrain && err == nil:
+		err = unlessForbidden(s.rehearseDrain(ctx, t, tree))
+	case t.kind != kindBackup && t.kind != kindRestore:
+	case err == nil:
+		err = unlessForbidden(s.rehearseBackup(ctx, t, tree, true))
+	case missing:
 		// Its snapshots and uploads may have outlived it.
 		gone := &explain.Tree{Object: t.ref(), Status: "gone"}
 		if failure := unlessForbidden(s.rehearseBackup(ctx, t, gone, false)); failure != nil || len(gone.Blockers) > 0 {
 			return gone, failure
 		}
 	}
-	if err != nil || s.bundle != nil {
-		return tree, err
-	}
-	return tree, unlessForbidden(s.rehearseBackup(ctx, t, tree, true))
+	return tree, err
 }
 
 // unlessForbidden is for a rehearsal, which takes a controller's rights and only adds detail.

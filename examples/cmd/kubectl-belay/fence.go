@@ -15,6 +15,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidence"
 )
 
 // fencer is one run of the command fence.
@@ -129,7 +130,7 @@ func (f *fencer) check(ctx context.Context) error {
 	case found != nil && f.nodeDeleted:
 		return fail(exitRefused, "--node-deleted is given, but %s exists", f.node.ref())
 	case found != nil && f.attest && isReady(found.Node):
-		return fmt.Errorf("%w: %s is Ready", fencing.ErrAlive, f.node.ref())
+		return fmt.Errorf("%w: %s is Ready", evidence.ErrAlive, f.node.ref())
 	case found != nil || f.nodeDeleted || f.revoke || f.clearDistrust:
 		return nil
 	}

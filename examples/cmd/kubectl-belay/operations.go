@@ -16,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/volume/explain"
 )
 
@@ -31,7 +32,7 @@ func (s *session) tokensOf(ctx context.Context, t target, operation string) ([]c
 	s.warn(err)
 	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool {
 		subject := token.Subject
-		_, its := subject.Split()
+		_, its := leases.SplitUID(subject.UID)
 		return subject.Name != t.Name || subject.Namespace != "" && subject.Namespace != t.Namespace ||
 			operation != "" && its != operation && strings.TrimRight(its, "0123456789") != operation+"-"
 	})
@@ -132,7 +133,7 @@ func waitsFor(token cancellation.Token) []belay.Blocker {
 
 // nameOf spells a subject as the command line takes it.
 func nameOf(subject cancellation.Subject) string {
-	if _, operation := subject.Split(); operation != "" {
+	if _, operation := leases.SplitUID(subject.UID); operation != "" {
 		return shortRef(subject.Ref()) + " (" + operation + ")"
 	}
 	return shortRef(subject.Ref())

@@ -24,7 +24,7 @@ import (
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/heartbeat"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
 )
@@ -65,7 +65,7 @@ func (s *session) bind(flags *pflag.FlagSet) {
 	s.kube.AddFlags(flags)
 	flags.VarP(&s.format, "output", "o", "Print the result as json or yaml")
 	flags.StringVar(&s.tokenNamespace, "token-namespace", leases.DefaultNamespace, "Where the tokens are")
-	flags.StringVar(&s.evidenceNamespace, "evidence-namespace", evidenceformat.DefaultNamespace, "Where fencing evidence and the fencers' Secrets are")
+	flags.StringVar(&s.evidenceNamespace, "evidence-namespace", evidence.DefaultNamespace, "Where fencing evidence and the fencers' Secrets are")
 	flags.StringVar(&s.longhornNamespace, "longhorn-namespace", longhorn.DefaultNamespace, "Where Longhorn's objects are")
 	flags.StringVar(&s.kubeVirtNamespace, "kubevirt-namespace", "", "Where the KubeVirt CR is (default anywhere)")
 	flags.StringVar(&s.fencingFile, "fencing-config", "", "belay-controller's `file` of fencers and fencing policy")

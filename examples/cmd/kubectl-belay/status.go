@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/rest"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/belay-k8s/belay/examples/internal/bundle"
 	"github.com/belay-k8s/belay/volume/explain"
 )
@@ -146,9 +148,9 @@ func (s *session) printStatus(status *explain.Status) error {
 		for _, f := range status.Findings {
 			age := "age unknown"
 			if !f.Since.IsZero() {
-				age = duration.HumanDuration(f.Age(status.Time.Time))
+				age = duration.HumanDuration(max(0, status.Time.Sub(f.Since.Time)))
 			}
-			s.say("%s (%s)  %s  %s", strings.ToUpper(string(f.Severity)), age, f.Reason, f.Object)
+			s.say("%s (%s)  %s  %s", strings.ToUpper(f.Severity), age, f.Reason, f.Object)
 			s.say("  %s", f.Message)
 			const most = 5
 			for _, ref := range f.HoldsUp[:min(most, len(f.HoldsUp))] {
@@ -171,7 +173,7 @@ func (s *session) printStatus(status *explain.Status) error {
 	})
 }
 
-func (s *session) sayHidden(hidden []explain.Hidden) {
+func (s *session) sayHidden(hidden []authorizationv1.ResourceAttributes) {
 	var namespaces, resources []string
 	for _, h := range hidden {
 		switch {

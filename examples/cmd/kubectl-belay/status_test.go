@@ -17,6 +17,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/yaml"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/examples/internal/rig"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -138,7 +140,7 @@ func ofCell(cell *testbed.Cell, findings []explain.Finding) []explain.Finding {
 func TestEveryFormatEscapesWhatCouldReorderOrHideText(t *testing.T) {
 	const hostile = "a\x1b[2J\n\u009b\u202e\u2066\U000e0041 é"
 	status := &explain.Status{
-		Time: metav1.Now(), Hidden: []explain.Hidden{{Resource: hostile}},
+		Time: metav1.Now(), Hidden: []authorizationv1.ResourceAttributes{{Resource: hostile}},
 		Findings: []explain.Finding{{Blocker: belay.Blocker{Reason: hostile, Message: hostile, Remedy: hostile}, HoldsUp: []belay.Ref{{Kind: "Pod", Name: hostile}}}},
 	}
 	for _, f := range []format{"", formatJSON, formatYAML} {

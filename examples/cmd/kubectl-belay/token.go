@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // factVM is the fact of a token that names the VM which its operation works on.
@@ -57,7 +58,7 @@ func viewOf(token cancellation.Token) tokenView {
 		view.Participants = append(view.Participants, participantView{p.Name, p.Stage, p.Stopped})
 	}
 	if token.State == cancellation.Active {
-		view.Expires = token.Expires()
+		view.Expires = token.Renewed.Add(token.Window)
 		if !token.Deadline.IsZero() && token.Deadline.Before(view.Expires) {
 			view.Expires = token.Deadline
 		}
@@ -85,7 +86,7 @@ func (v tokenView) status() string {
 func (s *session) latestToken(ctx context.Context, subject belay.Ref) (cancellation.Token, error) {
 	tokens, err := s.tokens.Find(ctx, subject)
 	tokens = slices.DeleteFunc(tokens, func(token cancellation.Token) bool {
-		_, operation := token.Subject.Split()
+		_, operation := leases.SplitUID(token.Subject.UID)
 		return operation != ""
 	})
 	if len(tokens) == 0 {

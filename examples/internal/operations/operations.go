@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation/maintenance"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/cancellation/storage"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 // Operation is a row.
@@ -35,19 +36,19 @@ type Options struct {
 // All is the table.
 var All = []Operation{
 	{"maintenance", "Node", []string{"maintenance", "evacuation", "migration-owner"}, newMaintenance},
-	{"storage-migration", "VirtualMachine", []string{"storage-migration"}, ofStorage(storage.NewMigration)},
-	{"expansion", "PersistentVolumeClaim", []string{"storage-expansion"}, ofStorage(storage.NewExpansion)},
-	{"clone", "PersistentVolumeClaim", []string{"storage-clone"}, ofStorage(storage.NewClone)},
-	{"import", "VirtualMachineImage", []string{"storage-import"}, ofStorage(storage.NewImport)},
+	{"storage-migration", "VirtualMachine", []string{"storage-migration"}, ofStorage("storage-migration")},
+	{"expansion", "PersistentVolumeClaim", []string{"storage-expansion"}, ofStorage("expansion")},
+	{"clone", "PersistentVolumeClaim", []string{"storage-clone"}, ofStorage("clone")},
+	{"import", "VirtualMachineImage", []string{"storage-import"}, ofStorage("import")},
 }
 
 func newMaintenance(host belay.Host, tokens *cancellation.Manager, o Options) (*operation.Controller, error) {
 	return maintenance.New(host, tokens, maintenance.Options{Timeout: o.Timeout, Namespace: o.Namespace, KubeVirtNamespace: o.KubeVirtNamespace, DryRun: o.DryRun})
 }
 
-func ofStorage(build func(belay.Host, *cancellation.Manager, storage.Options) (*operation.Controller, error)) func(belay.Host, *cancellation.Manager, Options) (*operation.Controller, error) {
+func ofStorage(name string) func(belay.Host, *cancellation.Manager, Options) (*operation.Controller, error) {
 	return func(host belay.Host, tokens *cancellation.Manager, o Options) (*operation.Controller, error) {
-		return build(host, tokens, storage.Options{Timeout: o.Timeout, Namespace: o.Namespace, DryRun: o.DryRun})
+		return storage.New(host, tokens, name, storage.Options{Timeout: o.Timeout, Namespace: o.Namespace, DryRun: o.DryRun})
 	}
 }
 
@@ -71,7 +72,7 @@ func Named(name string) (Operation, bool) {
 
 // Of returns the row that a token's subject is an attempt at.
 func Of(subject cancellation.Subject) (Operation, bool) {
-	_, attempt := subject.Split()
+	_, attempt := leases.SplitUID(subject.UID)
 	o, found := Named(strings.TrimRight(attempt, "-0123456789"))
 	return o, found && o.Kind == subject.Kind
 }

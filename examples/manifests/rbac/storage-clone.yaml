@@ -1,4 +1,4 @@
-# For storage.NewClone, beside the role "tokens".
+# For storage.New with "clone", beside the role "tokens".
 #
 # Whoever may patch PersistentVolumes and create claims can take any volume.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-# For storage.NewExpansion, beside the role "tokens".
+# For storage.New with "expansion", beside the role "tokens".
 #
 # Whoever may patch PersistentVolumes and create claims can take any volume.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-# For storage.NewMigration, beside the role "tokens".
+# For storage.New with "storage-migration", beside the role "tokens".
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -22,7 +22,6 @@ import (
 	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/maintenance"
 	"github.com/belay-k8s/belay/cancellation/migration"
-	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/cancellation/storage"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
@@ -163,12 +162,11 @@ func (b *Belay) workflows(config Config) (elected, everywhere []runner, err erro
 	if config.Maintenance != nil {
 		add(&elected)(maintenance.New(b.host, b.tokens, *config.Maintenance))
 	}
-	for _, each := range []struct {
-		opts  *storage.Options
-		build func(belay.Host, *cancellation.Manager, storage.Options) (*operation.Controller, error)
-	}{{config.StorageMigrations, storage.NewMigration}, {config.Expansions, storage.NewExpansion}, {config.Clones, storage.NewClone}, {config.Imports, storage.NewImport}} {
-		if each.opts != nil {
-			add(&elected)(each.build(b.host, b.tokens, *each.opts))
+	for name, opts := range map[string]*storage.Options{
+		"storage-migration": config.StorageMigrations, "expansion": config.Expansions, "clone": config.Clones, "import": config.Imports,
+	} {
+		if opts != nil {
+			add(&elected)(storage.New(b.host, b.tokens, name, *opts))
 		}
 	}
 	if config.Teardown != nil {

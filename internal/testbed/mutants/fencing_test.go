@@ -21,7 +21,7 @@ var fencingGuards = []mutant{
 	{
 		guard: "fencing: a failed reading is unknown",
 		file:  "fencing/failover/belief.go",
-		old:   "return r.err == nil && r.State.Stopped()", new: "return r.State.Stopped()",
+		old:   "return r.err == nil && evidence.Stopped(r.State)", new: "return evidence.Stopped(r.State)",
 		pkg: failoverUnit, run: "TestReadings",
 	},
 	{
@@ -67,40 +67,34 @@ var fencingGuards = []mutant{
 		pkg: failoverE2E, run: "TestACallHas",
 	},
 	{
-		guard: "fencing: another machine's reading is refused",
-		file:  "fencing/store.go",
-		old:   "if err := target.CheckUUID(reading.SystemUUID); err != nil {", new: "if err := target.CheckUUID(\"\"); err != nil {",
-		pkg: "fencing", run: "TestRefusedEvidence",
-	},
-	{
 		guard: "fencing: assumed evidence counts only on request",
-		file:  "fencing/store.go",
+		file:  "internal/evidence/store.go",
 		old:   "if r.Strength == Assumed && !s.opts.AllowAssumed {", new: "if false {",
-		pkg: "fencing", run: "TestWhatCountsAsEvidence",
+		pkg: "internal/evidence", run: "TestWhatCountsAsEvidence",
 	},
 	{
 		guard: "fencing: a second heartbeat vetoes evidence",
-		file:  "fencing/store.go",
+		file:  "internal/evidence/store.go",
 		old:   "return beat != pulse.Silent", new: "return beat != pulse.Silent && false",
-		pkg: "fencing", run: "TestWhatCountsAsEvidence",
+		pkg: "internal/evidence", run: "TestWhatCountsAsEvidence",
 	},
 	{
 		guard: "fencing: a sign of life voids evidence",
-		file:  "fencing/record.go",
+		file:  "internal/evidence/record.go",
 		old:   "return now == r.liveness", new: "return now.NodeUID == r.NodeUID",
-		pkg: "fencing", run: "TestSignsOfLife",
+		pkg: "internal/evidence", run: "TestSignsOfLife",
 	},
 	{
 		guard: "fencing: a reading older than a sign of life is not stored",
-		file:  "fencing/store.go",
+		file:  "internal/evidence/store.go",
 		old:   "if !r.notVoided(now) {", new: "if false {",
-		pkg: "fencing", run: "TestRefusedEvidence",
+		pkg: "internal/evidence", run: "TestRefusedEvidence",
 	},
 	{
 		guard: "fencing: evidence waits for a late Lease",
-		file:  "fencing/store.go",
+		file:  "internal/evidence/store.go",
 		old:   "if !now.lateFor(stored) && ", new: "if false && ",
-		pkg: "fencing", run: "TestEvidenceWaitsForALateLease",
+		pkg: "internal/evidence", run: "TestEvidenceWaitsForALateLease",
 	},
 	{
 		guard: "fencing: evidence covers nothing younger",
@@ -110,15 +104,15 @@ var fencingGuards = []mutant{
 	},
 	{
 		guard: "fencing: an attestation ends with the Lease that holds its name",
-		file:  "fencing/attest.go",
+		file:  "internal/evidence/attest.go",
 		old:   "\t\tr.LeaseUID = now.lease.UID\n", new: "",
 		pkg: failoverE2E, run: "TestF29",
 	},
 	{
 		guard: "fencing: a Ready node cannot be attested",
-		file:  "fencing/attest.go",
+		file:  "internal/evidence/attest.go",
 		old:   "case kube.NodeReady(now.node):", new: "case kube.NodeReady(nil):",
-		pkg: "fencing", run: "TestRefusedEvidence",
+		pkg: "internal/evidence", run: "TestRefusedEvidence",
 	},
 	{
 		guard: "fencing: the evidence is read again before force",

@@ -1,6 +1,7 @@
 package tokencontract
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -19,6 +20,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/leases"
 )
 
 func report(name string, blockers ...belay.Blocker) cancellation.Change {
@@ -176,7 +178,7 @@ var recordCases = map[string]func(*scene){
 		}
 		for uid, remedy := range remedies {
 			for range 2 {
-				_, err := m.ResolveSubject(s.ctx, spec(uid).Subject)
+				_, err := m.Resolve(context.WithValue(s.ctx, leases.SubjectKey{}, spec(uid).Subject), uid)
 				if err == nil {
 					_, err = m.Update(s.ctx, uid, report("owner"))
 				}

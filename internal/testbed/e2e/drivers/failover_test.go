@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
@@ -85,7 +86,7 @@ func TestSeedersCompleteJobIsNoEvidenceAtOnce(t *testing.T) {
 		target := s.target()
 		_ = fencer.PowerOff(s.Context(), target) // it may lose a race with seeder
 		reading, _ := fencer.Status(s.Context(), target)
-		if reading.State.Stopped() {
+		if evidence.Stopped(reading.State) {
 			t.Fatalf("got %+v", reading)
 		}
 		return strings.Contains(reading.Detail, "is complete")

@@ -68,7 +68,7 @@ func (s *scene) withHeartbeat() (store fencing.StoreOptions, silence func()) {
 	stop, w, node := s.write(dir, s.victim), s.watch(os.DirFS(dir)), s.target().Node
 	await := func(want pulse.State) {
 		s.Until("the heartbeat to be "+want.String(), func() bool {
-			pulse, _ := w.Pulse(s.Context(), node)
+			pulse, _ := pulse.Read(s.Context(), w, node)
 			return pulse == want
 		})
 	}
@@ -78,7 +78,7 @@ func (s *scene) withHeartbeat() (store fencing.StoreOptions, silence func()) {
 		// A last write that lands late starts the window again.
 		s.background(func(ctx context.Context) error {
 			for s.Sleep(ctx, 10*time.Second) == nil {
-				beat, _ := w.Pulse(ctx, node)
+				beat, _ := pulse.Read(ctx, w, node)
 				w.hurry.Store(beat != pulse.Silent)
 			}
 			return nil

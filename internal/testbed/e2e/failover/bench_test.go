@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -46,7 +47,7 @@ func BenchmarkFailover(b *testing.B) {
 				opts.Fencers = []failover.Stage{} // It must begin only when the clock does.
 				defer r.run(config{Options: opts}).stop()
 				return r.timeRelease(handles, func(target fencing.Target) {
-					must(r.store.Record(r.ctx, target, "benchmark", fencing.Reading{State: fencing.Off, Strength: fencing.Observed}))(r)
+					must((*evidence.Store)(r.store).Record(r.ctx, evidence.Target(target), evidence.Record{State: evidence.Off, Strength: evidence.Observed, Method: "benchmark"}))(r)
 				})
 			}
 			var bare, belayed time.Duration

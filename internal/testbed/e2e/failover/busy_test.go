@@ -16,6 +16,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 	"github.com/belay-k8s/belay/internal/testbed/standin/longhorn"
@@ -66,7 +67,7 @@ func (r *rig) kill() fencing.Target {
 }
 
 func (r *rig) record(target fencing.Target) {
-	must(r.store.Record(r.ctx, target, "test", fencing.Reading{State: fencing.Off, Strength: fencing.Observed}))(r)
+	must((*evidence.Store)(r.store).Record(r.ctx, evidence.Target(target), evidence.Record{State: evidence.Off, Strength: evidence.Observed, Method: "test"}))(r)
 }
 
 // startSlow starts a controller that has no fencer, and waits until it is idle.

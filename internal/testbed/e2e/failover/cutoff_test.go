@@ -14,6 +14,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/pulse"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
@@ -150,7 +151,7 @@ func TestF15AssumedEvidenceCountsOnlyOnRequest(t *testing.T) {
 	c := config{Options: failover.Options{Fencers: stages(watchdog), PowerOff: true}}
 	r.cutOff(r.victim)
 	target := must(r.store.Target(r.ctx, r.victim))(r)
-	must(r.store.Record(r.ctx, *target, "another controller", fencing.Reading{State: fencing.Rebooted, Strength: fencing.Assumed}))(r)
+	must((*evidence.Store)(r.store).Record(r.ctx, evidence.Target(*target), evidence.Record{State: evidence.Rebooted, Strength: evidence.Assumed, Method: "another controller"}))(r)
 
 	p := r.run(c)
 	p.awaitBlocker(failover.ReasonAssumedNotAllowed)
@@ -165,10 +166,8 @@ func TestF15AssumedEvidenceCountsOnlyOnRequest(t *testing.T) {
 }
 
 // diskBeat is a second heartbeat that lasts as long as the machine has power.
-type diskBeat struct{ *rig }
-
-func (b diskBeat) Pulse(_ context.Context, node *corev1.Node) (pulse.State, error) {
-	if b.Machine(node.Name).Powered() {
+func (r *rig) diskBeat(_ context.Context, node *corev1.Node) (pulse.State, error) {
+	if r.Machine(node.Name).Powered() {
 		return pulse.Alive, nil
 	}
 	return pulse.Silent, nil
@@ -178,7 +177,7 @@ func TestASecondHeartbeatOverrulesAWrongAttestation(t *testing.T) {
 	r := newRig(t).withStatefulSet()
 	r.cutOff(r.victim)
 	r.attest()
-	c := config{Options: failover.Options{PowerOff: true, LeaveIsolatedRunning: true}, store: fencing.StoreOptions{Heartbeat: diskBeat{r}}}
+	c := config{Options: failover.Options{PowerOff: true, LeaveIsolatedRunning: true}, store: fencing.StoreOptions{Heartbeat: pulse.Func(r.diskBeat)}}
 	r.run(c)
 
 	r.token("is held by the heartbeat alone", func(token cancellation.Token) bool {

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -268,7 +270,7 @@ func TestAHostCanAskAndShowWithNoPolicy(t *testing.T) {
 	r.Must(webhook.MayMigrate(r.ctx, r.vmKey()))
 
 	m, awaited := r.unverified()
-	if err := webhook.MayMigrate(r.ctx, r.vmKey()); !errors.Is(err, migration.ErrUnverified) || !strings.Contains(err.Error(), m.Name) {
+	if err := webhook.MayMigrate(r.ctx, r.vmKey()); !apierrors.IsConflict(err) || !strings.Contains(err.Error(), m.Name) {
 		t.Errorf("got %v", err)
 	}
 	r.Until("the VM to show the wait", func() bool { return slices.Contains(r.status().WaitingFor, awaited) })

@@ -51,10 +51,13 @@ func checkSources(r *rig) {
 		reader := must(deadline.NewReader(r.Host(role), deadline.Options{KubeVirtNamespace: r.TokenNamespace}))(r)
 		return reader.Read(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: r.vm.Name}, "")
 	}
-	expect := func(got deadline.Operand, seconds int, source string) {
+	expect := func(got struct {
+		Timeout        time.Duration
+		Source, Detail string
+	}, seconds int, source string) {
 		r.t.Helper()
 		if got.Timeout != time.Duration(seconds)*time.Second || got.Source != source {
-			r.t.Errorf("got %s from %s, want %d s from %s", got, got.Source, seconds, source)
+			r.t.Errorf("got %+v, want %d s from %s", got, seconds, source)
 		}
 	}
 	window := func() deadline.Result { return must(read("migration-owner"))(r) }

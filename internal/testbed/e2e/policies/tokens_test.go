@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -76,7 +78,7 @@ func TestTheGateAndMayMigrateAgree(t *testing.T) {
 		must(tokens.Update(t.Context(), token.Subject.UID, cancellation.Change{Report: &cancellation.Report{Participant: cancellation.Participant{Name: "owner"}, Blockers: blockers}}))(cell)
 		refusal := awaitRefusal(cell, "It awaits: PodRunning, FencingRequired.", func() error { return migrate(cell, vm) })
 		expect(t, vm, refusal, policy.Gate, true, "earlier", "kubectl delete validatingadmissionpolicybinding belay-migration-gate")
-		if err := may(vm); !errors.Is(err, migration.ErrUnverified) || !strings.Contains(err.Error(), "awaits PodRunning, FencingRequired.") {
+		if err := may(vm); !apierrors.IsConflict(err) || !strings.Contains(err.Error(), "awaits PodRunning, FencingRequired.") {
 			t.Errorf("MayMigrate says %v", err)
 		}
 		cell.Must(errors.Join(migrate(cell, "free"), may("free")))

@@ -27,8 +27,8 @@ import (
 )
 
 var (
-	expansion  = kind{"storage-expansion", standin.Claims, "PersistentVolumeClaim", storage.NewExpansion}
-	clone      = kind{"storage-clone", standin.Claims, "PersistentVolumeClaim", storage.NewClone}
+	expansion  = kind{"storage-expansion", standin.Claims, "PersistentVolumeClaim", "expansion"}
+	clone      = kind{"storage-clone", standin.Claims, "PersistentVolumeClaim", "clone"}
 	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/disks"
 )
 
-var imageImport = kind{"storage-import", disks.Images, "VirtualMachineImage", storage.NewImport}
+var imageImport = kind{"storage-import", disks.Images, "VirtualMachineImage", "import"}
 
 // importing exports "disk" to an image of that backend, and lets that come as far as a move.
 func importing(t *testing.T, backend string, held disks.Move) (_ *diskRig, release func()) {

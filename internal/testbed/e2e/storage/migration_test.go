@@ -26,7 +26,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
 
-var storageMigration = kind{"storage-migration", kubevirt.VMs, "VirtualMachine", storage.NewMigration}
+var storageMigration = kind{"storage-migration", kubevirt.VMs, "VirtualMachine", "storage-migration"}
 
 const patchVM = "patch virtualmachines"
 

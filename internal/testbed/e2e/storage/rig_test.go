@@ -37,7 +37,7 @@ type kind struct {
 	role     string
 	resource schema.GroupVersionResource
 	kind     string
-	build    func(belay.Host, *cancellation.Manager, storage.Options) (*operation.Controller, error)
+	word     string
 }
 
 // rig is a cell with one operation, and belay under that operation's role.
@@ -76,7 +76,7 @@ func (r *rig) process(host belay.Host, opts storage.Options) (*cancellation.Mana
 		return nil, nil, err
 	}
 	opts.Namespace = r.Namespace
-	controller, err := r.build(host, tokens, opts)
+	controller, err := storage.New(host, tokens, r.word, opts)
 	return tokens, controller, err
 }
 

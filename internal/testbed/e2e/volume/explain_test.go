@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	belaylonghorn "github.com/belay-k8s/belay/internal/longhorn"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
@@ -74,7 +76,7 @@ func TestAMigrationIsExplainedAtEveryLayer(t *testing.T) {
 	f := newExplained(t)
 	f.answers(f.aboutVM)
 	f.shows(f.answers(f.aboutTarget), "PersistentVolume", 0)
-	if _, err := f.aboutMigration(); !errors.Is(err, explain.ErrNotFound) {
+	if _, err := f.aboutMigration(); !apierrors.IsNotFound(err) {
 		t.Errorf("before the migration: %v", err)
 	}
 

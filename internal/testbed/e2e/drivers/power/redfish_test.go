@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/fencingtest"
 	"github.com/belay-k8s/belay/fencing/redfish"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/testbed/e2e/drivers/rig"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
@@ -84,11 +85,11 @@ func TestRedfishRefuses(t *testing.T) {
 		edit func(map[string][]byte)
 		want string
 	}{
-		"another machine":        {opts: bmc.Options{UUID: otherUUID}, want: fencing.ErrWrongMachine.Error()},
+		"another machine":        {opts: bmc.Options{UUID: otherUUID}, want: evidence.ErrWrongMachine.Error()},
 		"chassis without it":     {opts: bmc.Options{Neighbours: []string{otherUUID}}, uuid: ownUUID, want: "0 of its 2 systems"},
 		"chassis with it twice":  {opts: bmc.Options{UUID: ownUUID, Neighbours: []string{ownUUID}}, uuid: ownUUID, want: "2 of its 2 systems"},
 		"a kubelet's choice":     {opts: bmc.Options{UUID: ownUUID, Neighbours: []string{otherUUID}}, want: "it has 2 systems"},
-		"not the one configured": {opts: bmc.Options{UUID: ownUUID}, uuid: otherUUID, want: fencing.ErrWrongMachine.Error()},
+		"not the one configured": {opts: bmc.Options{UUID: ownUUID}, uuid: otherUUID, want: evidence.ErrWrongMachine.Error()},
 		"untrusted certificate":  {edit: without("ca.crt"), want: "certificate"},
 		"garbled certificate":    {edit: set("ca.crt", "x"), want: "no PEM certificate"},
 		"no password":            {edit: without("password"), want: "needs the keys"},

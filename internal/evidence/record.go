@@ -1,9 +1,12 @@
-package fencing
+package evidence
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -48,6 +50,13 @@ func livenessOf(node *corev1.Node, renewed time.Time) liveness {
 	return l
 }
 
+// Outage identifies a node's present silence: any sign of life changes it.
+func Outage(node *corev1.Node, renewed time.Time) string {
+	l := livenessOf(node, renewed)
+	sum := sha256.Sum256([]byte(strings.Join([]string{string(l.NodeUID), l.BootID, l.Renewed, l.Posted}, "\n")))
+	return hex.EncodeToString(sum[:10])
+}
+
 func stamp(t time.Time) string {
 	if t.IsZero() {
 		return ""
@@ -55,27 +64,30 @@ func stamp(t time.Time) string {
 	return t.UTC().Format(metav1.RFC3339Micro)
 }
 
-// record is the JSON under keyEvidence. Its life was read before the reading.
-type record struct {
+// Record is the JSON under keyEvidence. Its liveness was read before the reading.
+type Record struct {
 	Node string `json:"node"`
 	liveness
 	// LeaseUID is that of the Lease which holds a deleted Node's name.
 	LeaseUID types.UID `json:"leaseUID,omitempty"`
 
-	State    State    `json:"state"`
-	Strength Strength `json:"strength"`
-	Method   string   `json:"method"`
-	By       string   `json:"by"`
-	Detail   string   `json:"detail,omitempty"`
+	State    string `json:"state"`
+	Strength string `json:"strength"`
+	Method   string `json:"method"`
+	By       string `json:"by"`
+	Detail   string `json:"detail,omitempty"`
+
+	// Time is when the API server stored it.
+	Time time.Time `json:"-"`
 }
 
 // notVoided reports whether nothing has voided the record.
-func (r record) notVoided(now nodeRead) bool {
+func (r Record) notVoided(now nodeRead) bool {
 	return r.holds(now.liveness()) && (r.LeaseUID == "" || now.lease != nil && now.lease.UID == r.LeaseUID)
 }
 
 // holds reports whether the node has given no sign of life since the record.
-func (r record) holds(now liveness) bool {
+func (r Record) holds(now liveness) bool {
 	if now.NodeUID != "" {
 		return now == r.liveness
 	}
@@ -85,11 +97,11 @@ func (r record) holds(now liveness) bool {
 	return survives && (now.Renewed == "" || now.Renewed == r.Renewed)
 }
 
-func (r record) check() error {
+func (r Record) check() error {
 	switch {
-	case !r.State.Stopped():
-		return fmt.Errorf("the state %q is not one that has stopped", r.State.String())
-	case !r.Strength.valid():
+	case !Stopped(r.State):
+		return fmt.Errorf("the state %q is not one that has stopped", r.State)
+	case r.Strength != Observed && r.Strength != Attested && r.Strength != Assumed:
 		return fmt.Errorf("the strength %q is not Observed, Attested or Assumed", r.Strength)
 	case r.Method == "":
 		return errors.New("it names no method")
@@ -97,27 +109,25 @@ func (r record) check() error {
 	return nil
 }
 
-func (r record) evidence(stored time.Time) *Evidence {
-	return &Evidence{
-		Node: r.Node, NodeUID: r.NodeUID, BootID: r.BootID, Time: stored,
-		Method: r.Method, Strength: r.Strength, State: r.State, By: r.By, Detail: r.Detail,
-	}
+func (r Record) storedIn(stored *corev1.ConfigMap) *Record {
+	r.Time = stored.CreationTimestamp.Time
+	return &r
 }
 
-func (r record) encode(namespace string) (*corev1.ConfigMap, error) {
+func (r Record) encode(namespace string) (*corev1.ConfigMap, error) {
 	text, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
 	}
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.Node, Labels: map[string]string{evidenceformat.Label: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.Node, Labels: map[string]string{Label: "true"}},
 		Immutable:  ptr.To(true),
 		Data:       map[string]string{keyVersion: recordVersion, keyEvidence: string(text)},
 	}, nil
 }
 
-func decodeRecord(stored *corev1.ConfigMap) (record, error) {
-	var r record
+func decodeRecord(stored *corev1.ConfigMap) (Record, error) {
+	var r Record
 	err := json.Unmarshal([]byte(stored.Data[keyEvidence]), &r)
 	switch version := stored.Data[keyVersion]; {
 	case version != recordVersion:
@@ -129,7 +139,7 @@ func decodeRecord(stored *corev1.ConfigMap) (record, error) {
 		err = r.check()
 	}
 	if err != nil {
-		return record{}, fmt.Errorf("%w: %s: %w", evidenceformat.ErrUnreadable, kube.ConfigMaps.RefTo(stored), err)
+		return Record{}, fmt.Errorf("%w: %s: %w", ErrUnreadable, kube.ConfigMaps.RefTo(stored), err)
 	}
 	return r, nil
 }

@@ -1,4 +1,4 @@
-package fencing
+package evidence
 
 import (
 	"cmp"
@@ -18,25 +18,14 @@ import (
 	"github.com/belay-k8s/belay/internal/retry"
 )
 
-// Attestation is an operator's word that a machine is off.
+// Attestation is a fencing.Attestation.
 type Attestation struct {
-	// By names the operator; the default is the host's name.
-	By string
-	// Reason says how they know. It is required.
-	Reason string
-	// NodeDeleted must be set for a Node that no longer exists, so that a
-	// mistyped name is an error.
+	By, Reason  string
 	NodeDeleted bool
 }
 
-// Attest stores an operator's word that the node is off. Controllers act on it
-// at once: if the node still runs, its disks get a second writer. So it first
-// waits for the node's Lease to be late, which takes up to 12 s by default. It is
-// refused with [ErrAlive] if the Node is Ready, the Lease is renewed or the
-// second heartbeat is alive. Attest again to cover objects that were made since.
-//
-// For a deleted Node it also creates a Lease of that name in kube-node-lease.
-func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evidence, error) {
+// Attest stores an operator's word, once the node's Lease is late.
+func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Record, error) {
 	if strings.TrimSpace(word.Reason) == "" {
 		return nil, errors.New("an attestation needs a reason: say how you know that the node is off")
 	}
@@ -51,7 +40,7 @@ func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evi
 	case kube.NodeReady(now.node):
 		return nil, fmt.Errorf("%w: node %s is Ready", ErrAlive, node)
 	}
-	r := record{Node: node, State: Off, Strength: Attested, Method: methodAttestation, By: cmp.Or(word.By, s.client.Name), Detail: word.Reason}
+	r := Record{Node: node, State: Off, Strength: Attested, Method: "attestation", By: cmp.Or(word.By, s.client.Name), Detail: word.Reason}
 	if word.NodeDeleted {
 		if now.lease, err = s.reserveName(ctx, node); err != nil {
 			return nil, err
@@ -67,7 +56,7 @@ func (s *Store) Attest(ctx context.Context, node string, word Attestation) (*Evi
 
 const attestPoll = 250 * time.Millisecond
 
-func (s *Store) awaitLate(ctx context.Context, r record) error {
+func (s *Store) awaitLate(ctx context.Context, r Record) error {
 	for {
 		switch now, err := s.look(ctx, r.Node); {
 		case err != nil:

@@ -1,4 +1,4 @@
-package fencing
+package evidence
 
 import (
 	"testing"
@@ -9,8 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
-
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 )
 
 // nodeLease was last written at lastRenewal.
@@ -28,7 +26,7 @@ func nodeLease(seconds int32) *coordinationv1.Lease {
 func storedAfter(after time.Duration, evidence string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: evidenceformat.DefaultNamespace, Name: "node-1", Labels: map[string]string{evidenceformat.Label: "true"},
+			Namespace: DefaultNamespace, Name: "node-1", Labels: map[string]string{Label: "true"},
 			CreationTimestamp: metav1.NewTime(lastRenewal.Add(after)),
 		},
 		Data: map[string]string{"version": "1", "evidence": evidence},
@@ -63,38 +61,5 @@ func TestEvidenceWaitsForALateLease(t *testing.T) {
 			}
 			store.client.Clock.Sleep(time.Second)
 		}
-	}
-}
-
-func TestEarlierRecordsOpenWhole(t *testing.T) {
-	const attested = `{"node":"node-1","state":"Off","strength":"Attested","method":"attestation","by":"ann","detail":"scrapped"}`
-	at := lastRenewal.Add(time.Minute).Truncate(time.Second)
-	for want, objects := range map[Evidence][]runtime.Object{
-		{Node: "node-1", NodeUID: "uid-1", BootID: "boot-1", Time: at, Method: "redfish", Strength: Observed, State: Off, By: "belay", Detail: "PowerState is Off"}: {
-			storedAfter(time.Minute, goldenV1), nodeLease(40), silentNode(),
-		},
-		{Node: "node-1", Time: at, Method: methodAttestation, Strength: Attested, State: Off, By: "ann", Detail: "scrapped"}: {
-			storedAfter(time.Minute, attested),
-		},
-	} {
-		got, err := storeWith(t, objects...).Evidence(ctx, "node-1")
-		if got == nil {
-			t.Fatalf("got no evidence and %v, want %+v", err, want)
-		}
-		if got.Time = got.Time.UTC(); *got != want {
-			t.Errorf("got %#v, want %#v", *got, want)
-		}
-	}
-}
-
-func TestCovers(t *testing.T) {
-	evidence := &Evidence{Time: lastRenewal}
-	for after, want := range map[time.Duration]bool{-time.Hour: true, 0: true, time.Second: false} {
-		if got := evidence.Covers(lastRenewal.Add(after)); got != want {
-			t.Errorf("an object made %s after it: got %t", after, got)
-		}
-	}
-	if (*Evidence)(nil).Covers(time.Time{}) {
-		t.Error("no evidence covers something")
 	}
 }

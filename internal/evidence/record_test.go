@@ -1,4 +1,4 @@
-package fencing
+package evidence
 
 import (
 	"errors"
@@ -8,8 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 )
 
 var lastRenewal = time.Date(2026, 3, 1, 12, 0, 7, 250_000_000, time.UTC)
@@ -33,11 +31,11 @@ const goldenV1 = `{"node":"node-1","nodeUID":"uid-1","bootID":"boot-1",` +
 	`"state":"Off","strength":"Observed","method":"redfish","by":"belay","detail":"PowerState is Off"}`
 
 func TestStoredForm(t *testing.T) {
-	r := record{
+	r := Record{
 		Node: "node-1", liveness: livenessOf(silentNode(), lastRenewal.In(time.FixedZone("east", 3600))),
 		State: Off, Strength: Observed, Method: "redfish", By: "belay", Detail: "PowerState is Off",
 	}
-	got, err := r.encode(evidenceformat.DefaultNamespace)
+	got, err := r.encode(DefaultNamespace)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,7 +63,7 @@ func TestUnreadableRecords(t *testing.T) {
 		"no strength":    {"version": "1", "evidence": `{"node":"node-1","state":"Off","method":"m"}`},
 		"no method":      {"version": "1", "evidence": `{"node":"node-1","state":"Off","strength":"Observed"}`},
 	} {
-		if _, err := decodeRecord(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}, Data: data}); !errors.Is(err, evidenceformat.ErrUnreadable) {
+		if _, err := decodeRecord(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}, Data: data}); !errors.Is(err, ErrUnreadable) {
 			t.Errorf("%s: got %v, want ErrUnreadable", name, err)
 		}
 	}
@@ -73,7 +71,7 @@ func TestUnreadableRecords(t *testing.T) {
 
 func TestSignsOfLife(t *testing.T) {
 	before := Target{Node: silentNode(), Renewed: lastRenewal}
-	r := record{liveness: livenessOf(before.Node, before.Renewed), State: Off}
+	r := Record{liveness: livenessOf(before.Node, before.Renewed), State: Off}
 	for _, tc := range []struct {
 		name   string
 		change func(*Target)
@@ -94,7 +92,7 @@ func TestSignsOfLife(t *testing.T) {
 		if got := r.holds(livenessOf(now.Node, now.Renewed)); got != tc.holds {
 			t.Errorf("%s: holds = %t", tc.name, got)
 		}
-		if same := now.Outage() == before.Outage(); same != tc.holds {
+		if same := Outage(now.Node, now.Renewed) == Outage(before.Node, before.Renewed); same != tc.holds {
 			t.Errorf("%s: the same outage = %t", tc.name, same)
 		}
 	}
@@ -104,40 +102,19 @@ func TestDeletedNode(t *testing.T) {
 	existing, deleted := livenessOf(silentNode(), lastRenewal), livenessOf(nil, time.Time{})
 	for _, tc := range []struct {
 		name   string
-		record record
+		record Record
 		now    liveness
 		holds  bool
 	}{
-		{"off before the deletion, which may hide a return", record{liveness: existing, State: Off}, deleted, false},
-		{"gone", record{liveness: existing, State: Gone}, deleted, true},
-		{"gone, Lease not yet collected", record{liveness: existing, State: Gone}, livenessOf(nil, lastRenewal), true},
-		{"attested after the deletion", record{liveness: deleted, State: Off}, deleted, true},
-		{"a kubelet still renews", record{liveness: deleted, State: Off}, livenessOf(nil, lastRenewal), false},
-		{"registered again", record{liveness: deleted, State: Off}, existing, false},
+		{"off before the deletion, which may hide a return", Record{liveness: existing, State: Off}, deleted, false},
+		{"gone", Record{liveness: existing, State: Gone}, deleted, true},
+		{"gone, Lease not yet collected", Record{liveness: existing, State: Gone}, livenessOf(nil, lastRenewal), true},
+		{"attested after the deletion", Record{liveness: deleted, State: Off}, deleted, true},
+		{"a kubelet still renews", Record{liveness: deleted, State: Off}, livenessOf(nil, lastRenewal), false},
+		{"registered again", Record{liveness: deleted, State: Off}, existing, false},
 	} {
 		if got := tc.record.holds(tc.now); got != tc.holds {
 			t.Errorf("%s: holds = %t", tc.name, got)
-		}
-	}
-}
-
-func TestCheckUUID(t *testing.T) {
-	for uuid, matches := range map[string]bool{
-		"00112233-4455-6677-8899-aabbccddeeff":   true,
-		"{00112233-4455-6677-8899-AABBCCDDEEFF}": true,
-		"33221100-5544-7766-8899-aabbccddeeff":   true,
-		"":                                       true,
-		"00000000-0000-0000-0000-000000000000":   true,
-		"FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF":   true,
-		"00112233-4455-6677-8899-aabbccddee00":   false,
-		"33221100-5544-7766-9988-aabbccddeeff":   false,
-		"03000200-0400-0500-0006-000700080009":   true,
-		"00020003-0004-0005-0006-000700080009":   true,
-		"rack 4":                                 false,
-	} {
-		err := Target{Node: silentNode()}.CheckUUID(uuid)
-		if (err == nil) != matches || (err != nil && !errors.Is(err, ErrWrongMachine)) {
-			t.Errorf("%q: got %v, want a match = %t", uuid, err, matches)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package fencing
+package evidence
 
 import (
 	"context"
@@ -19,23 +19,19 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/belay-k8s/belay"
-	"github.com/belay-k8s/belay/internal/evidenceformat"
 	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 var (
 	ctx      = context.Background()
-	observed = Reading{State: Off, Strength: Observed}
-	assumed  = Reading{State: Rebooted, Strength: Assumed}
+	observed = Record{State: Off, Strength: Observed, Method: "test"}
+	assumed  = Record{State: Rebooted, Strength: Assumed, Method: "test"}
 	word     = Attestation{Reason: "unplugged"}
 )
 
-type fixedPulse struct {
-	pulse pulse.State
-	err   error
+func fixedPulse(beat pulse.State, err error) pulse.Func {
+	return func(context.Context, *corev1.Node) (pulse.State, error) { return beat, err }
 }
-
-func (f fixedPulse) Pulse(context.Context, *corev1.Node) (pulse.State, error) { return f.pulse, f.err }
 
 // hurried is a clock on which every sleep is over at once.
 type hurried struct{ *clocktesting.FakeClock }
@@ -46,7 +42,7 @@ func (h hurried) NewTimer(d time.Duration) clock.Timer {
 }
 
 func storeWith(t *testing.T, objects ...runtime.Object) *Store {
-	store, err := NewStore(belay.Host{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objects...), Clock: hurried{clocktesting.NewFakeClock(lastRenewal)}}, StoreOptions{})
+	store, err := NewStore(belay.Host{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objects...), Clock: hurried{clocktesting.NewFakeClock(lastRenewal)}}, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,24 +50,24 @@ func storeWith(t *testing.T, objects ...runtime.Object) *Store {
 }
 
 func TestWhatCountsAsEvidence(t *testing.T) {
-	unreadable := fixedPulse{err: errors.New("stale handle")}
+	unreadable := fixedPulse(pulse.Unknown, errors.New("stale handle"))
 	for name, tc := range map[string]struct {
-		reading Reading
-		opts    StoreOptions
+		reading Record
+		opts    Options
 		counts  bool
 	}{
-		"observed":                       {observed, StoreOptions{}, true},
-		"assumed":                        {assumed, StoreOptions{}, false},
-		"assumed, and allowed":           {assumed, StoreOptions{AllowAssumed: true}, true},
-		"heartbeat alive":                {observed, StoreOptions{Heartbeat: fixedPulse{pulse: pulse.Alive}}, false},
-		"heartbeat unwatched":            {observed, StoreOptions{Heartbeat: fixedPulse{}}, false},
-		"heartbeat silent":               {observed, StoreOptions{Heartbeat: fixedPulse{pulse: pulse.Silent}}, true},
-		"heartbeat unreadable":           {observed, StoreOptions{Heartbeat: unreadable}, true},
-		"assumed, heartbeat unreadable":  {assumed, StoreOptions{AllowAssumed: true, Heartbeat: unreadable}, false},
-		"assumed, node has no heartbeat": {assumed, StoreOptions{AllowAssumed: true, Heartbeat: fixedPulse{err: ErrNotManaged}}, true},
+		"observed":                       {observed, Options{}, true},
+		"assumed":                        {assumed, Options{}, false},
+		"assumed, and allowed":           {assumed, Options{AllowAssumed: true}, true},
+		"heartbeat alive":                {observed, Options{Heartbeat: fixedPulse(pulse.Alive, nil)}, false},
+		"heartbeat unwatched":            {observed, Options{Heartbeat: fixedPulse(pulse.Unknown, nil)}, false},
+		"heartbeat silent":               {observed, Options{Heartbeat: fixedPulse(pulse.Silent, nil)}, true},
+		"heartbeat unreadable":           {observed, Options{Heartbeat: unreadable}, true},
+		"assumed, heartbeat unreadable":  {assumed, Options{AllowAssumed: true, Heartbeat: unreadable}, false},
+		"assumed, node has no heartbeat": {assumed, Options{AllowAssumed: true, Heartbeat: fixedPulse(pulse.Unknown, ErrNotManaged)}, true},
 	} {
 		store := storeWith(t, silentNode())
-		if _, err := store.Record(ctx, Target{Node: silentNode()}, "test", tc.reading); err != nil {
+		if _, err := store.Record(ctx, Target{Node: silentNode()}, tc.reading); err != nil {
 			t.Fatal(err)
 		}
 		store.opts.AllowAssumed, store.opts.Heartbeat = tc.opts.AllowAssumed, tc.opts.Heartbeat
@@ -86,7 +82,7 @@ func TestAHeartbeatOutlivesItsNode(t *testing.T) {
 	if _, err := store.Attest(ctx, "node-1", deleted); err != nil {
 		t.Fatal(err)
 	}
-	store.opts.Heartbeat = fixedPulse{pulse: pulse.Alive}
+	store.opts.Heartbeat = fixedPulse(pulse.Alive, nil)
 	if evidence, err := store.Evidence(ctx, "node-1"); evidence != nil || err != nil {
 		t.Errorf("got %v, %v", evidence, err)
 	}
@@ -98,13 +94,13 @@ func TestAHeartbeatOutlivesItsNode(t *testing.T) {
 func TestRefusedEvidence(t *testing.T) {
 	ready, rebooted := silentNode(), silentNode()
 	ready.Status.Conditions[0].Status, rebooted.Status.NodeInfo.BootID = corev1.ConditionTrue, "boot-2"
-	squatter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: evidenceformat.DefaultNamespace, Name: "node-1"}}
+	squatter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: DefaultNamespace, Name: "node-1"}}
 	attest := func(word Attestation, objects ...runtime.Object) error {
 		_, err := storeWith(t, objects...).Attest(ctx, "node-1", word)
 		return err
 	}
-	record := func(reading Reading, now *corev1.Node) error {
-		_, err := storeWith(t, now).Record(ctx, Target{Node: silentNode()}, "test", reading)
+	record := func(reading Record, now *corev1.Node) error {
+		_, err := storeWith(t, now).Record(ctx, Target{Node: silentNode()}, reading)
 		return err
 	}
 	for want, err := range map[string]error{
@@ -114,8 +110,7 @@ func TestRefusedEvidence(t *testing.T) {
 		"but its Node exists": attest(Attestation{Reason: "scrapped", NodeDeleted: true}, silentNode()),
 		"is not evidence":     attest(word, silentNode(), squatter),
 		"has changed since":   record(observed, rebooted),
-		"not one that has":    record(Reading{State: Stopping, Strength: Observed}, silentNode()),
-		"another machine":     record(Reading{State: Off, Strength: Observed, SystemUUID: "1234"}, silentNode()),
+		"not one that has":    record(Record{State: "Stopping", Strength: Observed}, silentNode()),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
