@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/operation"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -43,7 +45,14 @@ func (c *Controller) observeRestore(ctx context.Context, seen operation.Seen[har
 	if err := s.observeVM(ctx, c, seen.Facts); err != nil {
 		return operation.Status{}, err
 	}
-	return c.describe(ctx, s), nil
+	status := c.describe(ctx, s)
+	if s.restore == nil && s.vm == nil {
+		// Harvester can make the VM late, and before the claims that were just read had gone.
+		if err := s.observeVM(ctx, c, seen.Facts); err != nil || s.vm != nil {
+			return operation.Status{}, cmp.Or(err, kube.ErrChanged)
+		}
+	}
+	return status, nil
 }
 
 // describe never says Stalled. Harvester reports no health, so only a request calls it off.

@@ -160,7 +160,7 @@ func (a *executor) create(g *guest) engine.Write {
 // off it, where each change would raise a warning.
 func (a *executor) record(ctx context.Context, p plan, made []*guest) {
 	if p.outcome != "" {
-		a.tally.Check(a.owner().Settle(ctx, p.outcome, p.note))
+		a.tally.Check(a.settle(ctx, p))
 		return
 	}
 	refused, _ := a.tally.Result()
@@ -171,6 +171,18 @@ func (a *executor) record(ctx context.Context, p plan, made []*guest) {
 		Renew: owner.RenewalDue(a.drain, a.now), Facts: a.facts(made), Parent: a.newParent(),
 		Report: &cancellation.Report{Participant: cancellation.Participant{Name: "evacuation"}, Blockers: blockers},
 	}))
+}
+
+// settle observes once more. The first reads of a snapshot can be older than the drain's
+// token, and its list of migrations older than an eviction that has since been cleared.
+func (a *executor) settle(ctx context.Context, p plan) error {
+	if !a.dry {
+		again, err := a.observe(ctx, a.node, false)
+		if err != nil || again.drain.Subject.UID != a.drain.Subject.UID || decide(again).outcome != p.outcome {
+			return cmp.Or(err, kube.ErrChanged)
+		}
+	}
+	return a.owner().Settle(ctx, p.outcome, p.note)
 }
 
 // warnOfRepeats is for those who read neither a token nor a step's result.

@@ -14,18 +14,18 @@ import (
 	"github.com/belay-k8s/belay/internal/owner"
 )
 
-// standing is an operation's status, with its object and what that asks for.
-type standing struct {
+// observed is an operation's status, with its object and what that asks for.
+type observed struct {
 	Status
 	// object is nil once it is gone.
 	object  metav1.Object
 	request annotations.Request
 }
 
-func (s standing) abortable() bool { return s.Finished == "" && s.Committed == "" }
+func (s observed) abortable() bool { return s.Finished == "" && s.Committed == "" }
 
 // judge puts the point of no return before any request.
-func judge(s standing, asked owner.Verdict, expired bool) owner.Verdict {
+func judge(s observed, asked owner.Verdict, expired bool) owner.Verdict {
 	switch {
 	case s.Committed != "":
 		return owner.Commit(s.Committed)
@@ -54,7 +54,7 @@ type plan struct {
 
 // decide says what to do for a token that has been given any verdict that is due.
 // undo is nil if the operation's parts could not all be read.
-func decide(s standing, token cancellation.Token, self cancellation.Participant, undo *Undo) (p plan) {
+func decide(s observed, token cancellation.Token, self cancellation.Participant, undo *Undo) (p plan) {
 	cancelled := token.State == cancellation.Cancelled
 	switch {
 	case s.Finished != "" && s.Lost:

@@ -26,25 +26,25 @@ func TestWhatFollowsFromAVerdict(t *testing.T) {
 	nothing := func(context.Context) (Undo, error) { return Undo{}, nil }
 	unread := errors.New("unread")
 	for name, tc := range map[string]struct {
-		standing
+		observed
 		token cancellation.Token
 		want  string
 	}{
-		"running":                {standing{object: object, Status: Status{Undo: deletes, Blockers: []belay.Blocker{{Reason: "Slow"}}}}, active, "Slow"},
-		"cancelled":              {standing{object: object, Status: Status{Undo: deletes}}, cancelled, "delete"},
-		"an earlier stage works": {standing{object: object, Status: Status{Undo: deletes}}, late, "ParticipantLate"},
-		"a later stage works":    {standing{Status: Status{Undo: nothing}}, cancellation.Token{State: cancellation.Cancelled, Participants: []cancellation.Report{{Participant: cancellation.Participant{Name: "last", Stage: 2}}}}, "ParticipantLate"},
-		"undone":                 {standing{Status: Status{Undo: nothing}}, cancelled, "Aborted"},
-		"a part was not read":    {standing{Status: Status{Undo: nothing, Incomplete: unread}}, cancelled, ""},
-		"no way to undo":         {standing{}, cancelled, ""},
-		"finished first":         {standing{object: object, Status: Status{Undo: deletes, Finished: "x"}}, cancelled, "Completed"},
-		"failed first":           {standing{object: object, Status: Status{Undo: deletes, Finished: "x", Lost: true}}, cancelled, "Lost"},
-		"committed first":        {standing{object: object, Status: Status{Undo: deletes, Committed: "x"}}, cancelled, "OperationCommitted"},
-		"asked too late":         {standing{object: object, request: annotations.Request{Abort: true}, Status: Status{Committed: "x", TooLate: belay.Blocker{Reason: "Booted"}}}, committed, "Booted"},
-		"gone past return":       {standing{Status: Status{Undo: nothing}}, committed, "Lost"},
+		"running":                {observed{object: object, Status: Status{Undo: deletes, Blockers: []belay.Blocker{{Reason: "Slow"}}}}, active, "Slow"},
+		"cancelled":              {observed{object: object, Status: Status{Undo: deletes}}, cancelled, "delete"},
+		"an earlier stage works": {observed{object: object, Status: Status{Undo: deletes}}, late, "ParticipantLate"},
+		"a later stage works":    {observed{Status: Status{Undo: nothing}}, cancellation.Token{State: cancellation.Cancelled, Participants: []cancellation.Report{{Participant: cancellation.Participant{Name: "last", Stage: 2}}}}, "ParticipantLate"},
+		"undone":                 {observed{Status: Status{Undo: nothing}}, cancelled, "Aborted"},
+		"a part was not read":    {observed{Status: Status{Undo: nothing, Incomplete: unread}}, cancelled, ""},
+		"no way to undo":         {observed{}, cancelled, ""},
+		"finished first":         {observed{object: object, Status: Status{Undo: deletes, Finished: "x"}}, cancelled, "Completed"},
+		"failed first":           {observed{object: object, Status: Status{Undo: deletes, Finished: "x", Lost: true}}, cancelled, "Lost"},
+		"committed first":        {observed{object: object, Status: Status{Undo: deletes, Committed: "x"}}, cancelled, "OperationCommitted"},
+		"asked too late":         {observed{object: object, request: annotations.Request{Abort: true}, Status: Status{Committed: "x", TooLate: belay.Blocker{Reason: "Booted"}}}, committed, "Booted"},
+		"gone past return":       {observed{Status: Status{Undo: nothing}}, committed, "Lost"},
 	} {
 		undo, _ := tc.undo(context.Background())
-		p := decide(tc.standing, tc.token, cancellation.Participant{Name: "self", Stage: 1}, undo)
+		p := decide(tc.observed, tc.token, cancellation.Participant{Name: "self", Stage: 1}, undo)
 		var got []string
 		for _, w := range p.Writes {
 			got = append(got, w.Verb)
@@ -70,7 +70,7 @@ func TestOnlyWorkThatIsStalledLapses(t *testing.T) {
 		{Status{Withdrawn: "x"}, false, cancellation.Cancelled},
 		{Status{Stalled: "x", Committed: "x"}, true, cancellation.Committed},
 	} {
-		if got := judge(standing{Status: tc.Status, object: &metav1.ObjectMeta{}}, owner.Verdict{}, tc.expired); got.State != tc.want {
+		if got := judge(observed{Status: tc.Status, object: &metav1.ObjectMeta{}}, owner.Verdict{}, tc.expired); got.State != tc.want {
 			t.Errorf("%+v: got %+v", tc, got)
 		}
 	}

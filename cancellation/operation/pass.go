@@ -37,7 +37,7 @@ type pass struct {
 	// abort is the caller's request to cancel.
 	abort owner.Verdict
 
-	status standing
+	status observed
 	// token has no State if there is none.
 	token    cancellation.Token
 	now      time.Time
@@ -115,6 +115,14 @@ func (p *pass) advance(ctx context.Context) (err error) {
 }
 
 func (p *pass) settle(ctx context.Context, plan plan) error {
+	// The object was read before its parts. If it has gone since, they may be those of an
+	// abort that another process has half made, and not of work that is over.
+	if seen := p.status.object; seen != nil {
+		now, err := p.get(ctx, kube.Key(seen))
+		if err != nil || now == nil || now.GetUID() != seen.GetUID() {
+			return cmp.Or(err, kube.ErrChanged)
+		}
+	}
 	if object := p.status.object; p.d.SpendsAbort && p.status.request.Abort {
 		made, err := p.writer.InOrder(ctx, []engine.Write{{
 			Action: belay.Action{Verb: "patch", Object: p.subject.Ref(), Detail: "to remove the abort annotation"},
@@ -138,7 +146,7 @@ func (p *pass) settle(ctx context.Context, plan plan) error {
 }
 
 // observe comes after the token is read, so that the object is no older than a verdict.
-func (p *pass) observe(ctx context.Context) (s standing, err error) {
+func (p *pass) observe(ctx context.Context) (s observed, err error) {
 	object, err := p.get(ctx, types.NamespacedName{Namespace: p.subject.Namespace, Name: p.subject.Name})
 	if err != nil {
 		return s, err
@@ -152,7 +160,7 @@ func (p *pass) observe(ctx context.Context) (s standing, err error) {
 }
 
 // undo returns nil if there is nothing that may be undone, or that is not known.
-func (s standing) undo(ctx context.Context) (*Undo, error) {
+func (s observed) undo(ctx context.Context) (*Undo, error) {
 	switch {
 	case !s.abortable() || s.Incomplete != nil:
 		return nil, s.Incomplete

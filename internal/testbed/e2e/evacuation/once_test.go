@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -259,4 +260,27 @@ func TestARepeatEvacuation(t *testing.T) {
 	r.run(evacuation.Options{AbortRepeats: true})
 	r.awaitOutcome(must(vm.EvacuateLate(r.ctx, r.node))(r).UID, cancellation.Aborted)
 	r.expect(vm, r.refuge, 3)
+}
+
+// A drain begins between one process's reads of the node and of the tokens.
+func TestADrainIsNotSettledByReadsOlderThanItsToken(t *testing.T) {
+	r := newRig(t, kubevirt.Options{})
+	r.vms(kubevirt.VMOptions{})
+	// The VM has nowhere to go.
+	must(r.Kubectl("cordon", r.refuge))(r)
+	slow := r.Client(roles...)
+	begin := sync.OnceFunc(func() {
+		r.taint(true)
+		must(r.user.Step(r.ctx, r.node))(r)
+	})
+	slow.Intercept(func(request *http.Request) error {
+		if strings.HasSuffix(request.URL.Path, "/leases") {
+			begin()
+		}
+		return nil
+	})
+	must(must(r.build(slow.Host(), evacuation.Options{}))(r).Step(r.ctx, r.node))(r)
+	if token := must(r.user.tokens.Get(r.ctx, r.drain()))(r); token.Settled() {
+		t.Errorf("the drain is %s, and its VM has not moved", token.Outcome)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -137,6 +138,35 @@ func TestAnExpansionIsAbortedAndCanBeRepeated(t *testing.T) {
 	if _, err := r.abort(); !errors.Is(err, cancellation.ErrNothingToAbort) {
 		t.Errorf("an abort afterwards gave %v", err)
 	}
+}
+
+// Between one process's reads of the claim and of its volume, another takes the claim away.
+func TestAHalfMadeAbortIsNotTakenForFinishedWork(t *testing.T) {
+	t.Parallel()
+	r, _ := expanding(t, disks.AcceptSize)
+	r.mustAbort()
+	slow := r.Client(r.role, "tokens")
+	_, process, err := r.process(slow.Host(), storage.Options{})
+	r.Must(err)
+	overtake := sync.OnceFunc(func() {
+		r.Eventually("the volume to be reserved for a new claim", func() error {
+			if field(r.get(standin.PersistentVolumes, "", r.volume), "spec", "claimRef", "uid") == "" {
+				return nil
+			}
+			progress, err := r.belay.Step(r.ctx, r.key())
+			return fmt.Errorf("%+v, %w", progress, err)
+		})
+	})
+	slow.Intercept(func(request *http.Request) error {
+		if strings.Contains(request.URL.Path, "/persistentvolumes/") {
+			overtake()
+		}
+		return nil
+	})
+	if progress, err := process.Step(r.ctx, r.key()); progress.Done || err != nil {
+		t.Fatalf("with the claim gone, got %+v, %v", progress, err)
+	}
+	r.stepTo(cancellation.Aborted, "is still 1Gi")
 }
 
 func TestAnExpansionIsAbortedTooLate(t *testing.T) {
