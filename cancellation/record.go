@@ -166,8 +166,10 @@ func (r *record) apply(change Change) error {
 	if err := r.setFacts(change.Facts); err != nil {
 		return err
 	}
-	if change.Report != nil {
-		return r.report(*change.Report)
+	for _, report := range change.reports() {
+		if err := r.report(report); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -95,7 +96,8 @@ func (m *Manager) Update(ctx context.Context, uid types.UID, change Change) (Tok
 	if err := change.validate(); err != nil {
 		return Token{}, fmt.Errorf("update %s: %w", m.leaseRef(uid), err)
 	}
-	return m.write(ctx, uid, edit{adopt: change.Parent, final: change.Parent != "" || change.Report != nil && change.Report.Stopped, apply: func(r *record) error {
+	stops := slices.ContainsFunc(change.reports(), func(r Report) bool { return r.Stopped })
+	return m.write(ctx, uid, edit{adopt: change.Parent, final: change.Parent != "" || stops, apply: func(r *record) error {
 		err := r.apply(change)
 		if !r.token.Settled() && r.now.Sub(lastAttended(r.token)) > min(time.Hour, m.opts.AbandonAfter/4) {
 			r.set(keyAttended, formatTime(r.now))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -64,6 +65,8 @@ type Change struct {
 	Facts map[string]string
 	// Report replaces that participant's last one, and enrols it if it is new.
 	Report *Report
+	// Reports are the same for a process that plays several participants.
+	Reports []Report
 }
 
 // change is the part of the spec that could also be set later.
@@ -113,10 +116,17 @@ func (c Change) validate() error {
 			problems = append(problems, fmt.Errorf("fact %q is not UTF-8", name))
 		}
 	}
-	if c.Report != nil {
-		problems = append(problems, validateName("participant", c.Report.Name))
+	for _, report := range c.reports() {
+		problems = append(problems, validateName("participant", report.Name))
 	}
 	return errors.Join(problems...)
+}
+
+func (c Change) reports() []Report {
+	if c.Report == nil {
+		return c.Reports
+	}
+	return append(slices.Clip(c.Reports), *c.Report)
 }
 
 // validateName checks a name that ends an annotation's key.

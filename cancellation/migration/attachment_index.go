@@ -23,7 +23,7 @@ var errNotListed = errors.New("no list of the attachments is recent enough")
 type nodesByVolume map[string][]string
 
 // attachmentIndex shares one cluster-wide list of VolumeAttachments among the migrations
-// whose target is unknown or whose claim has gone, of which a drain makes hundreds.
+// whose target is unknown, of which calling off a drain makes hundreds.
 // It only says where to look.
 type attachmentIndex struct {
 	clock clock.PassiveClock
@@ -44,7 +44,7 @@ type listRequest struct {
 	over      bool
 }
 
-func newCensus(clock clock.PassiveClock) *attachmentIndex {
+func newAttachmentIndex(clock clock.PassiveClock) *attachmentIndex {
 	return &attachmentIndex{clock: clock, needs: lru.New(remembered)}
 }
 

@@ -12,7 +12,7 @@ import (
 
 func TestManyMigrationsShareOneListThatIsLateEnough(t *testing.T) {
 	clock := clocktesting.NewFakePassiveClock(time.Now())
-	c, lists := newCensus(clock), 0
+	c, lists := newAttachmentIndex(clock), 0
 	ask := func(migration int, over bool) (string, error) {
 		nodes, err := c.after(listRequest{types.UID(strconv.Itoa(migration)), over}, func() (nodesByVolume, error) {
 			lists++
@@ -42,7 +42,7 @@ func TestManyMigrationsShareOneListThatIsLateEnough(t *testing.T) {
 
 func TestAFailedListAnswersNobody(t *testing.T) {
 	clock := clocktesting.NewFakePassiveClock(time.Now())
-	c, down := newCensus(clock), errors.New("the server is down")
+	c, down := newAttachmentIndex(clock), errors.New("the server is down")
 	list := func() (nodesByVolume, error) { return nodesByVolume{}, down }
 	for _, want := range []error{down, errNotListed} {
 		if _, err := c.after(listRequest{}, list); !errors.Is(err, want) {

@@ -115,7 +115,7 @@ func (st *rolePlan) awaitGuest(s *snapshot, at guest.Place) {
 	case at == guest.Unreported:
 		st.awaitReport(s)
 	case at == guest.Unlocated:
-		st.block(ReasonGuestUnlocated, s.vmiRef(), "Check virt-handler on both nodes. Stopping the VM ends the doubt.",
+		st.block(ReasonGuestUnlocated, s.vmiRef(), "Check virt-handler on both nodes. Stopping the VM ends the doubt, unless the migration moves its disks.",
 			"Its status and its migration state disagree on whether it runs on node %s or %s.", s.facts.source, s.facts.target)
 	case at != guest.Ended && !s.facts.crossCluster && !s.guest().HostHasLauncher():
 		st.block(ReasonGuestUnlocated, s.vmiRef(), s.orFailOver(s.host(), "Wait for KubeVirt to fail the VMI; on a dead node, fence it and fail its VMs over."),

@@ -93,8 +93,6 @@ type Controller struct {
 	// finished holds the UIDs of migrations that were seen to leave nothing
 	// behind. It only spares requests.
 	finished *lru.Cache
-	// claimsOf holds the claim of each PersistentVolume that releasedVolumes has read.
-	claimsOf *lru.Cache
 	// unbarred holds when each abort last found that it could not rely on the bar.
 	unbarred *lru.Cache
 }
@@ -118,7 +116,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (*Controll
 	opts.Roles, opts.Workers = slices.Clone(opts.Roles), cmp.Or(opts.Workers, 8)
 	c := &Controller{
 		client: client, tokens: tokens, opts: opts,
-		writer: engine.NewWriter(client, opts.DryRun), attachmentIndex: newCensus(client.Clock), finished: lru.New(remembered), claimsOf: lru.New(remembered),
+		writer: engine.NewWriter(client, opts.DryRun), attachmentIndex: newAttachmentIndex(client.Clock), finished: lru.New(remembered),
 		unbarred: lru.New(remembered),
 	}
 	var errs [3]error

@@ -17,17 +17,8 @@ import (
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
-// observe reads the migration before its VMI, so that the VMI of one that is over
-// shows how it ended.
 func (p *pass) observe(ctx context.Context) error {
 	s := &p.snapshot
-	migration, err := kubevirt.Migrations.Get(ctx, p.client, s.subject.Namespace, s.subject.Name)
-	if err != nil {
-		return err
-	}
-	if migration != nil && migration.UID == s.subject.UID {
-		s.migration = migration
-	}
 	s.facts = decodeFacts(s.token.Facts)
 	s.facts.vmi = cmp.Or(p.vmiName, s.facts.vmi)
 	if err := p.observeVMI(ctx); err != nil {

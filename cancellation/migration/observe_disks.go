@@ -13,9 +13,8 @@ import (
 	"github.com/belay-k8s/belay/internal/volume"
 )
 
-// observeDisks reads Longhorn before Kubernetes. A ticket is written after its
-// VolumeAttachment, so one whose VolumeAttachment is then missing is orphaned, and
-// not an attach that is just starting.
+// observeDisks reads Kubernetes before Longhorn, whose state follows a VolumeAttachment
+// and outlasts it. So a node that is clean in both has really been left.
 func (p *pass) observeDisks(ctx context.Context) error {
 	// The target pod may have come and gone unseen. Only what it left can then say
 	// where it was.
@@ -26,30 +25,35 @@ func (p *pass) observeDisks(ctx context.Context) error {
 			return err
 		}
 	}
-	claims, err := p.volumes.Claims(ctx, p.subject.Namespace, p.facts.claims...)
-	if err != nil {
-		return err
-	}
-	released, err := p.releasedVolumes(ctx, claims)
-	if err != nil {
-		return err
-	}
-	volumes := append(volume.Bound(claims), released...)
-	states, err := p.longhorn.ReadVolumes(ctx, volumes...)
+	volumes, err := p.volumes.Volumes(ctx, p.subject.Namespace, p.facts.claims...)
 	if err != nil {
 		return err
 	}
 	for _, v := range volumes {
-		d := disk{Volume: v, placements: map[string]placement{}}
-		if state := states[v]; state.Presence != longhorn.NotInstalled {
-			d.longhorn = &state
-		}
-		p.disks = append(p.disks, d)
+		p.disks = append(p.disks, disk{Volume: v, placements: map[string]placement{}})
 	}
-	for _, node := range p.losingNodes(attached) {
-		if err := p.observePlacements(ctx, node, volumes); err != nil {
-			return err
+	if err := p.observePlacements(ctx, p.losingNodes(attached), volumes); err != nil {
+		return err
+	}
+	states, err := p.longhorn.ReadVolumes(ctx, volumes...)
+	if err != nil {
+		return err
+	}
+	for i, v := range volumes {
+		if state := states[v]; state.Presence != longhorn.NotInstalled {
+			p.disks[i].longhorn = &state
 		}
+	}
+	// A ticket is orphaned only if its VolumeAttachment is missing after it was seen.
+	// Otherwise it may be that of an attach that is just starting.
+	again := slices.DeleteFunc(p.losingNodes(attached), func(node string) bool {
+		return !slices.ContainsFunc(p.disks, func(d disk) bool {
+			on, read := d.placements[node]
+			return !read || on.Object == nil && d.longhorn != nil && d.longhorn.HasTicket(node)
+		})
+	})
+	if err := p.observePlacements(ctx, again, volumes); err != nil {
+		return err
 	}
 	p.disksRead = true
 	return p.observeLocks(ctx)
@@ -76,7 +80,16 @@ func (s *snapshot) losingNodes(attached nodesByVolume) []string {
 	return slices.DeleteFunc(kubevirt.SortedNames(nodes), s.guest().MayBeOn)
 }
 
-func (p *pass) observePlacements(ctx context.Context, node string, volumes []volume.Volume) error {
+func (p *pass) observePlacements(ctx context.Context, nodes []string, volumes []volume.Volume) error {
+	for _, node := range nodes {
+		if err := p.observePlacementsOn(ctx, node, volumes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) observePlacementsOn(ctx context.Context, node string, volumes []volume.Volume) error {
 	if len(volumes) == 0 {
 		return nil
 	}
@@ -103,13 +116,13 @@ func (p *pass) observePlacements(ctx context.Context, node string, volumes []vol
 // otherWorkloads returns the pods on the node that mean to stay, and are no
 // remains of this migration. A hotplug pod whose launcher has gone is such remains.
 func (p *pass) otherWorkloads(ctx context.Context, node string) ([]*corev1.Pod, error) {
-	pods, err := kube.Pods.List(ctx, p.client, p.subject.Namespace, kube.OnNode(node))
+	pods, err := kube.Pods.List(ctx, p.client, p.subject.Namespace, kube.RunningOn(node))
 	losing := p.guest().LosingPods()
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
 		orphan := kubevirt.IsHotplug(pod) && !slices.ContainsFunc(pods, func(launcher *corev1.Pod) bool {
-			return launcher.UID == kubevirt.ControllerUID(pod) && !kube.PodStopped(launcher)
+			return launcher.UID == kubevirt.ControllerUID(pod)
 		})
-		return orphan || kube.PodStopped(pod) || pod.DeletionTimestamp != nil || p.ours(pod) ||
+		return orphan || pod.DeletionTimestamp != nil || p.ours(pod) ||
 			slices.ContainsFunc(losing, func(loser *corev1.Pod) bool { return loser.UID == pod.UID })
 	}), err
 }

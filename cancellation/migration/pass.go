@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/view"
 )
 
@@ -37,6 +38,15 @@ type pass struct {
 	// noticed and failures are problems that did not stop the pass.
 	noticed  []belay.Blocker
 	failures []error
+}
+
+// newPass takes the migration that has the subject's name, if any. It must have been read
+// before the VMI is, so that the VMI of one that is over shows how it ended.
+func (c *Controller) newPass(subject cancellation.Subject, current *kubevirt.Migration) *pass {
+	if current != nil && current.UID != subject.UID {
+		current = nil
+	}
+	return &pass{Controller: c, snapshot: snapshot{subject: subject, migration: current}}
 }
 
 // run has no time limit, so that a slow API server only makes it slow. Each write

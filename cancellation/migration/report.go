@@ -75,26 +75,21 @@ func (p *pass) isNews(report cancellation.Report) bool {
 }
 
 func (p *pass) report(ctx context.Context, plan plan) error {
-	reports := p.reports(plan)
-	if slices.ContainsFunc(reports, p.isNews) {
+	change := cancellation.Change{Reports: slices.DeleteFunc(p.reports(plan), func(r cancellation.Report) bool { return !p.isNews(r) })}
+	switch {
+	case len(change.Reports) > 0:
 		// Which remedies are safe depends on where the guest is.
 		if err := p.confirmVMI(ctx); err != nil {
 			return err
 		}
+	case !p.plays(Owner):
+		return nil
 	}
-	for _, report := range reports {
-		change := cancellation.Change{Report: &report}
-		if report.Name == string(Owner) {
-			// Even with no news, this shows that the token is not abandoned.
-			change.Facts = p.facts.encode()
-		} else if !p.isNews(report) {
-			continue
-		}
-		if err := p.owner().Update(ctx, change); err != nil {
-			return err
-		}
+	if p.plays(Owner) {
+		// Even with no news, this shows that the token is not abandoned.
+		change.Facts = p.facts.encode()
 	}
-	return nil
+	return p.owner().Update(ctx, change)
 }
 
 // reportFailure puts on the token a failure that only a person can cure, such as

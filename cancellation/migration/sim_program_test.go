@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/testsupport/sim"
+	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
 // simulated is a Controller and a token manager, as the simulation runs them. One
@@ -57,7 +58,11 @@ func quickStep(ctx context.Context, c *Controller, look sim.Look, tamper func(*p
 	if _, finished := c.finished.Get(look.UID); finished && !hasToken(ctx, c, look.UID) {
 		return nil
 	}
-	p := pass{Controller: c, snapshot: snapshot{subject: subject(sim.Namespace, look.Name, look.UID)}}
+	current, err := kubevirt.Migrations.Get(engine.Peek(ctx, c.client), c.client, sim.Namespace, look.Name)
+	if err != nil {
+		return err
+	}
+	p := c.newPass(subject(sim.Namespace, look.Name, look.UID), current)
 	if look.ViaVMI {
 		p.vmiName = sim.VM
 	}
@@ -75,7 +80,7 @@ func quickStep(ctx context.Context, c *Controller, look sim.Look, tamper func(*p
 	if err := p.observe(reads); err != nil {
 		return err
 	}
-	tamper(&p)
+	tamper(p)
 	if p.facts.target == "" {
 		reads = ctx // The search for an unknown target shares its live lists.
 	}

@@ -24,11 +24,11 @@ import (
 // process's roles have nothing left to do.
 func (c *Controller) Step(ctx context.Context, key types.NamespacedName) (belay.Progress, error) {
 	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
-		subjects, err := c.named(ctx, key)
+		subjects, current, err := c.named(ctx, key)
 		if err != nil {
 			return belay.Progress{RequeueAfter: latest}, err
 		}
-		return c.stepAll(ctx, subjects, "")
+		return c.stepAll(ctx, subjects, current, "")
 	})
 }
 
@@ -48,7 +48,11 @@ func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (bel
 		if err != nil {
 			return belay.Progress{RequeueAfter: latest}, err
 		}
-		return c.stepAll(ctx, []cancellation.Subject{subject(key.Namespace, name, uid)}, key.Name)
+		current, err := kubevirt.Migrations.Get(ctx, c.client, key.Namespace, name)
+		if err != nil {
+			return belay.Progress{RequeueAfter: latest}, err
+		}
+		return c.stepAll(ctx, []cancellation.Subject{subject(key.Namespace, name, uid)}, current, key.Name)
 	})
 }
 
@@ -61,22 +65,24 @@ func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (bel
 // error. Where the name has been reused, the latest migration is meant: its token is
 // the last that cancellation.Manager.Find returns.
 func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason string) (belay.Progress, error) {
-	subjects, err := c.named(ctx, key)
+	subjects, current, err := c.named(ctx, key)
 	if err != nil {
 		return belay.Progress{RequeueAfter: latest}, err
 	}
 	if len(subjects) == 0 {
 		return owner.NothingToAbort("there is no %s", subject(key.Namespace, key.Name, "").Ref())
 	}
-	p := pass{Controller: c, snapshot: snapshot{subject: subjects[len(subjects)-1]}, abort: owner.Cancel(cancellation.CauseRequested, reason)}
+	p := c.newPass(subjects[len(subjects)-1], current)
+	p.abort = owner.Cancel(cancellation.CauseRequested, reason)
 	return p.owner().Aborted(p.run(ctx))
 }
 
-func (c *Controller) stepAll(ctx context.Context, subjects []cancellation.Subject, vmi string) (belay.Progress, error) {
+func (c *Controller) stepAll(ctx context.Context, subjects []cancellation.Subject, current *kubevirt.Migration, vmi string) (belay.Progress, error) {
 	var tally engine.Tally
 	for _, s := range subjects {
 		if !c.isFinished(s.UID) {
-			p := pass{Controller: c, snapshot: snapshot{subject: s}, vmiName: vmi}
+			p := c.newPass(s, current)
+			p.vmiName = vmi
 			tally.Add(p.run(ctx))
 		}
 	}
@@ -84,12 +90,13 @@ func (c *Controller) stepAll(ctx context.Context, subjects []cancellation.Subjec
 }
 
 // named returns the migrations that have had the name, the latest last: those with
-// a token, and the one that exists or else any whose pods remain.
-func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]cancellation.Subject, error) {
+// a token, and the one that exists or else any whose pods remain. It also returns the
+// one that exists.
+func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]cancellation.Subject, *kubevirt.Migration, error) {
 	named := subject(key.Namespace, key.Name, "")
 	tokens, err := c.tokens.Find(ctx, named.Ref())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	migration, err := kubevirt.Migrations.Get(ctx, c.client, key.Namespace, key.Name)
 	var existing []types.UID
@@ -107,7 +114,7 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 			}
 		}
 	}
-	return owner.Subjects(named, "", tokens, existing...), err
+	return owner.Subjects(named, "", tokens, existing...), migration, err
 }
 
 // nameOf finds the name of the VMI's migration. One that has left no trace of its

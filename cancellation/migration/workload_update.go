@@ -13,7 +13,7 @@ import (
 const factWorkloadUpdate = "workload-update"
 
 // workloadUpdate reports whether KubeVirt's workload updater made the migration. It
-// replaces one that is deleted within about 30 s, with no back-off.
+// replaces one that is deleted within seconds, with no back-off.
 func (s *snapshot) workloadUpdate() bool {
 	if s.migration == nil {
 		return s.token.Facts[factWorkloadUpdate] != ""

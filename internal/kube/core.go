@@ -36,8 +36,10 @@ func NodeReady(node *corev1.Node) bool {
 
 // PodStopped reports whether the pod's phase is final. A pod that is only being
 // deleted may still run.
-func PodStopped(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+func PodStopped(pod *corev1.Pod) bool { return isFinal(pod.Status.Phase) }
+
+func isFinal(phase corev1.PodPhase) bool {
+	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
 }
 
 // PodClaims returns the names of the claims that the pod uses.

@@ -30,6 +30,7 @@ const (
 	byLabel
 	byHavingLabel
 	byNode
+	byRunningOn
 	byVolume
 	byFinalizer
 )
@@ -49,6 +50,10 @@ func HasLabel(key string) Filter { return Filter{Field: Field{byHavingLabel, key
 // OnNode passes the pods or VolumeAttachments of a node.
 func OnNode(node string) Filter { return Filter{Field{kind: byNode}, node} }
 
+// RunningOn passes the pods of a node that have not stopped. KubeVirt keeps those of past
+// migrations, which a drain would otherwise read again for each VM.
+func RunningOn(node string) Filter { return Filter{Field{kind: byRunningOn}, node} }
+
 // OfVolume passes the VolumeAttachments of a PersistentVolume.
 func OfVolume(pv string) Filter { return Filter{Field{kind: byVolume}, pv} }
 
@@ -67,12 +72,15 @@ func (f Field) Of(obj metav1.Object) []string {
 		return []string{obj.GetName()}
 	case byFinalizer:
 		return obj.GetFinalizers()
-	case byNode, byVolume:
-		node, pv := placeOf(obj)
-		if f.kind == byNode {
+	case byNode, byRunningOn, byVolume:
+		switch node, pv, phase := placeOf(obj); {
+		case f.kind == byVolume:
+			return []string{pv}
+		case f.kind == byRunningOn && isFinal(corev1.PodPhase(phase)):
+			return nil
+		default:
 			return []string{node}
 		}
-		return []string{pv}
 	}
 	switch value, has := obj.GetLabels()[f.label]; {
 	case !has:
@@ -83,17 +91,18 @@ func (f Field) Of(obj metav1.Object) []string {
 	return []string{""}
 }
 
-func placeOf(obj metav1.Object) (node, pv string) {
+func placeOf(obj metav1.Object) (node, pv, phase string) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
-		node = obj.Spec.NodeName
+		node, phase = obj.Spec.NodeName, string(obj.Status.Phase)
 	case *storagev1.VolumeAttachment:
 		node, pv = obj.Spec.NodeName, VolumeOf(obj)
 	case *unstructured.Unstructured:
 		node, _, _ = unstructured.NestedString(obj.Object, "spec", "nodeName")
 		pv, _, _ = unstructured.NestedString(obj.Object, "spec", "source", "persistentVolumeName")
+		phase, _, _ = unstructured.NestedString(obj.Object, "status", "phase")
 	}
-	return node, pv
+	return node, pv, phase
 }
 
 // Selector returns as much of the filter as the API server can apply to that resource.
@@ -105,6 +114,8 @@ func (f Filter) Selector(resource string) (opts metav1.ListOptions, narrows bool
 		opts.LabelSelector = f.Field.label
 	case kind == byNode && resource == "pods":
 		opts.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", f.Value).String()
+	case kind == byRunningOn:
+		opts.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", f.Value).String() + ",status.phase!=Succeeded,status.phase!=Failed"
 	default:
 		return opts, kind == byName
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -42,11 +41,13 @@ func (r Resource[T]) RefTo(obj metav1.Object) belay.Ref {
 func (r Resource[T]) Get(ctx context.Context, c *Client, namespace, name string) (*T, error) {
 	found, known, err := r.find(ctx, namespace, Filter{Name, name})
 	if !known {
-		var live *unstructured.Unstructured
-		if live, err = r.in(c, namespace).Get(ctx, name, metav1.GetOptions{}); IsGone(err, name) {
-			return nil, nil
-		}
-		found = []metav1.Object{live}
+		found, err = share(ctx, scanKey{client: c, gvr: r.GVR, namespace: namespace}, []Filter{{Name, name}}, func([]Filter) ([]metav1.Object, error) {
+			live, err := r.in(c, namespace).Get(ctx, name, metav1.GetOptions{})
+			if IsGone(err, name) {
+				return nil, nil
+			}
+			return []metav1.Object{live}, err
+		})
 	}
 	if len(found) == 0 || err != nil {
 		return nil, r.Fail("get", namespace, name, err)

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Scans lets concurrent steps share live lists. Before Kubernetes 1.31, or with an old
+// Scans lets concurrent steps share live reads. Before Kubernetes 1.31, or with an old
 // etcd, a list by label decodes the whole namespace, so hundreds of aborts that each made
 // their own would keep the API server busy for minutes.
 //

@@ -50,7 +50,7 @@ func (p allowedWrites) decide(r Report, node string) (removal, []belay.Blocker) 
 			return removeNothing, []belay.Blocker{{
 				Reason: ReasonWouldHandOver, Object: r.Backend.Ref(),
 				Message: fmt.Sprintf("Releasing node %s would hand the volume over to node %s, where no workload is ready for it.", node, name),
-				Remedy:  fmt.Sprintf("Release node %s first, and let the migration roll back.", name),
+				Remedy:  fmt.Sprintf("If node %s is not Ready, bring it back or fence it. Otherwise abort the migration, and let it roll back.", name),
 			}}
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
@@ -52,6 +54,33 @@ func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) 
 		}
 		return follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
 	})
+}
+
+// Volumes returns the CSI volumes that the claims are bound to, and those that are left of
+// claims that have gone. A claim can go before its volume is detached, as the loser's claim
+// for a VM's TPM state does.
+//
+// Only a list of persistentvolumes finds the latter. Without that right they are left out.
+func (r *Reader) Volumes(ctx context.Context, namespace string, names ...string) ([]Volume, error) {
+	claims, err := r.Claims(ctx, namespace, names...)
+	volumes := Bound(claims)
+	gone := slices.DeleteFunc(claims, func(c Claim) bool { return c.State != ClaimMissing })
+	if len(gone) == 0 || err != nil {
+		return volumes, err
+	}
+	pvs, err := kube.Volumes.List(ctx, r.client, "", kube.All)
+	if apierrors.IsForbidden(err) {
+		return volumes, nil
+	}
+	for _, pv := range pvs {
+		// Without a UID, it is only reserved for a claim to come.
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && ref.Namespace == namespace && slices.ContainsFunc(gone, func(c Claim) bool { return c.Name == ref.Name }) {
+			if v, isCSI := FromPV(pv); isCSI {
+				volumes = append(volumes, v)
+			}
+		}
+	}
+	return volumes, err
 }
 
 // Attachments returns the state of each volume on one node, in the order given,
@@ -141,7 +170,7 @@ func (r *Reader) join(ctx context.Context, node string, volumes []Volume, object
 			namespace, _ = namespaces.PopAny()
 		}
 		var err error
-		if c.pods, err = kube.Pods.List(ctx, r.client, namespace, kube.OnNode(node)); err == nil && !r.podsOnly {
+		if c.pods, err = kube.Pods.List(ctx, r.client, namespace, kube.RunningOn(node)); err == nil && !r.podsOnly {
 			c.unmounted, err = addHotplugged(ctx, r.client, namespace, c.pods)
 		}
 		if err != nil {

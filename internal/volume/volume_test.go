@@ -103,6 +103,19 @@ func TestAClaimThatGoesBetweenTwoReadsIsMissing(t *testing.T) {
 	}
 }
 
+func TestAVolumeIsFoundAfterItsClaimAndItsAttachmentHaveGone(t *testing.T) {
+	left := func(name, claim, uid string) *unstructured.Unstructured {
+		return vt.Object("v1", "PersistentVolume", "", name, vt.Fields{"spec": vt.Fields{
+			"csi": vt.Fields{"driver": vt.Driver, "volumeHandle": name}, "claimRef": vt.Fields{"namespace": vt.Namespace, "name": claim, "uid": uid},
+		}})
+	}
+	client := clusterOf(vt.Node{}, vt.Disk{Name: "bound"}).Client(left("left", "gone", "1"), left("reserved", "gone", ""), left("foreign", "other", "2"))
+	volumes := must(must(volume.NewReader(client.Host())).Volumes(ctx, vt.Namespace, "bound", "gone"))
+	if len(volumes) != 2 || volumes[0].Handle != "vol-bound" || volumes[1].Handle != "left" {
+		t.Errorf("got %v", volumes)
+	}
+}
+
 func TestStepOnOneNode(t *testing.T) {
 	mounted := vt.Side{Node: "a", Attachment: vt.Alive, Ticket: vt.Alive, InUse: true}
 	held := reasons{longhorn.ReasonTicketRemains, longhorn.ReasonStillAttached, longhorn.ReasonEngineRemains}

@@ -114,7 +114,7 @@ func (g guest) leftoverTarget(pod *corev1.Pod) []belay.Blocker {
 		return []belay.Blocker{{
 			Reason: locate.ReasonUnlocated, Object: kubevirt.VMIs.RefTo(g.vmi),
 			Message: fmt.Sprintf("Its migration to node %s is over or gone, and nothing shows that the guest is not there, or cannot get there.", node),
-			Remedy:  "Stop no launcher. Check virt-handler on both nodes, and in which launcher the guest runs. Stopping the VM ends the doubt.",
+			Remedy:  "Stop no launcher. Check virt-handler on both nodes, and in which launcher the guest runs. Stopping the VM ends the doubt, unless the migration moves its disks.",
 		}}
 	}
 	return []belay.Blocker{{
