@@ -191,10 +191,7 @@ func recordPatch(record any, policy corev1.PersistentVolumeReclaimPolicy) kube.F
 
 // deleteClaim orphans what the claim owns, as Harvester's snapshots of it.
 func (b *binding) deleteClaim(ctx context.Context) error {
-	return kube.Claims.Fail("delete", b.claim.Namespace, b.claim.Name, b.client.Client.Resource(kube.Claims.GVR).Namespace(b.claim.Namespace).Delete(ctx, b.claim.Name, metav1.DeleteOptions{
-		Preconditions:     &metav1.Preconditions{UID: &b.claim.UID, ResourceVersion: &b.claim.ResourceVersion},
-		PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan),
-	}))
+	return kube.Claims.Orphan(ctx, b.client, b.claim)
 }
 
 // giveUp drops the record of a claim that stays. Another process may be about to delete it

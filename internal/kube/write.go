@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 // Fields is a JSON merge patch. A nil value removes its key.
@@ -20,41 +21,42 @@ type Fields = map[string]any
 // resourceVersion. One that has gone is no error; one that has changed is
 // IsStale, and must be judged again.
 func (r Resource[T]) Delete(ctx context.Context, c *Client, seen metav1.Object) error {
-	return r.delete(ctx, c, seen, nil)
+	return r.delete(ctx, c, seen, metav1.DeleteOptions{})
+}
+
+// Orphan is Delete, but what the object owns stays.
+func (r Resource[T]) Orphan(ctx context.Context, c *Client, seen metav1.Object) error {
+	return r.delete(ctx, c, seen, metav1.DeleteOptions{PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan)})
 }
 
 // Kill is Delete with the shortest grace period that is not a force: the pod
 // stays until its kubelet has confirmed that it stopped.
 func (r Resource[T]) Kill(ctx context.Context, c *Client, seen metav1.Object) error {
-	second := int64(1)
-	return r.delete(ctx, c, seen, &second)
+	return r.delete(ctx, c, seen, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](1)})
 }
 
 // ForceDelete is Delete without waiting for the kubelet. It stops nothing, so
 // the caller must hold evidence that the pod's node is fenced.
 func (r Resource[T]) ForceDelete(ctx context.Context, c *Client, seen metav1.Object) error {
-	return r.delete(ctx, c, seen, new(int64))
+	return r.delete(ctx, c, seen, metav1.DeleteOptions{GracePeriodSeconds: new(int64)})
 }
 
 // ForceDeleteByUID is ForceDelete whatever has changed since the pod was read, for
 // when only its node matters. Its owner could otherwise keep it by editing it.
 func (r Resource[T]) ForceDeleteByUID(ctx context.Context, c *Client, seen metav1.Object) error {
-	return r.deleteIf(ctx, c, seen, new(int64), nil)
+	return r.deleteIf(ctx, c, seen, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}, nil)
 }
 
-func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, grace *int64) error {
+func (r Resource[T]) delete(ctx context.Context, c *Client, seen metav1.Object, opts metav1.DeleteOptions) error {
 	version := seen.GetResourceVersion()
-	return r.deleteIf(ctx, c, seen, grace, &version)
+	return r.deleteIf(ctx, c, seen, opts, &version)
 }
 
-func (r Resource[T]) deleteIf(ctx context.Context, c *Client, seen metav1.Object, grace *int64, version *string) error {
+func (r Resource[T]) deleteIf(ctx context.Context, c *Client, seen metav1.Object, opts metav1.DeleteOptions, version *string) error {
 	err := guard(ctx, seen)
 	if err == nil {
-		uid := seen.GetUID()
-		err = r.in(c, seen.GetNamespace()).Delete(ctx, seen.GetName(), metav1.DeleteOptions{
-			Preconditions:      &metav1.Preconditions{UID: &uid, ResourceVersion: version},
-			GracePeriodSeconds: grace,
-		})
+		opts.Preconditions = &metav1.Preconditions{UID: ptr.To(seen.GetUID()), ResourceVersion: version}
+		err = r.in(c, seen.GetNamespace()).Delete(ctx, seen.GetName(), opts)
 	}
 	if IsGone(err, seen.GetName()) {
 		return nil
