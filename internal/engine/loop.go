@@ -17,7 +17,7 @@ import (
 const wakeGap = 5 * time.Millisecond
 
 // waitingPerWorker bounds the steps that are under way, and so how many can share a list.
-const waitingPerWorker = 8
+const waitingPerWorker = 16
 
 // Loop is a workflow's Run: a Queue whose steps observe the shared view. A key that
 // waits is stepped again as soon as anything that it read by name or filter changes.
@@ -86,19 +86,23 @@ func (l *Loop[K]) Run(ctx context.Context, workers int, step func(context.Contex
 	}
 }
 
-// stepAside lets another step have this one's turn during a wait. A step has one turn,
-// however many of its reads wait.
+// stepAside lets another step have this one's turn while any of its reads waits. So
+// nobody holds a turn while waiting for a step that needs one.
 func stepAside(turns chan struct{}) func(wait func()) {
-	var aside sync.Mutex
+	var mu sync.Mutex
+	var waiting int
 	return func(wait func()) {
-		if aside.TryLock() {
+		mu.Lock()
+		if waiting++; waiting == 1 {
 			<-turns
-			defer func() {
-				turns <- struct{}{}
-				aside.Unlock()
-			}()
 		}
+		mu.Unlock()
 		wait()
+		mu.Lock()
+		defer mu.Unlock()
+		if waiting--; waiting == 0 {
+			turns <- struct{}{}
+		}
 	}
 }
 

@@ -72,13 +72,12 @@ func share(ctx context.Context, key scanKey, filters []Filter, list func([]Filte
 	switch {
 	case own == nil:
 		return list(filters)
-	case leads && before == nil:
-		with.scans.run(key, own, list)
 	case leads:
-		with.aside(func() {
-			before.ends(ctx, patience)
-			with.scans.run(key, own, list)
-		})
+		// Going to the back of the line lets all the steps in it join. That pays only for a list.
+		if before != nil || key.filter.Field != Name {
+			with.aside(func() { before.ends(ctx, patience) })
+		}
+		with.scans.run(key, own, list)
 	default:
 		var ended bool
 		with.aside(func() { ended = own.ends(ctx, 3*patience) })
@@ -94,6 +93,9 @@ func share(ctx context.Context, key scanKey, filters []Filter, list func([]Filte
 const patience = 5 * time.Second
 
 func (s *scan) ends(ctx context.Context, within time.Duration) bool {
+	if s == nil {
+		return true
+	}
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	select {

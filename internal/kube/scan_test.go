@@ -31,6 +31,7 @@ func TestStepsShareOnlyAListThatBeganAfterTheyAsked(t *testing.T) {
 		}()
 	}
 	ask(ctx, "first", "a")
+	<-waiting
 	lists := []string{<-began}
 	for _, value := range []string{"a", "b"} {
 		ask(ctx, "later "+value, value)
