@@ -28,6 +28,7 @@ func TestMain(m *testing.M) {
 const idleController = "echo msg=Started; while :; do sleep 1; done"
 
 func TestCtrlCLeavesNothing(t *testing.T) {
+	testbed.Long(t)
 	expectEnd(t, idleController, syscall.SIGINT, 130, "Interrupted.")
 }
 

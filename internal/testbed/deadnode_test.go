@@ -94,6 +94,7 @@ func (s stranded) awaitMove(limit time.Duration) {
 // These sequences were measured to move a volume in about a second. Without
 // one, Kubernetes takes at least six minutes.
 func TestSequencesThatFreeADeadNodesVolume(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	sequences := map[string]func(stranded){
 		"NoSchedule, force-delete": func(s stranded) {

@@ -131,6 +131,7 @@ func TestAFenceAgentIsVetoedByTheHeartbeat(t *testing.T) {
 }
 
 func TestFencingThroughSeeder(t *testing.T) {
+	testbed.Long(t)
 	o := newOutage(t)
 	played, err := seeder.Start(o.World, func(node string) seeder.Machine { return o.Machine(node) })
 	o.Must(err)
@@ -142,6 +143,7 @@ func TestFencingThroughSeeder(t *testing.T) {
 }
 
 func TestFencingThroughMedik8s(t *testing.T) {
+	testbed.Long(t)
 	o := newOutage(t)
 	o.Must(medik8s.StartFenceAgents(o.World, func(node string) medik8s.Machine { return o.Machine(node) }))
 	o.Must(medik8s.FenceAgents.CreateTemplate(o.World, "ipmi", map[string]any{"agent": "fence_ipmilan", "sharedparameters": map[string]any{"--action": "off"}}))

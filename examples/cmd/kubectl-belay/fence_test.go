@@ -55,6 +55,7 @@ func TestAttestAndFailOver(t *testing.T) {
 }
 
 func TestAttestForADeletedNode(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: 1})
 	o, attest := newOperator(t, cell, "attest", "evidence-reader"), []string{"--attest", "--node-deleted", "--reason", "scrapped", "--yes"}

@@ -64,6 +64,9 @@ func TestEachMutantIsCaught(t *testing.T) {
 		t.Run(m.guard, func(t *testing.T) {
 			t.Parallel()
 			test := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay(t, m), "-vet=off", "-failfast", "-count=1", "-run", m.run)
+			if strings.HasPrefix(m.pkg, "internal/testbed") {
+				test.Env = append(os.Environ(), "BELAY_LONG=1")
+			}
 			var err error
 			if test.Dir, err = checkout.Path(m.pkg); err != nil {
 				t.Fatal(err)

@@ -20,6 +20,7 @@ const completion = 7
 // A token is no object of Harvester's, so its writes commute with the completion's.
 // That leaves where the abort begins, and where its deletion falls.
 func TestAnAbortRacingCompletion(t *testing.T) {
+	testbed.Long(t)
 	raceCompletion(t, func(w testbed.Write) bool { return w.Verb == "delete" })
 }
 

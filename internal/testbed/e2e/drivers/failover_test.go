@@ -11,6 +11,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
 	"github.com/belay-k8s/belay/internal/evidence"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
@@ -55,6 +56,7 @@ func TestFailoverThroughEachDriver(t *testing.T) {
 }
 
 func TestEscalationFromADeadBMCToTheWatchdog(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	dead, watchdog := s.redfish(), s.selfNode()
 	dead.fail()

@@ -120,6 +120,7 @@ func TestIsolatedNodeIsPoweredOffByDefault(t *testing.T) {
 }
 
 func TestIsolatedNodeIsLeftRunningByPolicy(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	store, silence := s.withHeartbeat()
 	source := s.redfish()
@@ -153,6 +154,7 @@ func (d hangingDir) Open(name string) (fs.File, error) {
 }
 
 func TestBadHeartbeatsBlockNoWorker(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 5)
 	// The guest must not move to a node whose loss the scheduler has yet to see.
 	for _, node := range s.Nodes[1:4] {

@@ -102,6 +102,7 @@ func TestGoneInstancesNodeIsDeletedOnRequest(t *testing.T) {
 
 // Whatever is deleted, a host that is cut off runs its guests on.
 func TestVMOnALostHostIsOffOnlyOnceTheHostIsFenced(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 1)
 	in := s.newInfra()
 	host, launcher := in.Nodes[0], in.vm.Launcher()

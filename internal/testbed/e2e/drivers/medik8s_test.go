@@ -114,6 +114,7 @@ func TestThreeThatRaceFenceOnce(t *testing.T) {
 // The node is up again before its remediation says that it was stopped. That is
 // no evidence: the new boot may have started the guest.
 func TestNodeBackBeforeItsRemediationEnds(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, setup := range map[string]func(*scene) source{"fence agents": (*scene).fenceAgents, "self node": (*scene).selfNode} {
 		t.Run(name, func(t *testing.T) {
@@ -133,6 +134,7 @@ func TestNodeBackBeforeItsRemediationEnds(t *testing.T) {
 
 // The node has mounted nothing, so Kubernetes finishes the release.
 func TestNodeBackWhileItsVolumeIsStillAttached(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	s.controller(powerOff, s.fenceAgents()).run()
 	s.Attacher.SetStopped(true)
@@ -185,6 +187,7 @@ func TestRemediationOfAnEarlierBootIsNoEvidence(t *testing.T) {
 
 // An operator that has not let a remediation go still has its taint on the node.
 func TestWithdrawalEndsOnlyWhenTheRemediationHasGone(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3)
 	kind := playedmedik8s.FenceAgents
 	s.Must(kind.CreateTemplate(s.World, template, agentSpec()))

@@ -7,6 +7,7 @@ import (
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/agent"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/e2e/drivers/rig"
 )
 
@@ -18,6 +19,7 @@ func (s *scene) outlet(pdu *rig.PDU, plug string) source {
 }
 
 func TestAnOutletThatDoesNotExistGivesNoEvidence(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3)
 	missing := s.outlet(rig.StartPDU(t), "9")
 	fencer, err := missing.fencer(s.Host(missing.roles...))

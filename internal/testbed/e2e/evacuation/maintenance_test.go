@@ -140,6 +140,7 @@ func TestAMaintenanceCompletesDuringItsAbort(t *testing.T) {
 }
 
 func TestAMaintenancesTimeoutReachesItsDrainAndMigrations(t *testing.T) {
+	testbed.Long(t)
 	m := newMaintained(t, evictOnce)
 	vm := m.vms(kubevirt.VMOptions{})[0]
 	m.run(evacuation.Options{})

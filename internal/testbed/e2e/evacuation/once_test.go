@@ -146,6 +146,7 @@ func TestCrashPoints(t *testing.T) {
 }
 
 func TestManyCallersMakeOneMigration(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, kubevirt.Options{})
 	vm := r.vms(r.withDisk("root"))[0]
 	release := vm.Hold(kubevirt.Transfer)

@@ -9,6 +9,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
@@ -66,6 +67,7 @@ func TestASourceThatAlwaysSaysOffReleasesNothing(t *testing.T) {
 }
 
 func TestASourceThatSaysOffOnceIsDistrustedUntilItIsCleared(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	pdu := &liar{switchboard: r.fencer("pdu")}
 	r.earnBelief(reading(pdu))
@@ -99,6 +101,7 @@ func TestASourceThatSaysOffOnceIsDistrustedUntilItIsCleared(t *testing.T) {
 }
 
 func TestASlowBMCContradictsAFastSource(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	pdu := &liar{switchboard: r.fencer("pdu")}
 	r.earnBelief(reading(pdu))

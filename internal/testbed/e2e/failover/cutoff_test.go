@@ -61,6 +61,7 @@ func TestF12ACutOffNodeIsPoweredOffBeforeItIsReleased(t *testing.T) {
 }
 
 func TestABadBMCReleasesNothing(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		fault  bmc.Fault

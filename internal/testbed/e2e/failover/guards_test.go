@@ -48,6 +48,7 @@ func (r *rig) awaitHeartbeats(node string, n int) {
 }
 
 func TestHalfTheNodesLoseTheAPIServer(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := rigOn(t, testbed.CellOptions{Nodes: 4})
 	other := r.Nodes[1]

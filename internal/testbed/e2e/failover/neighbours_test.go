@@ -103,6 +103,7 @@ func TestHarvestersOwnTimerIsWarnedOf(t *testing.T) {
 }
 
 func TestAWebhookOnNodesIsDown(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	p := r.run(readOnly)
 	const name = "nodes.example.test"

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
 	"github.com/belay-k8s/belay/fencing/failover"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin/bmc"
 )
 
@@ -35,6 +36,7 @@ func TestASwitchThatComesBackGetsNoNodePoweredOff(t *testing.T) {
 }
 
 func TestACommittedTokenDoesNotOverrideTheAnnotation(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	patient := powerOff
 	patient.UnreadyGrace = time.Hour

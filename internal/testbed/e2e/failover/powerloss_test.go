@@ -103,6 +103,7 @@ func TestTheNewTicketComesBeforeTheOldOneGoes(t *testing.T) {
 // Kubernetes' eviction controller deletes by name, so a NoExecute taint beside a
 // force-delete hits the replacement.
 func TestF11AStatefulSetMovesAndIsNotEvicted(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, evicting := range map[string]bool{"alone": false, "with another tool's NoExecute taint": true} {
 		t.Run(name, func(t *testing.T) {
@@ -191,6 +192,7 @@ func TestWhatStaysOnADeadNode(t *testing.T) {
 }
 
 func TestAGoneInstancesNodeIsDeleted(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	provider := r.fencer("provider")
 	provider.stopped = fencing.Gone

@@ -33,6 +33,7 @@ func (r *rig) awaitInstanceManagerDeleted() {
 
 // In JSON each of these characters takes six bytes, and a ConfigMap holds 1 MiB.
 func TestAHugePodHoldsUpNothing(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	r.Machine(r.victim).PowerOff()
 	r.Must(r.createPod(r.NewPod("huge", r.victim, strings.Repeat("<", 180_000))))
@@ -42,6 +43,7 @@ func TestAHugePodHoldsUpNothing(t *testing.T) {
 }
 
 func TestAPodsFinalizerHoldsUpNeitherThePowerOnNorTheReturn(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	held := r.NewPod("held", r.victim)
 	held.Finalizers = []string{"example.com/uninstalled"}
@@ -56,6 +58,7 @@ func TestAPodsFinalizerHoldsUpNeitherThePowerOnNorTheReturn(t *testing.T) {
 
 // Before each of belay's writes to a pod, the tenant edits that pod and makes another.
 func TestAStreamOfPodsAndEditsHoldsUpNothing(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	r.RunPod(r.NewPod("edited", r.victim))
 	tolerant := r.NewPod("tolerant", r.victim)
@@ -81,6 +84,7 @@ func TestAStreamOfPodsAndEditsHoldsUpNothing(t *testing.T) {
 }
 
 func TestAPodThatAPolicyProtectsHoldsUpNothing(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	protected := r.NewPod("protected", r.victim)
 	r.RunPod(protected)
@@ -143,6 +147,7 @@ func (r *rig) refuseDeletionOf(pod *corev1.Pod) {
 }
 
 func TestANodeThatLeavesTheSelectorIsStillBroughtBack(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	const label = "example.com/fenced"
 	r.Must(r.patchNode(r.victim, `{"metadata":{"labels":{"`+label+`":"true"}}}`))
@@ -156,6 +161,7 @@ func TestANodeThatLeavesTheSelectorIsStillBroughtBack(t *testing.T) {
 }
 
 func TestAVolumeThatCannotLeaveItsNodeEndsTheFailover(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	affinity := fmt.Appendf(nil, `{"spec":{"nodeAffinity":{"required":{"nodeSelectorTerms":[{"matchExpressions":[{"key":%q,"operator":"In","values":[%q]}]}]}}}}`, corev1.LabelHostname, r.victim)
 	must(r.Kube.CoreV1().PersistentVolumes().Patch(r.ctx, r.data.Volume, types.MergePatchType, affinity, metav1.PatchOptions{}))(r)

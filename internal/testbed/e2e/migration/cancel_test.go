@@ -46,6 +46,7 @@ func TestEachWayToCancel(t *testing.T) {
 }
 
 func TestDeletingTheLeaseCancels(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.Transfer)
@@ -78,6 +79,7 @@ func TestAStuckTargetLapses(t *testing.T) {
 }
 
 func TestALostNodeLapses(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
 	r.run(shortWindow)
@@ -99,6 +101,7 @@ func (r *rig) awaitWindows(m *kubevirt.Migration, windows int) cancellation.Toke
 }
 
 func TestBackdateCancelsAnOldToken(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
 	r.run(shortWindow)
@@ -109,6 +112,7 @@ func TestBackdateCancelsAnOldToken(t *testing.T) {
 }
 
 func TestAHealthyMigrationOutlastsItsWindowAndItsOwner(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
 	owner := r.runApart(shortWindow)
@@ -129,6 +133,7 @@ func TestAHealthyMigrationOutlastsItsWindowAndItsOwner(t *testing.T) {
 }
 
 func TestHardDeadlines(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		opts       migration.Options

@@ -48,6 +48,7 @@ func expectBlocker(t *testing.T, reason belay.Reason, parts ...string) func(bela
 }
 
 func TestAMalformedTimeoutIsNamedAndIgnored(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.annotate(kubevirt.VMIs, r.Namespace, r.vm.Name, annotations.AbortTimeout, "5 minutes")
 	r.run(migration.Options{})

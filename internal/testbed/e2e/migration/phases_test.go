@@ -240,6 +240,7 @@ func TestSeparateStateClaims(t *testing.T) {
 }
 
 func TestWithoutLonghornVolumes(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, claims := range map[string][]string{"no volume": nil, "another driver": {"plain"}} {
 		t.Run(name, func(t *testing.T) {
@@ -257,6 +258,7 @@ func TestWithoutLonghornVolumes(t *testing.T) {
 }
 
 func TestMigrationsThatDeletingDoesNotUndo(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	t.Run("storage", func(t *testing.T) {
 		r := newRig(t)

@@ -142,6 +142,7 @@ func TestWithoutTheBarAnEarlyAbortIsLeftToKubeVirt(t *testing.T) {
 }
 
 func TestAnAbortDoesWithoutABindingThatLeavesItOut(t *testing.T) {
+	testbed.Long(t)
 	leftToKubeVirt(newRig(t).under(policy.Bar), grantsOf(allRoles), nil, func(r *rig) { r.Unbind(policy.Bar) })
 }
 

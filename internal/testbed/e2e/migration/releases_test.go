@@ -185,6 +185,7 @@ func TestTheVolumeOfAClaimThatHasGoneIsVerified(t *testing.T) {
 
 // The ports never come, and the target gives up by itself.
 func TestTheRecoveryJobIsNamed(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{})
 	m := r.abortWithTPM()

@@ -26,6 +26,7 @@ var (
 // Policies and Harvester's settings are cluster-wide, so they get a control plane of
 // their own. It has no CRD of Longhorn's.
 func TestOnAnotherCluster(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	bed, err := testbed.Start(t.Context(), testbed.Options{CRDs: []string{"kubevirt", "harvester"}})
 	if err != nil {

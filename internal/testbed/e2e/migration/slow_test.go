@@ -39,6 +39,7 @@ func abortSlowly(t testing.TB, disks int, delay time.Duration) time.Duration {
 }
 
 func TestAnAbortEndsOnASlowAPIServer(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	abortSlowly(t, 4, 300*time.Millisecond)
 }

@@ -82,6 +82,7 @@ func TestADeadTargetNeedsFencing(t *testing.T) {
 }
 
 func TestAStoppedLonghornManagerBlocks(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	for name, orphan := range map[string]bool{"the owner": false, "all, with an orphaned ticket": true} {
 		t.Run(name, func(t *testing.T) {
@@ -211,6 +212,7 @@ func TestALateAbortNeverStopsTheWinner(t *testing.T) {
 }
 
 func TestAMigrationDeletedBeforeItWasSeen(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	t.Run("its pod remains", func(t *testing.T) {
 		r := newRig(t)
