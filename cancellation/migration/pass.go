@@ -41,7 +41,8 @@ type pass struct {
 }
 
 // newPass takes the migration that has the subject's name, if any. It must have been read
-// before the VMI is, so that the VMI of one that is over shows how it ended.
+// after whatever showed the subject's UID, so that one that is missing has gone, and before
+// the VMI is, so that the VMI of one that is over shows how it ended.
 func (c *Controller) newPass(subject cancellation.Subject, current *kubevirt.Migration) *pass {
 	if current != nil && current.UID != subject.UID {
 		current = nil

@@ -113,6 +113,10 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 				existing = append(existing, uid)
 			}
 		}
+		if len(existing) > 0 {
+			// The pods may be those of a migration that was made just now.
+			migration, err = kubevirt.Migrations.Get(ctx, c.client, key.Namespace, key.Name)
+		}
 	}
 	return owner.Subjects(named, "", tokens, existing...), migration, err
 }

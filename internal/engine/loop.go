@@ -57,7 +57,7 @@ func Watch[T any, P interface {
 }
 
 // Run takes steps until ctx ends, and returns when the workers and watches have stopped.
-// A step that waits for a shared list does not count as a worker.
+// A step that waits for a shared read does not count as a worker.
 func (l *Loop[K]) Run(ctx context.Context, workers int, step func(context.Context, K) (belay.Progress, error)) {
 	var scans kube.Scans
 	turns := make(chan struct{}, workers)

@@ -50,8 +50,8 @@ type (
 	}
 )
 
-// Sharing returns a context whose live lists are shared. While a step waits for
-// others, it does so inside aside.
+// Sharing returns a context whose live reads are shared. While a step waits for
+// others, it does so inside aside. So hold no lock across a read that has no deadline.
 func Sharing(ctx context.Context, scans *Scans, aside func(wait func())) context.Context {
 	return context.WithValue(ctx, sharingKey{}, sharing{scans, aside})
 }

@@ -11,15 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
-// Reader follows a few claims to their attachments. It reads objects by name,
-// so its cost does not grow with the cluster, and it writes nothing.
+// Reader follows a few claims to their attachments. It reads objects by name where
+// it can, and writes nothing.
 type Reader struct {
 	client   *kube.Client
 	podsOnly bool
@@ -60,7 +58,7 @@ func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) 
 // claims that have gone. A claim can go before its volume is detached, as the loser's claim
 // for a VM's TPM state does.
 //
-// Only a list of persistentvolumes finds the latter. Without that right they are left out.
+// To find the latter it lists all persistentvolumes.
 func (r *Reader) Volumes(ctx context.Context, namespace string, names ...string) ([]Volume, error) {
 	claims, err := r.Claims(ctx, namespace, names...)
 	volumes := Bound(claims)
@@ -69,9 +67,6 @@ func (r *Reader) Volumes(ctx context.Context, namespace string, names ...string)
 		return volumes, err
 	}
 	pvs, err := kube.Volumes.List(ctx, r.client, "", kube.All)
-	if apierrors.IsForbidden(err) {
-		return volumes, nil
-	}
 	for _, pv := range pvs {
 		// Without a UID, it is only reserved for a claim to come.
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && ref.Namespace == namespace && slices.ContainsFunc(gone, func(c Claim) bool { return c.Name == ref.Name }) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
@@ -216,5 +218,22 @@ func TestAbortNeedsNoRunningController(t *testing.T) {
 	missing.Name = "misspelt"
 	if _, err := p.Abort(r.ctx, missing, ""); !errors.Is(err, cancellation.ErrNothingToAbort) || !strings.Contains(err.Error(), "misspelt") {
 		t.Errorf("aborting no migration gave %v", err)
+	}
+}
+
+// A migration is made between a step's read of it and its list of what deleted ones left.
+func TestANewMigrationIsNotTakenForADeletedOne(t *testing.T) {
+	r := newRig(t)
+	p := r.process(migration.Options{}, allRoles...)
+	var m *kubevirt.Migration
+	p.client.Intercept(func(request *http.Request) error {
+		if m == nil && strings.HasSuffix(request.URL.Path, "/pods") {
+			m = must(r.vm.Migrate(r.ctx, kubevirt.MigrateOptions{Name: "again", To: r.target, HoldAt: kubevirt.Transfer}))(r)
+		}
+		return nil
+	})
+	must(p.Step(r.ctx, types.NamespacedName{Namespace: r.Namespace, Name: "again"}))(r)
+	if token := r.token(m); token.State != cancellation.Active {
+		t.Errorf("its token is %s: %v", token.State, token.Cause)
 	}
 }
