@@ -143,7 +143,10 @@ func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
-	p.finished.Add(p.subject.UID, nil)
+	// With its token just removed by hand, only a step by its VMI can find what it left.
+	if p.facts.vmi != "" {
+		p.finished.Add(p.subject.UID, nil)
+	}
 	p.progress.Done = true
 	return false, nil
 }

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -75,14 +75,17 @@ func (e endpoint) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...
 
 func (e endpoint) List(_ context.Context, opts metav1.ListOptions) (*unstructured.UnstructuredList, error) {
 	selector, err := labels.Parse(opts.LabelSelector)
-	if err = errors.Join(err, e.p.request()); err != nil {
+	byField, fieldErr := fields.ParseSelector(opts.FieldSelector)
+	if err = errors.Join(err, fieldErr, e.p.request()); err != nil {
 		return nil, err
 	}
-	node, byNode := strings.CutPrefix(opts.FieldSelector, "spec.nodeName=")
 	list := &unstructured.UnstructuredList{}
 	for _, o := range e.p.w.stored(e.resource.String()) {
-		pod, _ := o.view.(*corev1.Pod)
-		if (e.namespace == "" || o.view.GetNamespace() == e.namespace) && selector.Matches(labels.Set(o.view.GetLabels())) && (!byNode || pod.Spec.NodeName == node) {
+		var has fields.Set
+		if pod, isPod := o.view.(*corev1.Pod); isPod {
+			has = fields.Set{"spec.nodeName": pod.Spec.NodeName, "status.phase": string(pod.Status.Phase)}
+		}
+		if (e.namespace == "" || o.view.GetNamespace() == e.namespace) && selector.Matches(labels.Set(o.view.GetLabels())) && byField.Matches(has) {
 			list.Items = append(list.Items, *o.unstructured())
 		}
 	}
