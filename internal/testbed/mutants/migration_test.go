@@ -109,7 +109,7 @@ var migrationGuards = []mutant{
 	{
 		guard: "a deletion has a UID precondition",
 		file:  "internal/kube/write.go",
-		old:   "{UID: &uid, ResourceVersion: version}", new: "{ResourceVersion: map[types.UID]*string{uid: version}[uid]}",
+		old:   "{UID: ptr.To(seen.GetUID()), ResourceVersion: version}", new: "{ResourceVersion: version}",
 		pkg: migrationE2E, run: "TestAbortNeedsNoRunningController",
 	},
 	{
