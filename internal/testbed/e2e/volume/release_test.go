@@ -102,6 +102,8 @@ func TestAnAttachmentRecreatedJustBeforeItsDeletionStays(t *testing.T) {
 		t.Errorf("a lost race: %+v, %v", progress, err)
 	}
 	f.assertWrites()
+	// The new attachment may be younger than the first evidence, which then does not cover it.
+	f.attest(f.source, false)
 	f.untilDone("the release, judged afresh", release)
 	f.assertWrites(deleteAttachment)
 }
