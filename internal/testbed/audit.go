@@ -73,7 +73,7 @@ func (c *Client) audit(next http.RoundTripper) http.RoundTripper {
 		if err := runHooks(interceptors, request); err != nil {
 			return nil, err
 		}
-		if verbs[request.Method] == "" || request.URL.Query().Has("dryRun") {
+		if verbs[request.Method] == "" {
 			if c.requests.Add(1); request.Method == http.MethodGet && !request.URL.Query().Has("watch") {
 				c.reads.Add(1)
 			}
@@ -84,7 +84,7 @@ func (c *Client) audit(next http.RoundTripper) http.RoundTripper {
 		if err != nil {
 			return nil, err
 		}
-		if len(write.Options.DryRun) > 0 {
+		if len(write.Options.DryRun) > 0 || request.URL.Query().Has("dryRun") {
 			c.requests.Add(1)
 			return next.RoundTrip(request)
 		}
@@ -142,7 +142,8 @@ func (c *Client) record(write Write) {
 	}
 }
 
-// parseWrite reads a request's body, and puts it back.
+// parseWrite reads a request's body, and puts it back. A proxy must do so for dry runs too:
+// a client that is refused early sends no more, and the proxy would wait for it for ever.
 func parseWrite(request *http.Request) (write Write, err error) {
 	write.Verb = verbs[request.Method]
 	if request.Body != nil {

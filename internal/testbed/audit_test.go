@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -164,4 +165,16 @@ func TestWebhooksServeOneCell(t *testing.T) {
 	other.Must(err)
 	_, err = other.Kubectl("label", "node", other.Nodes[0], "a=b")
 	other.Must(err)
+}
+
+// The API server refuses a request by its head. A proxy that had passed that on would wait for ever for the body.
+func TestADryRunIsReadWholeBeforeItIsSent(t *testing.T) {
+	t.Parallel()
+	cell := testbed.NewCell(t, testbed.CellOptions{})
+	client, cut := cell.Client("token-reader"), errors.New("the body is cut short")
+	err := kubernetes.NewForConfigOrDie(client.Config()).CoordinationV1().RESTClient().Post().Namespace(cell.TokenNamespace).Resource("leases").
+		Param("dryRun", metav1.DryRunAll).Body(iotest.ErrReader(cut)).Do(t.Context()).Error()
+	if !errors.Is(err, cut) || client.Requests() != 0 {
+		t.Errorf("%d requests were sent, and the error is %v", client.Requests(), err)
+	}
 }

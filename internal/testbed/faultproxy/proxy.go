@@ -5,6 +5,7 @@ package faultproxy
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/pem"
 	"io"
 	"log"
@@ -204,7 +205,15 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
+	// A client that is refused early sends no more, and the transport would wait for it.
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
 	out := r.Clone(r.Context())
+	if len(body) > 0 {
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
 	out.URL.Scheme, out.URL.Host, out.Host, out.RequestURI = p.target.Scheme, p.target.Host, "", ""
 	out.Header.Del("Accept-Encoding")
 	reply, err := p.upstream.RoundTrip(out)
