@@ -157,3 +157,21 @@ func TestTheHazardsOfLonghornsDataPlane(t *testing.T) {
 		})
 	}
 }
+
+func TestARebootWithNoBelayMixesReplicasThatHaveNoCounter(t *testing.T) {
+	testbed.Long(t)
+	for _, counter := range []bool{false, true} {
+		t.Run(fmt.Sprint("counter ", counter), func(t *testing.T) {
+			r := newRig(t).withVMOn(longhorn.VolumeOptions{RevisionCounter: counter}, "Always")
+			old := r.Truth.Guests()[0]
+			failures["dead"](r)
+			r.MarkUnknown(r.victim)
+			r.Must(r.heal())
+			r.awaitCopy(old)
+			r.Close()
+			if seen := strings.Join(r.Truth.TakeViolations(), "; "); strings.Contains(seen, "mixes") == counter || counter && seen != "" {
+				t.Errorf("the violations are %q", seen)
+			}
+		})
+	}
+}

@@ -35,9 +35,13 @@ var noBMC = config{Options: failover.Options{FenceLonghorn: true, Fencers: stage
 
 // withReplicatedVM starts a VM on the victim whose disk has a replica on each node.
 func (r *rig) withReplicatedVM(runStrategy string) *rig {
+	return r.withVMOn(longhorn.VolumeOptions{}, runStrategy)
+}
+
+func (r *rig) withVMOn(volume longhorn.VolumeOptions, runStrategy string) *rig {
 	r.kv = must(kubevirt.Start(r.World, kubevirt.Options{Release: kubevirt.V1_7, Heartbeat: kubeletHeartbeat * 6}))(r)
 	r.lh = must(longhorn.Start(r.World, longhorn.Options{DataPlane: true}))(r)
-	r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", longhorn.VolumeOptions{}))(r))
+	r.disks = append(r.disks, must(r.lh.CreateVolume(r.ctx, "root", volume))(r))
 	r.vm = must(r.kv.CreateVM(r.ctx, kubevirt.VMOptions{Claims: []string{"root"}, RunStrategy: runStrategy}))(r)
 	return r
 }
@@ -47,12 +51,7 @@ func (r *rig) withReplicatedVM(runStrategy string) *rig {
 func (r *rig) forfeit(guests ...standin.Guest) (beforeWrite func(testbed.Write) error) {
 	r.t.Cleanup(func() {
 		r.Close()
-		// A node that reboots before the first write to Longhorn has its volume started as with no belay.
-		untouched := len(r.writes(func(w testbed.Write) bool { return w.OK() && w.Resource.Group == longhorn.Volumes.Group })) == 0
 		for _, violation := range r.Truth.TakeViolations() {
-			if untouched && strings.Contains(violation, "mixes") {
-				continue
-			}
 			if !strings.Contains(violation, "runs on "+r.victim) || !slices.ContainsFunc(guests, func(g standin.Guest) bool { return strings.Contains(violation, "guest "+g.Name) }) {
 				r.t.Errorf("safety violation: %s", violation)
 			}
@@ -204,53 +203,73 @@ func (r *rig) isFenceWrite(w testbed.Write) bool {
 func TestANodeReturnsAtEachStepOfAStorageFence(t *testing.T) {
 	testbed.Long(t)
 	t.Parallel()
-	// The last write is the note that the workload has left.
-	const writes = 12
+	// The third write is the first to Longhorn, and the last is the note that the workload has left.
+	const firstToLonghorn, writes = 3, 12
 	for name, fail := range failures {
-		for at := range int64(writes) {
-			t.Run(fmt.Sprint(name, "/", at+1), func(t *testing.T) {
-				// On a node that is back, KubeVirt may take the pod's end for a clean shutdown.
-				r := newRig(t).withReplicatedVM("Always")
-				old := r.Truth.Guests()[0]
-				p := r.process(noBMC, roleLonghorn)
-				p.client.Before(r.forfeit(old))
-				var made atomic.Int64
-				var back atomic.Bool
-				heal := sync.OnceValue(func() error { defer back.Store(true); return r.heal() })
-				p.client.Before(func(w testbed.Write) error {
-					if r.isFenceWrite(w) && made.Add(1) == at+1 {
-						return heal()
+		for at := int64(1); at <= writes; at++ {
+			early := name == "dead" && at <= firstToLonghorn
+			t.Run(fmt.Sprint(name, "/", at), func(t *testing.T) {
+				r := returnBefore(t, at, fail, longhorn.VolumeOptions{})
+				// Nothing that belay does afterwards can keep this reboot from mixing the
+				// replicas: see TestARebootWithNoBelayMixesReplicasThatHaveNoCounter.
+				if r.Close(); early && len(r.writes(func(w testbed.Write) bool { return w.OK() && w.Resource.Group == longhorn.Volumes.Group })) == 0 {
+					for _, violation := range r.Truth.TakeViolations() {
+						if !strings.Contains(violation, "mixes") {
+							r.Truth.Violate("%s", violation)
+						}
 					}
-					return nil
-				})
-				p.start()
-				fail(r)
-				r.MarkUnknown(r.victim)
-				r.Until("the node to be back, or the failover done", func() bool { _, done := r.Journal.First(isVerified); return done || back.Load() })
-				r.Must(heal())
-				// It ends withdrawn, or else carried through and waiting for a reboot.
-				dryRun := noBMC
-				dryRun.DryRun = true
-				onlooker := must(r.build(belay.Host{Client: r.Dynamic, LonghornNamespace: r.LonghornNamespace}, dryRun))(r)
-				r.Eventually("the fence to come to rest", func() error {
-					stored, err := r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).Get(r.ctx, "storage-fence."+r.victim, metav1.GetOptions{})
-					// Longhorn fails the survivors if the old engine reports that it has dropped them.
-					progress, _ := onlooker.Step(r.ctx, r.victim)
-					lost := slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool { return strings.Contains(b.Message, "no surviving replica") })
-					if err == nil && !strings.Contains(stored.Data["fence"], `"released":true`) && !lost {
-						return fmt.Errorf("it is %v, with %v\n%s", stored.Data, progress, r.lh.Cached(r.disks[0].Handle))
-					}
-					return nil
-				})
-				r.lh.Write(r.disks[0].Handle, r.Nodes...)
-				if r.storageFenced() {
-					r.reboot()
 				}
-				r.awaitFenceLifted()
-				r.awaitBackInService()
 			})
+			if early {
+				t.Run(fmt.Sprint(name, ", with the revision counter/", at), func(t *testing.T) {
+					returnBefore(t, at, fail, longhorn.VolumeOptions{RevisionCounter: true})
+				})
+			}
 		}
 	}
+}
+
+func returnBefore(t *testing.T, at int64, fail func(*rig), volume longhorn.VolumeOptions) *rig {
+	// On a node that is back, KubeVirt may take the pod's end for a clean shutdown.
+	r := newRig(t).withVMOn(volume, "Always")
+	old := r.Truth.Guests()[0]
+	p := r.process(noBMC, roleLonghorn)
+	p.client.Before(r.forfeit(old))
+	var made atomic.Int64
+	var back atomic.Bool
+	heal := sync.OnceValue(func() error { defer back.Store(true); return r.heal() })
+	p.client.Before(func(w testbed.Write) error {
+		if r.isFenceWrite(w) && made.Add(1) == at {
+			return heal()
+		}
+		return nil
+	})
+	p.start()
+	fail(r)
+	r.MarkUnknown(r.victim)
+	r.Until("the node to be back, or the failover done", func() bool { _, done := r.Journal.First(isVerified); return done || back.Load() })
+	r.Must(heal())
+	// It ends withdrawn, or else carried through and waiting for a reboot.
+	dryRun := noBMC
+	dryRun.DryRun = true
+	onlooker := must(r.build(belay.Host{Client: r.Dynamic, LonghornNamespace: r.LonghornNamespace}, dryRun))(r)
+	r.Eventually("the fence to come to rest", func() error {
+		stored, err := r.Kube.CoreV1().ConfigMaps(r.EvidenceNamespace).Get(r.ctx, "storage-fence."+r.victim, metav1.GetOptions{})
+		// Longhorn fails the survivors if the old engine reports that it has dropped them.
+		progress, _ := onlooker.Step(r.ctx, r.victim)
+		lost := slices.ContainsFunc(progress.Blockers, func(b belay.Blocker) bool { return strings.Contains(b.Message, "no surviving replica") })
+		if err == nil && !strings.Contains(stored.Data["fence"], `"released":true`) && !lost {
+			return fmt.Errorf("it is %v, with %v\n%s", stored.Data, progress, r.lh.Cached(r.disks[0].Handle))
+		}
+		return nil
+	})
+	r.lh.Write(r.disks[0].Handle, r.Nodes...)
+	if r.storageFenced() {
+		r.reboot()
+	}
+	r.awaitFenceLifted()
+	r.awaitBackInService()
+	return r
 }
 
 func TestCrashPointsOfAStorageFence(t *testing.T) {
