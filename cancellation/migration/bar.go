@@ -67,8 +67,6 @@ func (p *pass) confirmBar(ctx context.Context, stopping bool) ([]belay.Blocker, 
 	refusal := hold.Take(ctx, p.client, !stopping || p.opts.DryRun)
 	works := refusal == nil && policy.Bars(ctx, p.client, p.vmi, p.subject.UID)
 	if stopping {
-		// A deletion that the API server had begun before the hold goes through in spite of it.
-		works = works && hold.Take(ctx, p.client, true) == nil
 		// The VMI is read last: ports could have come just before the policy did, or
 		// another process could have lifted the bar before the hold was taken.
 		if err := p.sameVMI(ctx); err != nil {
@@ -80,6 +78,10 @@ func (p *pass) confirmBar(ctx context.Context, stopping bool) ([]belay.Blocker, 
 	}
 	p.client.Logger(ctx).V(1).Info("Doing without the bar", "migration", p.subject.Ref().String(), "hold", refusal)
 	p.unbarred.Add(p.subject.UID, p.now)
+	if stopping {
+		// A policy that its pin alone keeps would go on refusing the ports.
+		p.notice(p.sweepHolds(ctx))
+	}
 	return []belay.Blocker{awaitingTarget(p.facts.target)}, nil
 }
 
@@ -129,11 +131,16 @@ func holdOf(vmi *kubevirt.VMI) policy.Hold {
 	return policy.Hold{Namespace: vmi.Namespace, Migration: types.UID(vmi.Labels[policy.LabelBarred])}
 }
 
-// sweepHolds releases the holds that have no bar, as when the VMI has gone. The VMIs are
-// read after the holds, so a bar that is missing has been lifted.
 func (c *Controller) sweepHolds(ctx context.Context) error {
+	_, err := c.sweepPolicy(ctx, false)
+	return err
+}
+
+// sweepPolicy releases the holds that have no bar, as when the VMI has gone, and then
+// unpins what can be. The VMIs are read after the holds, so a bar that is missing has been lifted.
+func (c *Controller) sweepPolicy(ctx context.Context, uninstall bool) (pinned bool, err error) {
 	if c.opts.DryRun {
-		return nil
+		return false, nil
 	}
 	ctx = kube.Live(ctx)
 	holds, err := policy.Holds(ctx, c.client)
@@ -148,5 +155,6 @@ func (c *Controller) sweepHolds(ctx context.Context) error {
 		}
 		failures = append(failures, err)
 	}
-	return errors.Join(failures...)
+	pinned, err = policy.Unpin(ctx, c.client, uninstall)
+	return pinned, errors.Join(append(failures, err)...)
 }

@@ -2,6 +2,7 @@ package migration
 
 import (
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -71,6 +72,9 @@ type untrackedKey struct {
 // strayHolds stands for what any abort has left on the bar's policy.
 var strayHolds untrackedKey
 
+// pinPoll is how long a deletion of the bar's policy may wait for belay to notice it.
+const pinPoll = time.Minute
+
 func (r *runner) sweep() {
 	if r.plays(Compute) {
 		r.past.Enqueue(strayHolds)
@@ -80,7 +84,11 @@ func (r *runner) sweep() {
 // openIfNeeded opens a token if one is needed, and so hands over to the live queue.
 func (r *runner) openIfNeeded(ctx context.Context, t untrackedKey) (belay.Progress, error) {
 	if t == strayHolds {
-		return engine.Result(belay.Progress{Done: true}, r.sweepHolds(ctx))
+		pinned, err := r.sweepPolicy(ctx, false)
+		if pinned {
+			return engine.Result(belay.Progress{RequeueAfter: pinPoll}, err)
+		}
+		return engine.Result(belay.Progress{Done: true}, err)
 	}
 	step := r.Step
 	if t.VMI {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testsupport/sim"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
@@ -44,7 +45,9 @@ func (c patches) Namespace(namespace string) dynamic.ResourceInterface {
 
 func (c patches) Patch(ctx context.Context, name string, kind types.PatchType, body []byte, opts metav1.PatchOptions, _ ...string) (*unstructured.Unstructured, error) {
 	if c.skips(c.resource, len(opts.DryRun) > 0) {
-		return nil, nil
+		claimed := &unstructured.Unstructured{}
+		claimed.SetFinalizers([]string{policy.Pin})
+		return claimed, nil
 	}
 	return c.NamespaceableResourceInterface.Patch(ctx, name, kind, body, opts)
 }
@@ -79,10 +82,21 @@ func TestThePolicyIsHeldUntilTheTargetHasStopped(t *testing.T) {
 	}
 }
 
+// The API server begins to delete the binding before the abort, and ends after its steps.
+func TestADeletionThatFoundNoFinalizerHarmsNoGuest(t *testing.T) {
+	t.Parallel()
+	step, deletion := sim.Event{Kind: sim.Step}, sim.Event{Kind: sim.TogglePolicy, A: 1}
+	schedule := earlyAbort(sim.PolicyUnpinned, step, step, deletion)
+	schedule.Events = slices.Insert(schedule.Events, 0, deletion)
+	if result := sim.Run(schedule, simulated); result.Violation != "" || slices.Contains(result.Seen, "stopped a barred target") {
+		t.Error(story(schedule, simulated))
+	}
+}
+
 func TestTheBarIsProbedOnceForEachWrite(t *testing.T) {
 	t.Parallel()
 	step := sim.Event{Kind: sim.Step}
-	for fate, want := range map[sim.Policy]struct{ probes, dryHolds int }{sim.PolicyStays: {2, 4}, sim.NoPolicy: {0, 1}, sim.PolicyOutOfReach: {0, 1}} {
+	for fate, want := range map[sim.Policy]struct{ probes, dryHolds int }{sim.PolicyStays: {2, 2}, sim.NoPolicy: {0, 1}, sim.PolicyOutOfReach: {0, 1}, sim.PolicyUnpinned: {0, 2}} {
 		dryRuns := map[bool]int{}
 		result := sim.Run(earlyAbort(fate, step, step, step, step, step), patching(func(resource string, dryRun bool) bool {
 			if dryRun {

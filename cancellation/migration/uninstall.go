@@ -19,14 +19,16 @@ import (
 // annotation cancellation.harvesterhci.io/last-migration off every VM. Call it when
 // uninstalling, after the last controller has stopped. A bar whose target is being deleted
 // and still runs is all that keeps the guest out of that pod: it stays, and is an error.
+// With Options.Namespace it leaves the finalizer that the manifests gave the policy.
 func (c *Controller) RemoveMarks(ctx context.Context) error {
 	vmis, err := kubevirt.VMIs.List(ctx, c.client, c.opts.Namespace, kube.HasLabel(policy.LabelBarred))
 	failures := []error{kube.UnlessAbsent(err)}
 	for _, vmi := range vmis {
 		failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.liftBar(ctx, kube.Key(vmi)) }))
 	}
+	_, unswept := c.sweepPolicy(ctx, c.opts.Namespace == "")
 	vms, err := kubevirt.VMs.List(ctx, c.client, c.opts.Namespace, kube.All)
-	failures = append(failures, kube.UnlessAbsent(err), c.sweepHolds(ctx))
+	failures = append(failures, kube.UnlessAbsent(err), unswept)
 	for _, vm := range vms {
 		if _, marked := vm.Annotations[annotationStatus]; marked {
 			failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.dropStatus(ctx, kube.Key(vm)) }))

@@ -35,19 +35,25 @@ func Bars(ctx context.Context, client *kube.Client, vmi *kubevirt.VMI, migration
 
 // Hold is one abort's finalizer on the bar's policy and on its binding. The API server
 // enforces a policy until it has gone, and adds no finalizer to one that is being deleted.
-// So a bar that is found in force under a hold stays so, unless somebody edits the policy,
-// or a deletion had already found no finalizer (kubernetes/kubernetes#77988).
+// So a bar that is found in force under a hold stays so, unless somebody edits the policy.
 type Hold struct {
 	Namespace string
 	Migration types.UID
 }
 
+// Pin is a finalizer that the manifests give both objects from their creation. A deletion
+// that has found an object with no finalizer goes through whatever is added after that
+// (kubernetes/kubernetes#77988), so a hold counts only beside the pin.
+const Pin = "cancellation.harvesterhci.io/pin"
+
 const holdDomain = ".bar.cancellation.harvesterhci.io/"
 
 func (h Hold) finalizer() string { return h.Namespace + holdDomain + string(h.Migration) }
 
+type heldResource = kube.Resource[metav1.PartialObjectMetadata]
+
 // Held are the resources of the two objects, which both have the bar's name.
-var Held = []kube.Resource[metav1.PartialObjectMetadata]{
+var Held = []heldResource{
 	{GVR: admission.WithResource("validatingadmissionpolicies"), Kind: "ValidatingAdmissionPolicy"},
 	{GVR: admission.WithResource("validatingadmissionpolicybindings"), Kind: "ValidatingAdmissionPolicyBinding"},
 }
@@ -57,8 +63,12 @@ var admission = schema.GroupVersion{Group: "admissionregistration.k8s.io", Versi
 // Take takes the hold, unless it is taken already. A dry run shows whether it could.
 func (h Hold) Take(ctx context.Context, client *kube.Client, dryRun bool) error {
 	for _, resource := range Held {
-		if err := h.patch(ctx, client, resource, "finalizers", dryRun); err != nil {
+		finalizers, err := patch(ctx, client, resource, "finalizers", h.finalizer(), dryRun)
+		if err != nil {
 			return err
+		}
+		if !slices.Contains(finalizers, Pin) {
+			return fmt.Errorf("%s lacks the finalizer %s", resource.Ref("", Bar.Name), Pin)
 		}
 	}
 	return nil
@@ -68,42 +78,84 @@ func (h Hold) Take(ctx context.Context, client *kube.Client, dryRun bool) error 
 func (h Hold) Release(ctx context.Context, client *kube.Client) error {
 	var failures []error
 	for _, resource := range Held {
-		if err := h.patch(ctx, client, resource, "$deleteFromPrimitiveList/finalizers", false); !kube.IsGone(err, Bar.Name) {
-			failures = append(failures, kube.UnlessAbsent(err))
-		}
+		failures = append(failures, remove(ctx, client, resource, h.finalizer()))
 	}
 	return errors.Join(failures...)
 }
 
+func remove(ctx context.Context, client *kube.Client, resource heldResource, finalizer string) error {
+	_, err := patch(ctx, client, resource, "$deleteFromPrimitiveList/finalizers", finalizer, false)
+	if kube.IsGone(err, Bar.Name) {
+		return nil
+	}
+	return kube.UnlessAbsent(err)
+}
+
 // patch has the API server merge the list, so that no abort loses a race to another.
-func (h Hold) patch(ctx context.Context, client *kube.Client, resource kube.Resource[metav1.PartialObjectMetadata], key string, dryRun bool) error {
+func patch(ctx context.Context, client *kube.Client, resource heldResource, key, finalizer string, dryRun bool) (finalizers []string, err error) {
 	opts := metav1.PatchOptions{FieldManager: client.Name}
 	if dryRun {
 		opts.DryRun = []string{metav1.DryRunAll}
 	}
-	body, err := json.Marshal(kube.Fields{"metadata": kube.Fields{key: []string{h.finalizer()}}})
-	if err == nil {
-		_, err = client.Client.Resource(resource.GVR).Patch(ctx, Bar.Name, types.StrategicMergePatchType, body, opts)
+	body, err := json.Marshal(kube.Fields{"metadata": kube.Fields{key: []string{finalizer}}})
+	if err != nil {
+		return nil, err
 	}
-	return resource.Fail("patch", "", Bar.Name, err)
+	patched, err := client.Client.Resource(resource.GVR).Patch(ctx, Bar.Name, types.StrategicMergePatchType, body, opts)
+	if err != nil {
+		return nil, resource.Fail("patch", "", Bar.Name, err)
+	}
+	return patched.GetFinalizers(), nil
 }
 
-// Holds returns the holds that are on either object. Roles that may not read those take none.
+// Holds returns the holds that are on either object.
 func Holds(ctx context.Context, client *kube.Client) (holds []Hold, err error) {
-	for _, resource := range Held {
-		object, err := resource.Get(ctx, client, "", Bar.Name)
-		if kube.UnlessAbsent(err) != nil && !apierrors.IsForbidden(err) {
-			return nil, err
-		}
-		if object == nil {
-			continue
-		}
-		for _, finalizer := range object.Finalizers {
-			namespace, migration, ours := strings.Cut(finalizer, holdDomain)
-			if hold := (Hold{namespace, types.UID(migration)}); ours && !slices.Contains(holds, hold) {
+	err = eachHeld(ctx, client, func(_ heldResource, object *metav1.PartialObjectMetadata) error {
+		for _, hold := range holdsOn(object) {
+			if !slices.Contains(holds, hold) {
 				holds = append(holds, hold)
 			}
 		}
+		return nil
+	})
+	return holds, err
+}
+
+// Unpin takes the pin off each object that has no hold, if that is being deleted or belay
+// is being uninstalled. It reports whether a pin is left.
+func Unpin(ctx context.Context, client *kube.Client, uninstall bool) (left bool, err error) {
+	err = eachHeld(ctx, client, func(resource heldResource, object *metav1.PartialObjectMetadata) error {
+		pinned := slices.Contains(object.Finalizers, Pin)
+		if pinned && len(holdsOn(object)) == 0 && (uninstall || object.DeletionTimestamp != nil) {
+			return remove(ctx, client, resource, Pin)
+		}
+		left = left || pinned
+		return nil
+	})
+	return left, err
+}
+
+// eachHeld visits those of the two objects that exist. Roles that may not read them see none.
+func eachHeld(ctx context.Context, client *kube.Client, visit func(heldResource, *metav1.PartialObjectMetadata) error) error {
+	for _, resource := range Held {
+		object, err := resource.Get(ctx, client, "", Bar.Name)
+		if object != nil {
+			err = visit(resource, object)
+		} else if kube.UnlessAbsent(err) == nil || apierrors.IsForbidden(err) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return holds, nil
+	return nil
+}
+
+func holdsOn(object *metav1.PartialObjectMetadata) (holds []Hold) {
+	for _, finalizer := range object.Finalizers {
+		if namespace, migration, ours := strings.Cut(finalizer, holdDomain); ours {
+			holds = append(holds, Hold{namespace, types.UID(migration)})
+		}
+	}
+	return holds
 }

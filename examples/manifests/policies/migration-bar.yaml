@@ -1,10 +1,13 @@
 # Keeps the target of an aborted migration from publishing its ports, without which the
 # source sends nothing. It reads only the VMI that is written, so it is exact.
 # belay holds the policy and the binding by their name, with a finalizer, while it relies on them.
+# That is sure only beside one that they were created with. A running belay removes it from
+# an object that is being deleted, and so does "belay-controller uninstall" beforehand.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: belay-migration-bar
+  finalizers: [cancellation.harvesterhci.io/pin]
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -40,6 +43,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: belay-migration-bar
+  finalizers: [cancellation.harvesterhci.io/pin]
 spec:
   policyName: belay-migration-bar
   validationActions: [Deny]

@@ -22,6 +22,12 @@ var migrationGuards = []mutant{
 		pkg: "cancellation/migration", run: "TestThePolicyIsHeldUntilTheTargetHasStopped",
 	},
 	{
+		guard: "migration: a hold counts only beside the pin",
+		file:  "internal/policy/bar.go",
+		old:   "if !slices.Contains(finalizers, Pin) {", new: "if len(finalizers) == 0 {",
+		pkg: "cancellation/migration", run: "TestADeletionThatFoundNoFinalizerHarmsNoGuest",
+	},
+	{
 		guard: "migration: no bar where it would start the recovery Job",
 		file:  "internal/guest/pods.go",
 		old:   "!separate(m.state()) && ", new: "",

@@ -23,6 +23,8 @@ const (
 	PolicyComesAndGoes
 	// PolicyOutOfReach stays, and the program has no right to hold it.
 	PolicyOutOfReach
+	// PolicyUnpinned comes and goes, and its binding starts with no finalizer.
+	PolicyUnpinned
 	policies
 )
 
@@ -39,7 +41,7 @@ func (s Schedule) withPolicy(fate Policy, draw func(int) int, event func(Kind) E
 		}
 		s.Events = slices.Insert(s.Events, 1, opening...)
 	}
-	if fate == PolicyComesAndGoes {
+	if fate == PolicyComesAndGoes || fate == PolicyUnpinned {
 		for range 4 {
 			s.Events = slices.Insert(s.Events, 1+draw(min(len(s.Events), 10)), event(TogglePolicy))
 		}

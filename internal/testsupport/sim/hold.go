@@ -4,8 +4,10 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 
@@ -14,7 +16,9 @@ import (
 
 // policyObject is the bar's policy, or its binding. It is enforced until it has gone.
 type policyObject struct {
-	deleting   bool
+	deleting bool
+	// doomed means that a deletion has found no finalizer, and will not look again.
+	doomed     bool
 	finalizers []string
 }
 
@@ -24,12 +28,21 @@ func newPolicy(fate Policy) map[string]*policyObject {
 	if fate == NoPolicy {
 		return map[string]*policyObject{}
 	}
-	return map[string]*policyObject{policyResources[0]: {}, policyResources[1]: {}}
+	objects := map[string]*policyObject{policyResources[0]: pinned(), policyResources[1]: pinned()}
+	if fate == PolicyUnpinned {
+		objects[policyResources[1]].finalizers = nil
+	}
+	return objects
 }
+
+func pinned() *policyObject { return &policyObject{finalizers: []string{policy.Pin}} }
 
 func (o *policyObject) unstructured() *unstructured.Unstructured {
 	raw := &unstructured.Unstructured{}
 	raw.SetFinalizers(o.finalizers)
+	if o.deleting {
+		raw.SetDeletionTimestamp(&metav1.Time{Time: time.Unix(1, 0)})
+	}
 	return raw
 }
 
@@ -44,13 +57,18 @@ func (w *world) held(m *migration) bool {
 }
 
 // togglePolicy puts back what has gone, or else deletes one of the two. Now and then
-// somebody else's finalizer keeps it until the next time.
+// somebody else's finalizer keeps it until the next time. So does the API server, with
+// one that it has found without any.
 func (w *world) togglePolicy(e Event) {
 	const foreign = "example.com/other"
 	for _, resource := range policyResources {
 		if o := w.policy[resource]; o == nil {
-			w.policy[resource] = &policyObject{}
+			w.policy[resource] = pinned()
 			w.did("%s: created", resource)
+			return
+		} else if o.doomed {
+			o.deleting, o.finalizers = true, nil
+			w.collectPolicy(resource)
 			return
 		} else if i := slices.Index(o.finalizers, foreign); i >= 0 {
 			o.finalizers = slices.Delete(o.finalizers, i, i+1)
@@ -60,7 +78,11 @@ func (w *world) togglePolicy(e Event) {
 	}
 	resource := policyResources[e.A%2]
 	o := w.policy[resource]
-	if len(o.finalizers) > 0 {
+	if len(o.finalizers) == 0 {
+		o.doomed = w.did("%s: its deletion has begun", resource)
+		return
+	}
+	if len(o.finalizers) > 1 {
 		w.saw("a hold kept the policy")
 	}
 	if e.C > 5 {
@@ -98,6 +120,7 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 		return nil, err
 	}
 	w, resource := e.p.w, e.resource.String()
+	patched := &unstructured.Unstructured{}
 	apply := func() error {
 		o := w.policy[resource]
 		switch {
@@ -112,7 +135,7 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 			w.saw("a hold was refused")
 			return apierrors.NewBadRequest("no new finalizers can be added if the object is being deleted")
 		}
-		if !dryRun {
+		if patched.SetFinalizers(next); !dryRun {
 			if e.p.event.Kind == Sweep {
 				w.saw("swept a hold")
 			}
@@ -123,12 +146,12 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 		return nil
 	}
 	if !dryRun {
-		return &unstructured.Unstructured{}, e.p.destructiveWrite(apply)
+		return patched, e.p.destructiveWrite(apply)
 	}
 	if err := e.p.request(); err != nil {
 		return nil, err
 	}
-	return &unstructured.Unstructured{}, apply()
+	return patched, apply()
 }
 
 // checkHoldsReleased wants no hold to outlast its bar and a sweep.

@@ -18,7 +18,6 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
-	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/owner"
 	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
@@ -110,19 +109,33 @@ func TestThePolicyOutlastsItsDeletionUntilTheTargetHasStopped(t *testing.T) {
 	r.AwaitPolicies(policy.Off, policy.Bar)
 }
 
+func TestAControllerLetsADeletedPolicyGoAndAnUninstallUnpinsIt(t *testing.T) {
+	r := aloneUnderTheBar(t)
+	r.Must(r.Dynamic.Resource(policy.Held[1].GVR).Delete(r.ctx, policy.Bar.Name, metav1.DeleteOptions{}))
+	r.start(r.process(migration.Options{}, allRoles...))
+	r.AwaitGone(policy.Held[1].GVR, "", policy.Bar.Name)
+	for _, namespace := range []string{r.Namespace, ""} {
+		tokens := must(cancellation.NewManager(r.Host("tokens"), cancellation.Options{Namespace: r.TokenNamespace}))(r)
+		r.Must(must(migration.New(r.Host("migration-compute", "teardown"), tokens, migration.Options{Namespace: namespace}))(r).RemoveMarks(r.ctx))
+		left := must(r.Dynamic.Resource(policy.Held[0].GVR).Get(r.ctx, policy.Bar.Name, metav1.GetOptions{}))(r).GetFinalizers()
+		if slices.Contains(left, policy.Pin) != (namespace != "") {
+			t.Errorf("an uninstall from namespace %q leaves %v", namespace, left)
+		}
+	}
+}
+
 func TestWithoutTheBarAnEarlyAbortIsLeftToKubeVirt(t *testing.T) {
 	testbed.Long(t)
 	released := []string{"tokens", "evidence-reader", testbed.Released + "migration-owner", testbed.Released + "migration-compute", testbed.Released + "migration-storage"}
-	remove := func(r *rig) {
-		r.Must(r.deleteBar())
-		r.AwaitPolicies(policy.Off, policy.Bar)
-	}
+	remove := func(r *rig) { r.Must(r.deleteBar()) }
+	unpin := func(r *rig) { must(policy.Unpin(r.ctx, r.Admin(), true))(r) }
 	warn := func(r *rig) { r.OnlyWarn(policy.Bar) }
 	linger := func(r *rig) {
-		admin, other := &kube.Client{Host: belay.Host{Client: r.Dynamic}}, policy.Hold{Namespace: "elsewhere", Migration: "another"}
+		admin, other := r.Admin(), policy.Hold{Namespace: "elsewhere", Migration: "another"}
 		r.Must(errors.Join(other.Take(r.ctx, admin, false), r.deleteBar()))
 		r.t.Cleanup(func() {
 			r.Must(other.Release(r.Context(), admin))
+			must(policy.Unpin(r.Context(), admin, false))(r)
 			r.AwaitPolicies(policy.Off, policy.Bar)
 		})
 	}
@@ -132,6 +145,7 @@ func TestWithoutTheBarAnEarlyAbortIsLeftToKubeVirt(t *testing.T) {
 	}{
 		"it is deleted once the VMI is barred":   {grants: grantsOf(allRoles), after: remove},
 		"it is being deleted, and takes no hold": {grants: grantsOf(allRoles), before: linger},
+		"it has no pin":                          {grants: grantsOf(allRoles), before: unpin},
 		"it only warns":                          {grants: grantsOf(allRoles), before: warn},
 		"it only warns once the VMI is barred":   {grants: grantsOf(allRoles), after: warn},
 		"the released roles cannot bar":          {grants: released},

@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -151,15 +150,11 @@ func (r *racer) race(name string, nth int) (published, stopped bool, err error) 
 		return false, false, errors.New("the target was deleted with no hold on the policy")
 	}
 	return refusal == nil, target.DeletionTimestamp != nil, errors.Join(
-		pods.Delete(ctx, name, *metav1.NewDeleteOptions(0)), policy.Hold{Namespace: r.Namespace, Migration: m.GetUID()}.Release(ctx, admin(r.Cell)))
-}
-
-func admin(cell *testbed.Cell) *kube.Client {
-	return &kube.Client{Host: belay.Host{Client: cell.Dynamic}}
+		pods.Delete(ctx, name, *metav1.NewDeleteOptions(0)), policy.Hold{Namespace: r.Namespace, Migration: m.GetUID()}.Release(ctx, r.Admin()))
 }
 
 func (r *racer) holds(migration types.UID) bool {
-	return slices.Contains(must(policy.Holds(r.Context(), admin(r.Cell)))(r.Cell), policy.Hold{Namespace: r.Namespace, Migration: migration})
+	return slices.Contains(must(policy.Holds(r.Context(), r.Admin()))(r.Cell), policy.Hold{Namespace: r.Namespace, Migration: migration})
 }
 
 func TestAHoldWithNoBarIsSweptUp(t *testing.T) {
@@ -168,7 +163,7 @@ func TestAHoldWithNoBarIsSweptUp(t *testing.T) {
 	cell.Must(patch(cell, kubevirt.VMIs, "vm", fmt.Sprintf(`{"metadata":{"labels":{%q:"barred"}}}`, policy.LabelBarred)))
 	foreign := policy.Hold{Namespace: cell.TokenNamespace, Migration: "another-controllers"}
 	for _, hold := range []policy.Hold{foreign, {Namespace: cell.Namespace, Migration: "barred"}, {Namespace: cell.Namespace, Migration: "stray"}} {
-		cell.Must(hold.Take(t.Context(), admin(cell), false))
+		cell.Must(hold.Take(t.Context(), cell.Admin(), false))
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -188,10 +183,10 @@ func TestAHoldWithNoBarIsSweptUp(t *testing.T) {
 	}
 	cell.Must(cell.Kube.CoreV1().Pods(cell.Namespace).Delete(t.Context(), "target", *metav1.NewDeleteOptions(0)))
 	cell.Must(uninstaller.RemoveMarks(t.Context()))
-	if left := must(policy.Holds(t.Context(), admin(cell)))(cell); cell.HoldsBar() || !slices.Contains(left, foreign) {
+	if left := must(policy.Holds(t.Context(), cell.Admin()))(cell); cell.HoldsBar() || !slices.Contains(left, foreign) {
 		t.Errorf("an uninstall from one namespace leaves %v", left)
 	}
-	cell.Must(foreign.Release(t.Context(), admin(cell)))
+	cell.Must(foreign.Release(t.Context(), cell.Admin()))
 }
 
 func TestAnAbortAndThePortsNeverBothWin(t *testing.T) {
