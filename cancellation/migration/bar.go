@@ -131,16 +131,11 @@ func holdOf(vmi *kubevirt.VMI) policy.Hold {
 	return policy.Hold{Namespace: vmi.Namespace, Migration: types.UID(vmi.Labels[policy.LabelBarred])}
 }
 
+// sweepHolds releases the holds that have no bar, as when the VMI has gone, and then lets
+// a deleted policy go. The VMIs are read after the holds, so a bar that is missing has been lifted.
 func (c *Controller) sweepHolds(ctx context.Context) error {
-	_, err := c.sweepPolicy(ctx, false)
-	return err
-}
-
-// sweepPolicy releases the holds that have no bar, as when the VMI has gone, and then
-// unpins what can be. The VMIs are read after the holds, so a bar that is missing has been lifted.
-func (c *Controller) sweepPolicy(ctx context.Context, uninstall bool) (pinned bool, err error) {
 	if c.opts.DryRun {
-		return false, nil
+		return nil
 	}
 	ctx = kube.Live(ctx)
 	holds, err := policy.Holds(ctx, c.client)
@@ -155,6 +150,5 @@ func (c *Controller) sweepPolicy(ctx context.Context, uninstall bool) (pinned bo
 		}
 		failures = append(failures, err)
 	}
-	pinned, err = policy.Unpin(ctx, c.client, uninstall)
-	return pinned, errors.Join(append(failures, err)...)
+	return errors.Join(append(failures, policy.Unpin(ctx, c.client, false))...)
 }

@@ -84,11 +84,7 @@ func (r *runner) sweep() {
 // openIfNeeded opens a token if one is needed, and so hands over to the live queue.
 func (r *runner) openIfNeeded(ctx context.Context, t untrackedKey) (belay.Progress, error) {
 	if t == strayHolds {
-		pinned, err := r.sweepPolicy(ctx, false)
-		if pinned {
-			return engine.Result(belay.Progress{RequeueAfter: pinPoll}, err)
-		}
-		return engine.Result(belay.Progress{Done: true}, err)
+		return engine.Result(belay.Progress{RequeueAfter: pinPoll}, r.sweepHolds(ctx))
 	}
 	step := r.Step
 	if t.VMI {

@@ -26,9 +26,12 @@ func (c *Controller) RemoveMarks(ctx context.Context) error {
 	for _, vmi := range vmis {
 		failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.liftBar(ctx, kube.Key(vmi)) }))
 	}
-	_, unswept := c.sweepPolicy(ctx, c.opts.Namespace == "")
+	// Behind a bar that is left, only a pinned policy lets an abort end.
+	if failures = append(failures, c.sweepHolds(ctx)); errors.Join(failures...) == nil && c.opts.Namespace == "" && !c.opts.DryRun {
+		failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return policy.Unpin(ctx, c.client, true) }))
+	}
 	vms, err := kubevirt.VMs.List(ctx, c.client, c.opts.Namespace, kube.All)
-	failures = append(failures, kube.UnlessAbsent(err), unswept)
+	failures = append(failures, kube.UnlessAbsent(err))
 	for _, vm := range vms {
 		if _, marked := vm.Annotations[annotationStatus]; marked {
 			failures = append(failures, retry.OnError(retry.DefaultRetry, kube.IsStale, func() error { return c.dropStatus(ctx, kube.Key(vm)) }))

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -35,7 +36,8 @@ func Bars(ctx context.Context, client *kube.Client, vmi *kubevirt.VMI, migration
 
 // Hold is one abort's finalizer on the bar's policy and on its binding. The API server
 // enforces a policy until it has gone, and adds no finalizer to one that is being deleted.
-// So a bar that is found in force under a hold stays so, unless somebody edits the policy.
+// So a bar that is found in force under a hold stays so, unless somebody edits the policy,
+// which includes giving the pin back to one that has lost it.
 type Hold struct {
 	Namespace string
 	Migration types.UID
@@ -50,7 +52,7 @@ const holdDomain = ".bar.cancellation.harvesterhci.io/"
 
 func (h Hold) finalizer() string { return h.Namespace + holdDomain + string(h.Migration) }
 
-type heldResource = kube.Resource[metav1.PartialObjectMetadata]
+type heldResource = kube.Resource[unstructured.Unstructured]
 
 // Held are the resources of the two objects, which both have the bar's name.
 var Held = []heldResource{
@@ -78,17 +80,11 @@ func (h Hold) Take(ctx context.Context, client *kube.Client, dryRun bool) error 
 func (h Hold) Release(ctx context.Context, client *kube.Client) error {
 	var failures []error
 	for _, resource := range Held {
-		failures = append(failures, remove(ctx, client, resource, h.finalizer()))
+		if _, err := patch(ctx, client, resource, "$deleteFromPrimitiveList/finalizers", h.finalizer(), false); !kube.IsGone(err, Bar.Name) {
+			failures = append(failures, kube.UnlessAbsent(err))
+		}
 	}
 	return errors.Join(failures...)
-}
-
-func remove(ctx context.Context, client *kube.Client, resource heldResource, finalizer string) error {
-	_, err := patch(ctx, client, resource, "$deleteFromPrimitiveList/finalizers", finalizer, false)
-	if kube.IsGone(err, Bar.Name) {
-		return nil
-	}
-	return kube.UnlessAbsent(err)
 }
 
 // patch has the API server merge the list, so that no abort loses a race to another.
@@ -110,7 +106,7 @@ func patch(ctx context.Context, client *kube.Client, resource heldResource, key,
 
 // Holds returns the holds that are on either object.
 func Holds(ctx context.Context, client *kube.Client) (holds []Hold, err error) {
-	err = eachHeld(ctx, client, func(_ heldResource, object *metav1.PartialObjectMetadata) error {
+	err = eachHeld(ctx, client, func(_ heldResource, object *unstructured.Unstructured) error {
 		for _, hold := range holdsOn(object) {
 			if !slices.Contains(holds, hold) {
 				holds = append(holds, hold)
@@ -122,21 +118,25 @@ func Holds(ctx context.Context, client *kube.Client) (holds []Hold, err error) {
 }
 
 // Unpin takes the pin off each object that has no hold, if that is being deleted or belay
-// is being uninstalled. It reports whether a pin is left.
-func Unpin(ctx context.Context, client *kube.Client, uninstall bool) (left bool, err error) {
-	err = eachHeld(ctx, client, func(resource heldResource, object *metav1.PartialObjectMetadata) error {
-		pinned := slices.Contains(object.Finalizers, Pin)
-		if pinned && len(holdsOn(object)) == 0 && (uninstall || object.DeletionTimestamp != nil) {
-			return remove(ctx, client, resource, Pin)
+// is being uninstalled.
+func Unpin(ctx context.Context, client *kube.Client, uninstall bool) error {
+	return eachHeld(ctx, client, func(resource heldResource, object *unstructured.Unstructured) error {
+		finalizers := object.GetFinalizers()
+		if !slices.Contains(finalizers, Pin) || len(holdsOn(object)) > 0 || !uninstall && object.GetDeletionTimestamp() == nil {
+			return nil
 		}
-		left = left || pinned
-		return nil
+		object.SetFinalizers(slices.DeleteFunc(finalizers, func(name string) bool { return name == Pin }))
+		// The deletion that follows a patch has no UID precondition, and could hit a successor.
+		_, err := client.Client.Resource(resource.GVR).Update(ctx, object, metav1.UpdateOptions{FieldManager: client.Name})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return resource.Fail("update", "", Bar.Name, err)
 	})
-	return left, err
 }
 
 // eachHeld visits those of the two objects that exist. Roles that may not read them see none.
-func eachHeld(ctx context.Context, client *kube.Client, visit func(heldResource, *metav1.PartialObjectMetadata) error) error {
+func eachHeld(ctx context.Context, client *kube.Client, visit func(heldResource, *unstructured.Unstructured) error) error {
 	for _, resource := range Held {
 		object, err := resource.Get(ctx, client, "", Bar.Name)
 		if object != nil {
@@ -151,8 +151,8 @@ func eachHeld(ctx context.Context, client *kube.Client, visit func(heldResource,
 	return nil
 }
 
-func holdsOn(object *metav1.PartialObjectMetadata) (holds []Hold) {
-	for _, finalizer := range object.Finalizers {
+func holdsOn(object *unstructured.Unstructured) (holds []Hold) {
+	for _, finalizer := range object.GetFinalizers() {
 		if namespace, migration, ours := strings.Cut(finalizer, holdDomain); ours {
 			holds = append(holds, Hold{namespace, types.UID(migration)})
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/belay-k8s/belay/finalizer"
 	"github.com/belay-k8s/belay/finalizer/teardown"
 	"github.com/belay-k8s/belay/internal/evidence"
+	"github.com/belay-k8s/belay/internal/policy"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -105,6 +106,9 @@ func uninstall(ctx context.Context, c connection, out io.Writer) error {
 	}
 	if _, err := tokens.Now(ctx); apierrors.IsNotFound(err) {
 		return fmt.Errorf("there is no namespace %s, so no token was looked at: check --token-namespace", c.tokenNamespace)
+	}
+	if c.namespace != "" {
+		fmt.Fprintf(out, "If the policy %s is installed, it keeps its finalizer until an uninstall from all namespaces.\n", policy.Bar.Name)
 	}
 	_, err = fmt.Fprintf(out, "No finalizer or mark of belay's is left on VMs, on claims, or on the tokens in namespace %s.\n"+
 		"Remove any admission policies next: they go on refusing what a cancelled token stamped.\n", c.tokenNamespace)

@@ -3,6 +3,7 @@
 package install_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/rig"
+	"github.com/belay-k8s/belay/internal/policy"
 	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/controlplane"
 	"github.com/belay-k8s/belay/internal/testbed/process"
@@ -134,6 +136,7 @@ func TestEveryRoleRunsUnderTheChartsOwnRights(t *testing.T) {
 		if out, err := uninstall.CombinedOutput(); err != nil {
 			t.Errorf("helm uninstall: %s", out)
 		}
+		site.Must(policy.Unpin(context.Background(), site.Admin(), true))
 	})
 	controller, metrics := i.start()
 	i.expect(metrics, "^belay_tokens_open 0$", "^belay_blockers_oldest_age_seconds ", "^belay_status_hidden 0$", "^belay_nodes_without_fencer 3$")

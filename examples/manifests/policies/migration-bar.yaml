@@ -1,8 +1,7 @@
 # Keeps the target of an aborted migration from publishing its ports, without which the
 # source sends nothing. It reads only the VMI that is written, so it is exact.
 # belay holds the policy and the binding by their name, with a finalizer, while it relies on them.
-# That is sure only beside one that they were created with. A running belay removes it from
-# an object that is being deleted, and so does "belay-controller uninstall" beforehand.
+# That is sure only beside one that they were created with, which docs/enforcement.md says how to remove.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -13,15 +13,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # For the bar: a label, and a finalizer that holds its policy. Without either an early
-  # abort is slower. Whoever may patch a policy can have it refuse any write in the cluster.
+  # For the bar: a label, and the finalizers on its policy. Whoever may write a policy can
+  # have it refuse any write in the cluster. docs/enforcement.md says how to do without.
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [belay-migration-bar]
-    verbs: [get, patch]
+    verbs: [get, patch, update]
   # The launcher guard asks for this verb.
   - apiGroups: [""]
     resources: [pods]

@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -40,6 +42,7 @@ func pinned() *policyObject { return &policyObject{finalizers: []string{policy.P
 func (o *policyObject) unstructured() *unstructured.Unstructured {
 	raw := &unstructured.Unstructured{}
 	raw.SetFinalizers(o.finalizers)
+	raw.SetResourceVersion(fmt.Sprint(o.deleting, o.finalizers))
 	if o.deleting {
 		raw.SetDeletionTimestamp(&metav1.Time{Time: time.Unix(1, 0)})
 	}
@@ -152,6 +155,26 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 		return nil, err
 	}
 	return patched, apply()
+}
+
+// Update takes the pin off, and nothing else.
+func (e endpoint) Update(_ context.Context, obj *unstructured.Unstructured, _ metav1.UpdateOptions, _ ...string) (*unstructured.Unstructured, error) {
+	w, resource := e.p.w, e.resource.String()
+	return obj, e.p.destructiveWrite(func() error {
+		o := w.policy[resource]
+		switch {
+		case w.Policy == PolicyOutOfReach:
+			return apierrors.NewForbidden(e.resource, policy.Bar.Name, errors.New("no role allows it"))
+		case o == nil:
+			return apierrors.NewNotFound(e.resource, policy.Bar.Name)
+		case o.unstructured().GetResourceVersion() != obj.GetResourceVersion():
+			return apierrors.NewConflict(e.resource, policy.Bar.Name, errModified)
+		}
+		o.finalizers = obj.GetFinalizers()
+		w.did("%s: unpinned", resource)
+		w.collectPolicy(resource)
+		return nil
+	})
 }
 
 // checkHoldsReleased wants no hold to outlast its bar and a sweep.

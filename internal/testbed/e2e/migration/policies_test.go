@@ -128,14 +128,18 @@ func TestWithoutTheBarAnEarlyAbortIsLeftToKubeVirt(t *testing.T) {
 	testbed.Long(t)
 	released := []string{"tokens", "evidence-reader", testbed.Released + "migration-owner", testbed.Released + "migration-compute", testbed.Released + "migration-storage"}
 	remove := func(r *rig) { r.Must(r.deleteBar()) }
-	unpin := func(r *rig) { must(policy.Unpin(r.ctx, r.Admin(), true))(r) }
+	// As docs/enforcement.md has it.
+	unpin := func(r *rig) {
+		must(r.Kubectl("patch", "validatingadmissionpolicy/belay-migration-bar", "validatingadmissionpolicybinding/belay-migration-bar",
+			"--patch", `{"metadata":{"$deleteFromPrimitiveList/finalizers":["cancellation.harvesterhci.io/pin"]}}`))(r)
+	}
 	warn := func(r *rig) { r.OnlyWarn(policy.Bar) }
 	linger := func(r *rig) {
 		admin, other := r.Admin(), policy.Hold{Namespace: "elsewhere", Migration: "another"}
 		r.Must(errors.Join(other.Take(r.ctx, admin, false), r.deleteBar()))
 		r.t.Cleanup(func() {
 			r.Must(other.Release(r.Context(), admin))
-			must(policy.Unpin(r.Context(), admin, false))(r)
+			r.Must(policy.Unpin(r.Context(), admin, false))
 			r.AwaitPolicies(policy.Off, policy.Bar)
 		})
 	}
