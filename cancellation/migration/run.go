@@ -26,6 +26,7 @@ func (c *Controller) Run(ctx context.Context) error {
 			Controller: c, names: lru.New(remembered),
 			live: engine.NewLoop[types.NamespacedName](ctx, c.client, namespace), past: engine.NewLoop[untrackedKey](ctx, c.client, namespace),
 		}
+		r.past.Patient = true
 		defer owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, namespace, func(key types.NamespacedName, token cancellation.Token) {
 			r.names.Add(token.Subject.UID, key)
 			r.live.Enqueue(key)

@@ -23,6 +23,10 @@ const waitingPerWorker = 16
 // waits is stepped again as soon as anything that it read by name or filter changes.
 type Loop[K comparable] struct {
 	*Queue[K]
+	// Patient is for keys that are many and not urgent. Their steps wait for the view to
+	// be filled, since a live list by label can cost the API server as much as that.
+	Patient bool
+
 	view      *view.View
 	namespace string
 	// ends are called, in reverse, when Run returns.
@@ -70,6 +74,7 @@ func (l *Loop[K]) Run(ctx context.Context, workers int, step func(context.Contex
 		ctx = kube.Sharing(ctx, &scans, stepAside(turns))
 		l.forget(key)
 		reader := l.view.Reader(l.client, l.namespace, func(readers int) { l.queue.AddAfter(key, time.Duration(readers)*wakeGap) })
+		reader.Patient = l.Patient
 		l.waiting.Store(key, reader)
 		progress, err := step(context.WithValue(ctx, readerKey{}, reader), key)
 		if progress.Done {

@@ -44,9 +44,9 @@ func newMirror(kind kube.Kind) *mirror {
 	}
 }
 
-func (m *mirror) find(ctx context.Context, q query) (found []metav1.Object, known bool, err error) {
+func (m *mirror) find(ctx context.Context, q query, patient bool) (found []metav1.Object, known bool, err error) {
 	// A read of everything costs as much as the list that is under way.
-	if _, narrows := q.filter.Selector(m.kind.GVR.Resource); !narrows {
+	if _, narrows := q.filter.Selector(m.kind.GVR.Resource); patient || !narrows {
 		select {
 		case <-m.tried:
 		case <-ctx.Done():

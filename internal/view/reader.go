@@ -15,6 +15,9 @@ import (
 // Reader is the kube.Source of one key's steps. It reads a mirror that is running, or
 // else the host's cache, or else starts a mirror.
 type Reader struct {
+	// Patient has every read wait for a mirror that is being filled, and none go live meanwhile.
+	Patient bool
+
 	client *kube.Client
 	// view is nil outside a Run.
 	view      *View
@@ -55,7 +58,7 @@ func (r *Reader) Find(ctx context.Context, kind kube.Kind, namespace string, fil
 			if filter != kube.All {
 				r.remember(reading{m, q})
 			}
-			return m.find(ctx, q)
+			return m.find(ctx, q, r.Patient)
 		}
 	}
 	if lent == nil {

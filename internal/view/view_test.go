@@ -118,6 +118,14 @@ func TestAChangeMovesAnObjectBetweenFiltersAndWakesItsReaders(t *testing.T) {
 	}
 }
 
+func TestAPatientReaderWaitsForTheMirror(t *testing.T) {
+	r := newRig(t, pod("a", "n1", "x"), pod("b", "n1", "y"))
+	r.reader.Patient = true
+	if got := r.pods(kube.Label("app", "x")); got != "a" || r.requests("list") != 1 || r.requests("watch") != 1 {
+		t.Errorf("got %q, with the requests %v", got, r.server.Actions())
+	}
+}
+
 func TestWorkflowsWithOneClientShareAMirror(t *testing.T) {
 	r := newRig(t, pod("a", "n1", "db"))
 	r.pods(kube.All)

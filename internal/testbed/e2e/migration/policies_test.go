@@ -24,6 +24,7 @@ import (
 	"github.com/belay-k8s/belay/internal/testbed/crash"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
+	"github.com/belay-k8s/belay/internal/volume"
 )
 
 func (r *rig) under(policies ...policy.Policy) *rig {
@@ -255,7 +256,8 @@ func (r *rig) unverified() (m *kubevirt.Migration, awaited belay.Reason) {
 	return m, token.Blockers[slices.IndexFunc(token.Blockers, isAttachment)].Reason
 }
 
-func isAttachment(b belay.Blocker) bool { return b.Object.Kind == "VolumeAttachment" }
+// With the attacher stopped this reason lasts. The one before it does not.
+func isAttachment(b belay.Blocker) bool { return b.Reason == volume.ReasonDetaching }
 
 func TestTheGateHoldsAnEvacuationUntilTheLastMigrationIsVerified(t *testing.T) {
 	r := newRig(t).under(policy.Gate)

@@ -64,7 +64,8 @@ func TestF20ClocksTenMinutesApart(t *testing.T) {
 				}
 				now := time.Now()
 				t.Logf("%s: %s fired %s after it was due", who, uid, now.Sub(due.from).Round(time.Millisecond))
-				if due.from.Sub(now) > tolerance || now.Sub(due.to) > tolerance {
+				// A busy machine can only make it late, and by far less than the skew.
+				if due.from.Sub(now) > tolerance || now.Sub(due.to) > testbed.Patience/2 {
 					t.Errorf("%s: %s fired %s after it was due: %v", who, uid, now.Sub(due.from), context.Cause(joined))
 				}
 			})

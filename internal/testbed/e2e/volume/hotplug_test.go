@@ -22,12 +22,15 @@ func TestF21AGuestsHotpluggedDiskIsNamedAndNotReleased(t *testing.T) {
 	_, err := f.Kube.CoreV1().Nodes().Patch(f.ctx, node, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	f.Must(err)
 	f.Attacher.SetStopped(true)
-	for _, pod := range vm.vm.Pods() {
-		if pod.Name != vm.vm.Launcher().Name {
-			f.deletePod(pod.Name)
-		}
-	}
+	evicted := map[string]bool{vm.vm.Launcher().Name: true}
 	f.Until("the node to unmount the disk", func() bool {
+		// The scheduler may place a replacement before it has seen the cordon.
+		for _, pod := range vm.vm.Pods() {
+			if pod.Spec.NodeName == node && !evicted[pod.Name] {
+				evicted[pod.Name] = true
+				f.deletePod(pod.Name)
+			}
+		}
 		object, err := f.Kube.CoreV1().Nodes().Get(f.ctx, node, metav1.GetOptions{})
 		return err == nil && len(object.Status.VolumesInUse) == 1
 	})
