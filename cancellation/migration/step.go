@@ -105,11 +105,10 @@ func (c *Controller) named(ctx context.Context, key types.NamespacedName) ([]can
 		existing = append(existing, migration.UID)
 	case migration == nil && err == nil && c.plays(Owner) && !slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return !t.Settled() }):
 		var pods []*corev1.Pod
-		pods, err = kube.Pods.List(ctx, c.client, key.Namespace, kube.HasLabel(kubevirt.LabelMigrationUID))
+		pods, err = kube.Pods.List(ctx, c.client, key.Namespace, kube.Annotated(kubevirt.LabelMigrationUID, kubevirt.AnnotationMigrationName, key.Name))
 		for _, pod := range pods {
 			uid := types.UID(name(string(kubevirt.MigrationOf(pod))))
-			hasToken := slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return t.Subject.UID == uid })
-			if pod.Annotations[kubevirt.AnnotationMigrationName] == key.Name && !hasToken {
+			if !slices.ContainsFunc(tokens, func(t cancellation.Token) bool { return t.Subject.UID == uid }) {
 				existing = append(existing, uid)
 			}
 		}

@@ -19,8 +19,8 @@ type Filter struct {
 
 // Field is something that objects are looked up by.
 type Field struct {
-	kind  fieldKind
-	label string
+	kind              fieldKind
+	label, annotation string
 }
 
 type fieldKind int
@@ -29,6 +29,7 @@ const (
 	byName fieldKind = iota + 1
 	byLabel
 	byHavingLabel
+	byAnnotation
 	byNode
 	byRunningOn
 	byVolume
@@ -42,10 +43,15 @@ var All Filter
 var Name = Field{kind: byName}
 
 // Label passes the objects whose label has that value.
-func Label(key, value string) Filter { return Filter{Field{byLabel, key}, value} }
+func Label(key, value string) Filter { return Filter{Field{kind: byLabel, label: key}, value} }
 
 // HasLabel passes the objects that have the label, whatever its value.
-func HasLabel(key string) Filter { return Filter{Field: Field{byHavingLabel, key}} }
+func HasLabel(key string) Filter { return Filter{Field: Field{kind: byHavingLabel, label: key}} }
+
+// Annotated passes those objects of HasLabel(label) whose annotation has that value.
+func Annotated(label, annotation, value string) Filter {
+	return Filter{Field{byAnnotation, label, annotation}, value}
+}
 
 // OnNode passes the pods or VolumeAttachments of a node.
 func OnNode(node string) Filter { return Filter{Field{kind: byNode}, node} }
@@ -87,6 +93,8 @@ func (f Field) Of(obj metav1.Object) []string {
 		return nil
 	case f.kind == byLabel:
 		return []string{value}
+	case f.kind == byAnnotation:
+		return []string{obj.GetAnnotations()[f.annotation]}
 	}
 	return []string{""}
 }
@@ -110,7 +118,7 @@ func (f Filter) Selector(resource string) (opts metav1.ListOptions, narrows bool
 	switch kind := f.Field.kind; {
 	case kind == byLabel:
 		opts.LabelSelector = f.Field.label + "=" + f.Value
-	case kind == byHavingLabel:
+	case kind == byHavingLabel, kind == byAnnotation:
 		opts.LabelSelector = f.Field.label
 	case kind == byNode && resource == "pods":
 		opts.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", f.Value).String()

@@ -103,16 +103,20 @@ func (r Resource[T]) list(ctx context.Context, c *Client, namespace string, filt
 }
 
 func (r Resource[T]) listLive(ctx context.Context, c *Client, namespace string, filters []Filter) ([]metav1.Object, error) {
-	key := scanKey{client: c, gvr: r.GVR, namespace: namespace}
-	all, err := share(ctx, key, filters, func(filters []Filter) (all []metav1.Object, err error) {
+	asked := filters
+	if field := filters[0].Field; field.kind == byAnnotation {
+		asked = []Filter{HasLabel(field.label)} // The API server's work is the same, so steps can share it.
+	}
+	shared, err := share(ctx, scanKey{client: c, gvr: r.GVR, namespace: namespace}, asked, func(filters []Filter) (all []metav1.Object, err error) {
 		_, err = Pages(ctx, r.in(c, namespace), selector(r.GVR.Resource, filters), func(obj metav1.Object) {
+			// What the API server cannot filter out is dropped page by page.
 			if passesAny(filters, obj) {
 				all = append(all, obj)
 			}
 		})
 		return all, err
 	})
-	return slices.DeleteFunc(slices.Clone(all), func(obj metav1.Object) bool { return !passesAny(filters, obj) }), err
+	return slices.DeleteFunc(slices.Clone(shared), func(obj metav1.Object) bool { return !passesAny(filters, obj) }), err
 }
 
 func (r Resource[T]) find(ctx context.Context, namespace string, filter Filter) ([]metav1.Object, bool, error) {

@@ -1,6 +1,7 @@
 package migration_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/belay-k8s/belay/cancellation"
@@ -190,6 +192,13 @@ func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
 		})
 	}
 	awaitAll("the tokens", "")
+	// BenchmarkScale times the rest of a start.
+	sent := -1
+	r.Must(wait.PollUntilContextTimeout(r.ctx, time.Second, testbed.Patience, true, func(context.Context) (bool, error) {
+		before := sent
+		sent = p.client.Bytes()
+		return sent-before < 64<<10 && before >= 0, nil
+	}))
 
 	start, requests := time.Now(), p.client.Requests()
 	r.inParallel(len(vms), func(i int) error {
