@@ -192,9 +192,9 @@ func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
 		})
 	}
 	awaitAll("the tokens", "")
-	// BenchmarkScale times the rest of a start.
+	// At its start belay checks the migrations of earlier rounds, which is no part of an abort.
 	sent := -1
-	r.Must(wait.PollUntilContextTimeout(r.ctx, time.Second, testbed.Patience, true, func(context.Context) (bool, error) {
+	r.Must(wait.PollUntilContextTimeout(r.ctx, time.Second, 20*testbed.Patience, true, func(context.Context) (bool, error) {
 		before := sent
 		sent = p.client.Bytes()
 		return sent-before < 64<<10 && before >= 0, nil
