@@ -44,8 +44,4 @@
 //   - Of a migration across clusters, only this cluster's half is deleted.
 //   - If a hotplugged disk has lost its pod on the guest's node, no outcome is
 //     written until that pod is back.
-//   - An outcome needs a trace. It can name the wrong side if nothing ran here
-//     while two later migrations overwrote the VMI's state, or one on KubeVirt 1.1
-//     or once the target's pod has gone. Lost cannot verify the source of a VMI
-//     that had gone before its token was opened.
 package migration

@@ -16,11 +16,11 @@ import (
 // forge them, so they only say where to look. What may be removed there is
 // judged from live objects alone.
 type facts struct {
-	vmi            string
-	vmiUID         types.UID
-	source, target string
-	targetPod      string
-	claims         []string
+	vmi                  string
+	vmiUID               types.UID
+	source, target       string
+	sourcePod, targetPod string
+	claims               []string
 	// switched means that the guest was seen on the target.
 	switched     bool
 	crossCluster bool
@@ -34,6 +34,7 @@ const (
 	factVMIUID       = "vmi-uid"
 	factSource       = "source-node"
 	factTarget       = "target-node"
+	factSourcePod    = "source-pod"
 	factTargetPod    = "target-pod"
 	factClaims       = "claims"
 	factSwitched     = "switched"
@@ -49,7 +50,8 @@ const (
 func decodeFacts(stored map[string]string) facts {
 	f := facts{
 		vmi: name(stored[factVMI]), vmiUID: types.UID(name(stored[factVMIUID])),
-		source: name(stored[factSource]), target: name(stored[factTarget]), targetPod: name(stored[factTargetPod]),
+		source: name(stored[factSource]), target: name(stored[factTarget]),
+		sourcePod: name(stored[factSourcePod]), targetPod: name(stored[factTargetPod]),
 		switched: stored[factSwitched] == "true", crossCluster: stored[factCrossCluster] == "true",
 	}
 	f.outlasted = strings.Fields(stored[factOutlasted])
@@ -73,7 +75,8 @@ func name(text string) string {
 func (f facts) encode() map[string]string {
 	stored := map[string]string{}
 	for key, value := range map[string]string{
-		factVMI: f.vmi, factVMIUID: string(f.vmiUID), factSource: f.source, factTarget: f.target, factTargetPod: f.targetPod,
+		factVMI: f.vmi, factVMIUID: string(f.vmiUID), factSource: f.source, factTarget: f.target,
+		factSourcePod: f.sourcePod, factTargetPod: f.targetPod,
 		factClaims: strings.Join(f.claims, ","), factOutlasted: strings.Join(f.outlasted, " "),
 	} {
 		if value != "" {
@@ -108,5 +111,8 @@ func (s *snapshot) learn() {
 		f.source = cmp.Or(s.vmi.Status.NodeName, f.source)
 	}
 	f.switched = s.guest().HasSwitched()
+	if hosts := s.running(s.onHost); len(hosts) == 1 && !f.switched && (!s.over() || s.state() != nil) && !s.ours(hosts[0]) {
+		f.sourcePod = hosts[0].Name
+	}
 	f.claims = kubevirt.SortedNames(slices.Concat(f.claims, s.liveClaims()))
 }

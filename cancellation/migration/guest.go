@@ -7,7 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/guest"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 )
 
@@ -15,7 +17,7 @@ import (
 func (s *snapshot) guest() guest.Migration {
 	return guest.Migration{
 		UID: s.subject.UID, Object: s.migration, VMI: s.vmi, Pods: s.pods, Others: s.others,
-		Source: s.facts.source, Target: s.facts.target, TargetPod: s.facts.targetPod, CrossCluster: s.facts.crossCluster, Switched: s.facts.switched,
+		Source: s.facts.source, TargetPod: s.facts.targetPod, CrossCluster: s.facts.crossCluster, Switched: s.facts.switched,
 		SourceOutlasted: len(s.facts.outlasted) >= outlastingBeats,
 	}
 }
@@ -59,6 +61,43 @@ func (s *snapshot) survivor(at guest.Place) string {
 	return ""
 }
 
+// began is when the migration was made, or else when its token was.
+func (s *snapshot) began() time.Time {
+	if s.migration != nil {
+		return s.migration.CreationTimestamp.Time
+	}
+	return s.token.Opened.Truncate(time.Second)
+}
+
+// superseded is the outcome of a migration that is untraced.
+const superseded cancellation.Outcome = "Superseded"
+
+// untraced reports whether later migrations have left no sign of how this one ended, for a
+// guest that is not known to have switched. A launcher older than this migration is such
+// a sign, if it has the guest or was the source of the VMI's last migration.
+func (s *snapshot) untraced() bool {
+	last := s.vmi.Status.MigrationState
+	if own := s.lastState(); last == nil || last.MigrationUID == s.subject.UID || s.facts.crossCluster || own != nil && own.FailedByHandler() {
+		return false
+	}
+	if last.SourcePod != "" && last.SourcePod == s.facts.sourcePod {
+		return false
+	}
+	began := s.began()
+	if target := s.targetLauncher(); target != nil && target.CreationTimestamp.Time.Before(began) {
+		began = target.CreationTimestamp.Time
+	}
+	return !slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool {
+		older := pod.Name == s.facts.sourcePod || kubevirt.MigrationOf(pod) == "" || pod.CreationTimestamp.Time.Before(began)
+		return older && (pod.Name == last.SourcePod && !kubevirt.IsHotplug(pod) || s.onHost(pod))
+	})
+}
+
+// onHost reports whether the pod is a launcher that runs on the guest's node.
+func (s *snapshot) onHost(pod *corev1.Pod) bool {
+	return !kubevirt.IsHotplug(pod) && pod.Spec.NodeName == s.host() && !kube.PodStopped(pod)
+}
+
 // successor returns the migration or VMI that has started to use the volumes
 // since, and whether it has moved the guest, which leaves nothing here to verify.
 func (s *snapshot) successor(at guest.Place) (next belay.Ref, moved bool) {
@@ -70,10 +109,7 @@ func (s *snapshot) successor(at guest.Place) (next belay.Ref, moved bool) {
 	}
 	moved = s.host() != s.survivor(at)
 	losing := s.guest().LosingPods()
-	began := s.token.Opened.Truncate(time.Second)
-	if s.migration != nil {
-		began = s.migration.CreationTimestamp.Time
-	}
+	began := s.began()
 	later := func(pod *corev1.Pod) bool {
 		return kubevirt.MigrationOf(pod) != "" && !s.ours(pod) && !pod.CreationTimestamp.Time.Before(began)
 	}

@@ -86,7 +86,9 @@ func decide(s *snapshot) plan {
 		return p
 	}
 	p.outcome = map[guest.Place]cancellation.Outcome{guest.OnSource: cancellation.Aborted, guest.OnTarget: cancellation.Migrated, guest.Ended: cancellation.Lost}[at]
-	if next, _ := s.successor(at); s.facts.crossCluster && at != guest.OnTarget {
+	if at == guest.OnSource && s.untraced() {
+		p.outcome, p.note = superseded, "the guest has moved since, and nothing shows whether this migration moved it"
+	} else if next, _ := s.successor(at); s.facts.crossCluster && at != guest.OnTarget {
 		p.note = "check that its other half has gone, and delete the receiving VM and its disks"
 	} else if next != (belay.Ref{}) && !s.facts.crossCluster {
 		p.note = fmt.Sprintf("%s has taken over the volumes, so their state is its to verify", next)

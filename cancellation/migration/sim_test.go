@@ -20,7 +20,7 @@ var (
 
 // What a batch must have seen, or it has not tested that.
 var simCoverage = []string{
-	"Aborted", "Migrated", "Lost", "FencingRequired", "SourceSilent", "a failure after the switch",
+	"Aborted", "Migrated", "Lost", "Superseded", "FencingRequired", "SourceSilent", "a failure after the switch",
 	"deleted a migration", "deleted a pod", "force-deleted a pod", "removed attachment", "removed ticket",
 	"released a lock", "a late removal", "set a bar", "lifted a bar", "stopped a barred target", "the policy went from under a bar",
 	"a hold kept the policy", "a hold was refused", "swept a hold", "read a stale cache",

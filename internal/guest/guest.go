@@ -53,9 +53,8 @@ type Migration struct {
 	Others []types.UID
 
 	// The rest is what was seen earlier, and may be left out.
-	Source, Target string
-	TargetPod      string
-	CrossCluster   bool
+	Source, TargetPod string
+	CrossCluster      bool
 	// Switched means that the guest was seen on the target.
 	Switched bool
 	// SourceOutlasted means that the source's launcher ran on, under a live handler, for
@@ -120,10 +119,7 @@ func (m Migration) HasSwitched() bool {
 	if later == nil {
 		return false
 	}
-	// Before 1.8, a migration that the controller has failed can still move the guest.
-	failed := m.Object != nil && m.Object.Status.Phase == kubevirt.PhaseFailed
-	return launcher != nil && later.SourcePod == launcher.Name || m.TargetPod != "" && later.SourcePod == m.TargetPod ||
-		!failed && m.Target != "" && later.SourceNode == m.Target && host != m.Source
+	return launcher != nil && later.SourcePod == launcher.Name || m.TargetPod != "" && later.SourcePod == m.TargetPod
 }
 
 // MayBeOn reports whether any live report puts the guest, or the memory that it still

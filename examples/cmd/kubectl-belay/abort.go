@@ -249,7 +249,7 @@ func ending(token tokenView) string {
 	switch {
 	case text == "":
 		return string(token.State) + ", with no outcome yet"
-	case codeOfOutcome(token.Outcome) == exitRefused:
+	case codeOfOutcome(token.Outcome) == exitRefused && token.Outcome != "Superseded":
 		text += ", since the abort came too late"
 	}
 	if token.Note != "" {

@@ -100,7 +100,6 @@ func (w *world) drive(m *migration, v *vmi) bool {
 		return w.deletePod(m.target, "virt-controller")
 	case m.target == nil && v.phase == running && source != nil && w.findPod(func(p *pod) bool { return p.vmi == v && p != source && p.active() }) == nil:
 		m.decided = func() {
-			m.handoffs = w.handoffs
 			m.vmi, m.source, m.target = v, source, w.createPod(v, m)
 			w.did("%s: creates %s", m.name, m.target.name)
 		}
@@ -108,8 +107,6 @@ func (w *world) drive(m *migration, v *vmi) bool {
 	case m.phase == kubevirt.PhaseScheduled && m.vmi == v && m.target.active() && !final(v.phase):
 		m.decided = func() {
 			v.state = &kubevirt.MigrationState{MigrationUID: m.uid, SourceNode: v.node.name, TargetNode: m.target.node.name}
-			w.handoffs++
-			m.handoffs = w.handoffs
 			if w.Release != KubeVirt11 {
 				v.state.SourcePod = m.source.name
 			}

@@ -97,7 +97,7 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 	if !w.forged {
 		w.checkLocks(m)
 	}
-	if w.forged || w.untraceable(m, token) {
+	if w.forged {
 		return
 	}
 	m.promised = outcome
@@ -112,6 +112,11 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 		losers = []*pod{m.source}
 		if !m.moved {
 			w.violate("%s was called Migrated, and never moved the guest", m.name)
+		}
+	case "Superseded":
+		losers = []*pod{m.target}
+		if !slices.ContainsFunc(w.migrations, func(other *migration) bool { return other != m && other.moved }) {
+			w.violate("%s was called Superseded, and no other migration has moved the guest", m.name)
 		}
 	default:
 		losers = []*pod{m.target}
@@ -133,15 +138,6 @@ func (w *world) checkOutcome(m *migration, token *coordinationv1.Lease) {
 			w.violate("%s was called %s, and the disk is still on %s", m.name, outcome, p.node)
 		}
 	}
-}
-
-// untraceable reports whether nothing in the cluster says how a migration ended: its
-// object has gone or is wrong, and the state that overwrote its own has been overwritten
-// in turn, or names no source pod, or one that went before the token saw its node.
-func (w *world) untraceable(m *migration, token *coordinationv1.Lease) bool {
-	later := w.handoffs - m.handoffs
-	unseen := m.target != nil && m.target.gone && token.Annotations[factTarget] == ""
-	return (m.gone || m.moved && m.phase == failed) && (later > 1 || later == 1 && (w.Release == KubeVirt11 || unseen))
 }
 
 func blockersOf(token *coordinationv1.Lease) (blockers []belay.Blocker) {

@@ -96,7 +96,7 @@ func (w *world) migrate(reuseName bool) {
 	if !reuseName {
 		name += strconv.Itoa(len(w.migrations))
 	}
-	m := &migration{object: w.create(name), vmi: w.vmi, handoffs: w.handoffs}
+	m := &migration{object: w.create(name), vmi: w.vmi}
 	w.migrations = append(w.migrations, m)
 	w.did("%s (%s): created", name, m.uid)
 }

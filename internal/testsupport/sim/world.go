@@ -138,9 +138,7 @@ type migration struct {
 	source, target *pod
 	hotplugDown    bool
 	// The truth: the guest has run on the target.
-	moved bool
-	// handoffs is how many there had been when its turn came, its own included.
-	handoffs  int
+	moved     bool
 	cancelled bool
 	// promised is the last outcome that a token has given.
 	promised string
@@ -171,9 +169,9 @@ var componentNames = [components]string{
 
 type world struct {
 	Setup
-	now              time.Time
-	serial, handoffs int
-	stopped          [components]bool
+	now     time.Time
+	serial  int
+	stopped [components]bool
 	// policy holds the bar's policy and its binding by resource, while they exist.
 	policy map[string]*policyObject
 	// mirror holds, by resource, what the caches show of those that have stopped following.
