@@ -44,4 +44,5 @@
 //   - Of a migration across clusters, only this cluster's half is deleted.
 //   - If a hotplugged disk has lost its pod on the guest's node, no outcome is
 //     written until that pod is back.
+//   - Lost cannot verify the source of a VMI that had gone before its token was opened.
 package migration

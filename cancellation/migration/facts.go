@@ -111,7 +111,7 @@ func (s *snapshot) learn() {
 		f.source = cmp.Or(s.vmi.Status.NodeName, f.source)
 	}
 	f.switched = s.guest().HasSwitched()
-	if hosts := s.running(s.onHost); len(hosts) == 1 && !f.switched && (!s.over() || s.state() != nil) && !s.ours(hosts[0]) {
+	if hosts := s.running(s.onHost); len(hosts) == 1 && !f.switched && (!s.over() || s.state() != nil || s.predates(hosts[0])) && !s.ours(hosts[0]) {
 		f.sourcePod = hosts[0].Name
 	}
 	f.claims = kubevirt.SortedNames(slices.Concat(f.claims, s.liveClaims()))

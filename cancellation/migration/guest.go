@@ -83,14 +83,18 @@ func (s *snapshot) untraced() bool {
 	if last.SourcePod != "" && last.SourcePod == s.facts.sourcePod {
 		return false
 	}
-	began := s.began()
-	if target := s.targetLauncher(); target != nil && target.CreationTimestamp.Time.Before(began) {
-		began = target.CreationTimestamp.Time
-	}
 	return !slices.ContainsFunc(s.pods, func(pod *corev1.Pod) bool {
-		older := pod.Name == s.facts.sourcePod || kubevirt.MigrationOf(pod) == "" || pod.CreationTimestamp.Time.Before(began)
-		return older && (pod.Name == last.SourcePod && !kubevirt.IsHotplug(pod) || s.onHost(pod))
+		return s.predates(pod) && (pod.Name == last.SourcePod && !kubevirt.IsHotplug(pod) || s.onHost(pod))
 	})
+}
+
+// predates reports whether a launcher is known to be older than this migration. The token
+// may be much younger, if it was opened for a target that has gone since.
+func (s *snapshot) predates(pod *corev1.Pod) bool {
+	target := s.targetLauncher()
+	return pod.Name == s.facts.sourcePod || kubevirt.MigrationOf(pod) == "" ||
+		target != nil && pod.CreationTimestamp.Before(&target.CreationTimestamp) ||
+		(s.migration != nil || s.facts.target == "") && pod.CreationTimestamp.Time.Before(s.began())
 }
 
 // onHost reports whether the pod is a launcher that runs on the guest's node.

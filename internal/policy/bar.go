@@ -125,6 +125,7 @@ func Unpin(ctx context.Context, client *kube.Client, uninstall bool) error {
 		if !slices.Contains(finalizers, Pin) || len(holdsOn(object)) > 0 || !uninstall && object.GetDeletionTimestamp() == nil {
 			return nil
 		}
+		object = object.DeepCopy() // Other steps may share the read.
 		object.SetFinalizers(slices.DeleteFunc(finalizers, func(name string) bool { return name == Pin }))
 		// The deletion that follows a patch has no UID precondition, and could hit a successor.
 		_, err := client.Client.Resource(resource.GVR).Update(ctx, object, metav1.UpdateOptions{FieldManager: client.Name})

@@ -126,7 +126,7 @@ func (g guest) leftoverTarget(pod *corev1.Pod) []belay.Blocker {
 
 // migrationOf returns the migration whose target the pod is or was.
 func (g guest) migrationOf(pod *corev1.Pod) locate.Migration {
-	m := locate.Migration{UID: kubevirt.MigrationOf(pod), VMI: g.vmi, Pods: g.pods, Target: pod.Spec.NodeName}
+	m := locate.Migration{UID: kubevirt.MigrationOf(pod), VMI: g.vmi, Pods: g.pods}
 	for _, object := range g.migrations {
 		if object.UID == m.UID {
 			m.Object, m.CrossCluster = object, object.Spec.SendTo != nil || object.Spec.Receive != nil

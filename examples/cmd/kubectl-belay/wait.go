@@ -18,7 +18,8 @@ func waitCommand(s *session) *cobra.Command {
 		Short: "Wait for the outcome of an operation",
 		Long: `Wait for the outcome of the operations on an object of any kind. It writes nothing.
 
-The exit code is 0 if they ran to their end, 4 if one was aborted, and 6 if one was lost.`,
+The exit code is 0 if they ran to their end, 4 if one was aborted or superseded,
+and 6 if one was lost.`,
 		Example: "  kubectl belay wait configmap/export",
 		Args:    cobra.MaximumNArgs(2),
 		RunE: s.connected(func(ctx context.Context, args []string) error {
@@ -53,7 +54,7 @@ func (s *session) awaitOutcomes(ctx context.Context, progress *follower, tokens 
 	view, code := abortView{progressView: progress.view()}, exitOK
 	for _, token := range tokens {
 		view.Tokens = append(view.Tokens, viewOf(token))
-		code = max(code, map[cancellation.Outcome]exitCode{cancellation.Aborted: exitRefused, cancellation.Lost: exitLost}[token.Outcome])
+		code = max(code, map[cancellation.Outcome]exitCode{cancellation.Aborted: exitRefused, "Superseded": exitRefused, cancellation.Lost: exitLost}[token.Outcome])
 	}
 	return errors.Join(unfinished, s.result(view, func() {
 		for _, token := range view.Tokens {
