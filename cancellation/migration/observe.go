@@ -77,6 +77,12 @@ func (p *pass) readVMI(ctx context.Context) error {
 		return err
 	}
 	if vmi != nil && !s.linked && s.belongsTo(vmi) {
+		// A younger VMI is the migration's only if that is unfinished, which a cache cannot vouch for.
+		if s.facts.vmiUID == "" && vmi.StateOf(s.subject.UID) == nil && s.migration.CreationTimestamp.Before(&vmi.CreationTimestamp) {
+			if err := kube.NeedLive(ctx); err != nil {
+				return err
+			}
+		}
 		s.facts.vmiUID, s.linked = vmi.UID, true
 	}
 	if vmi != nil && vmi.UID == s.facts.vmiUID {

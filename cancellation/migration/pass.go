@@ -129,7 +129,7 @@ func (p *pass) plan(ctx context.Context) (plan, error) {
 // leftAnything looks, on a copy, at a finished migration that has no token.
 func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 	// What a VM leaves when it ends after a successful migration is not the migration's.
-	if p.locate() != guest.Ended || !p.hasSucceeded() {
+	if p.locate() != guest.Ended || !p.hasSucceeded() || p.barIsSpent() {
 		trial := *p
 		trial.token = judge(&p.snapshot, annotations.Request{}).Applied(p.token, p.now)
 		if plan, err := trial.plan(ctx); err != nil || plan.leftovers {

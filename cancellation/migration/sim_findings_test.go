@@ -10,6 +10,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/guest"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/testsupport/sim"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
 	"github.com/belay-k8s/belay/internal/volume"
 )
@@ -111,5 +112,34 @@ func TestAQueuedMigrationsSourceIsWhereItsVMIEnded(t *testing.T) {
 	s.facts.source = "where it was when the token opened"
 	if s.learn(); s.facts.source != "a" {
 		t.Errorf("the source is %q", s.facts.source)
+	}
+}
+
+func TestRareSchedules(t *testing.T) {
+	for name, schedule := range map[string]sim.Schedule{
+		"a bar whose token was removed is lifted from a VMI that has ended": {
+			Setup: sim.Setup{Processes: 3, Variant: 220, Mishap: 4, Policy: 2},
+			Events: []sim.Event{
+				{Kind: sim.Migrate, A: 72, B: 10, C: 3}, {Kind: sim.HandOff, A: 127, B: 20, C: 5}, {Kind: sim.Abort, A: 186, B: 11, C: 2},
+				{Kind: sim.Step, A: 250, B: 9, C: 5}, {Kind: sim.Step, A: 59, B: 21, C: 6}, {Kind: sim.Move, A: 7, B: 6, C: 8},
+				{Kind: sim.Move, A: 48, B: 20, C: 6}, {Kind: sim.Migrate, A: 255, B: 18, C: 4}, {Kind: sim.Move, A: 108, B: 23, C: 3},
+				{Kind: sim.Move, A: 145, B: 4, C: 8}, {Kind: sim.Move, A: 160, B: 7, C: 7}, {Kind: sim.DeleteTarget, A: 144, B: 24, C: 2},
+				{Kind: sim.StripToken, A: 13, B: 19, C: 1},
+			},
+		},
+		"a stale migration is not linked to the VM's next VMI": {
+			Setup: sim.Setup{Restarts: true, Processes: 3, Variant: 6, Ending: 2, Mishap: 5, Policy: 2, Lagging: true, Skew: -2 * time.Minute},
+			Events: []sim.Event{
+				{Kind: sim.Migrate, A: 222, B: 19, C: 2}, {Kind: sim.Move, A: 3, B: 23, C: 3}, {Kind: sim.Move, A: 253, B: 10, C: 5},
+				{Kind: sim.Move, A: 213, B: 6, C: 3}, {Kind: sim.Move, A: 237, B: 17, C: 5}, {Kind: sim.Move, A: 252, B: 24, C: 3},
+				{Kind: sim.DeleteTarget, A: 227, B: 14, C: 7}, {Kind: sim.Lag, A: 207, B: 9, C: 6}, {Kind: sim.Move, A: 198, B: 5, C: 6},
+				{Kind: sim.Move, A: 133, B: 4, C: 4}, {Kind: sim.StripAttachment, A: 17, B: 22, C: 1}, {Kind: sim.Move, A: 11, B: 24, C: 3},
+				{Kind: sim.Lag, A: 176, B: 11, C: 3}, {Kind: sim.Move, A: 19, B: 4, C: 6}, {Kind: sim.Step, A: 2, B: 24, C: 8},
+			},
+		},
+	} {
+		if sim.Run(schedule, simulated).Violation != "" {
+			t.Errorf("%s: %s", name, story(schedule, simulated))
+		}
 	}
 }

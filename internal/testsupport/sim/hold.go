@@ -111,6 +111,17 @@ func (w *world) collectPolicy(resource string) {
 	}
 }
 
+func (e endpoint) writablePolicy() (*policyObject, error) {
+	o := e.p.w.policy[e.resource.String()]
+	switch {
+	case e.p.w.Policy == PolicyOutOfReach:
+		return nil, apierrors.NewForbidden(e.resource, policy.Bar.Name, errors.New("no role allows it"))
+	case o == nil:
+		return nil, apierrors.NewNotFound(e.resource, policy.Bar.Name)
+	}
+	return o, nil
+}
+
 // patchHold takes a strategic merge patch of the finalizers.
 func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructured, error) {
 	var patch struct {
@@ -125,12 +136,9 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 	w, resource := e.p.w, e.resource.String()
 	patched := &unstructured.Unstructured{}
 	apply := func() error {
-		o := w.policy[resource]
-		switch {
-		case w.Policy == PolicyOutOfReach:
-			return apierrors.NewForbidden(e.resource, policy.Bar.Name, errors.New("no role allows it"))
-		case o == nil:
-			return apierrors.NewNotFound(e.resource, policy.Bar.Name)
+		o, err := e.writablePolicy()
+		if err != nil {
+			return err
 		}
 		next := slices.DeleteFunc(slices.Concat(o.finalizers, patch.Metadata.Add), func(f string) bool { return slices.Contains(patch.Metadata.Remove, f) })
 		slices.Sort(next)
@@ -161,13 +169,11 @@ func (e endpoint) patchHold(body []byte, dryRun bool) (*unstructured.Unstructure
 func (e endpoint) Update(_ context.Context, obj *unstructured.Unstructured, _ metav1.UpdateOptions, _ ...string) (*unstructured.Unstructured, error) {
 	w, resource := e.p.w, e.resource.String()
 	return obj, e.p.destructiveWrite(func() error {
-		o := w.policy[resource]
-		switch {
-		case w.Policy == PolicyOutOfReach:
-			return apierrors.NewForbidden(e.resource, policy.Bar.Name, errors.New("no role allows it"))
-		case o == nil:
-			return apierrors.NewNotFound(e.resource, policy.Bar.Name)
-		case o.unstructured().GetResourceVersion() != obj.GetResourceVersion():
+		o, err := e.writablePolicy()
+		if err != nil {
+			return err
+		}
+		if o.unstructured().GetResourceVersion() != obj.GetResourceVersion() {
 			return apierrors.NewConflict(e.resource, policy.Bar.Name, errModified)
 		}
 		o.finalizers = obj.GetFinalizers()
