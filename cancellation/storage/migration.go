@@ -172,7 +172,7 @@ func (s *migration) asked() (ms moves) {
 		switch was, named := running[v.Name], s.named[v.Name]; {
 		case s.vm.Spec.UpdateVolumes == "Migration" && was != "" && named != "" && was != named:
 			ms = append(ms, move{v.Name, was, named})
-		case targets[named] != "":
+		case targets[named] != "" && targets[named] != named:
 			ms = append(ms, move{v.Name, named, targets[named]})
 		}
 	}

@@ -201,6 +201,16 @@ func TestAStorageMigrationThatCannotSucceedSaysSo(t *testing.T) {
 	}
 }
 
+func TestAClaimThatIsItsOwnTargetIsNoMove(t *testing.T) {
+	s := &migration{token: cancellation.Token{State: cancellation.Cancelled}, vm: &kubevirt.VM{}}
+	s.vm.Annotations = map[string]string{harvester.AnnotationClaims: `[{"metadata": {"name": "old"}, "targetVolume": "old"}]`}
+	s.vm.Spec.Template.Spec.Volumes = disk("old")
+	s.derive()
+	if got := summary(s.status(), s.undo); got != "Finished" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestACancelledTokenRemembersTheSwitch(t *testing.T) {
 	s := begun()
 	s.pods[0] = launcher("a", "new", "x")
