@@ -9,28 +9,18 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
 
 // longhornSetting is in no Longhorn release. It is honoured where one adds it.
 const longhornSetting = "node-down-pod-deletion-timeout"
-
-type setting struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Value             string `json:"value"`
-}
-
-var longhornSettings = kube.Resource[setting]{
-	GVR:  schema.GroupVersionResource{Group: "longhorn.io", Version: "v1beta2", Resource: "settings"},
-	Kind: "Setting.longhorn.io",
-}
 
 // Options configure a Reader. The zero value reads everything from the cluster.
 type Options struct {
@@ -81,9 +71,7 @@ func (r *Reader) Read(ctx context.Context, vmi types.NamespacedName, migration t
 		}
 	}
 	for i, err := range problems {
-		if errors.Is(err, kube.ErrNotServed) {
-			problems[i] = nil
-		}
+		problems[i] = kube.UnlessAbsent(err)
 	}
 	return Calculate(in), errors.Join(problems...)
 }
@@ -152,14 +140,7 @@ func matchPolicy(policies []*kubevirt.Policy, vmiLabels, namespaceLabels map[str
 	return best
 }
 
-func hasAll(labels, want map[string]string) bool {
-	for key, value := range want {
-		if got, ok := labels[key]; !ok || got != value {
-			return false
-		}
-	}
-	return true
-}
+func hasAll(have, want labels.Set) bool { return want.AsSelectorPreValidated().Matches(have) }
 
 func (r *Reader) readInstallation(ctx context.Context, in *Inputs) error {
 	installations, err := kubevirt.Installations.List(ctx, r.client, r.opts.KubeVirtNamespace, kube.All)
@@ -180,14 +161,14 @@ func checkRate(rate *int64, object belay.Ref) (*int64, error) {
 }
 
 func (r *Reader) readLonghorn(ctx context.Context, in *Inputs) error {
-	found, err := longhornSettings.Get(ctx, r.client, r.client.LonghornNamespace, longhornSetting)
+	found, err := longhorn.Settings.Get(ctx, r.client, r.client.LonghornNamespace, longhornSetting)
 	if found == nil {
 		return err
 	}
 	value, err := strconv.ParseUint(strings.TrimSpace(found.Value), 10, 64)
 	switch {
 	case err != nil:
-		return kube.Invalid(longhornSettings.RefTo(found), fmt.Errorf("value %.64q is not a whole number of seconds", found.Value))
+		return kube.Invalid(longhorn.Settings.RefTo(found), fmt.Errorf("value %.64q is not a whole number of seconds", found.Value))
 	case value == 0:
 		in.LonghornTimeout = Unbounded
 	default:
