@@ -21,10 +21,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -153,11 +153,9 @@ func (f *fencer) eachDevice(ctx context.Context, target fencing.Target, use func
 		return nil, fmt.Errorf("%w: node %s has no fence device", fencing.ErrNotManaged, target.Node.Name)
 	}
 	on, errs := make([]bool, len(devices)), make([]error, len(devices))
-	var running sync.WaitGroup
+	var running wait.Group
 	for i, device := range devices {
-		running.Add(1)
-		go func() {
-			defer running.Done()
+		running.Start(func() {
 			c := &command{agent: device.Agent, timeout: f.timeout}
 			defer c.cleanUp()
 			err := c.prepare(ctx, f.client, device)
@@ -167,7 +165,7 @@ func (f *fencer) eachDevice(ctx context.Context, target fencing.Target, use func
 			if err != nil {
 				errs[i] = fmt.Errorf("%s: %w", label(devices, i), err)
 			}
-		}()
+		})
 	}
 	running.Wait()
 	return on, errors.Join(errs...)

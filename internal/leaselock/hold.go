@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/leases"
@@ -25,19 +25,12 @@ func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Gra
 	}
 	// Renewal outlives ctx: the lock must hold while work winds down.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var tasks sync.WaitGroup
-	spawn := func(task func()) {
-		tasks.Add(1)
-		go func() {
-			defer tasks.Done()
-			task()
-		}()
-	}
+	var tasks wait.Group
 	defer tasks.Wait()
 	defer stop()
 
 	changes := lockChanges{signal: make(chan struct{}, 1), holder: l.opts.Holder}
-	spawn(func() {
+	tasks.Start(func() {
 		l.store.Watch(background, leases.WatchOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name).String()}, changes)
 	})
 	grant, asked, err := l.acquire(ctx, changes.signal)
@@ -47,7 +40,7 @@ func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Gra
 	held, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	var lost error
-	spawn(func() {
+	tasks.Start(func() {
 		if lost = l.keep(background, grant, asked, changes.signal); lost != nil {
 			lose(lost)
 		}

@@ -2,6 +2,7 @@
 package leaselock
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -84,9 +85,7 @@ func New(host belay.Host, namespace, name string, opts Options) (*Lock, error) {
 	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
 		return nil, fmt.Errorf("lock name %q: %s", name, strings.Join(problems, "; "))
 	}
-	if opts.Duration == 0 {
-		opts.Duration = defaultLockDuration
-	}
+	opts.Duration = cmp.Or(opts.Duration, defaultLockDuration)
 	if opts.Duration < minLockDuration || opts.Duration%time.Second != 0 || opts.Duration > math.MaxInt32*time.Second {
 		return nil, fmt.Errorf("lock %s: duration %s is not a whole number of seconds from %d to %d", name, opts.Duration, minLockDuration/time.Second, math.MaxInt32)
 	}
@@ -194,10 +193,7 @@ func epochOf(lease *coordinationv1.Lease) int64 {
 }
 
 func expiry(lease *coordinationv1.Lease) time.Time {
-	from := lease.Spec.RenewTime
-	if from == nil {
-		from = lease.Spec.AcquireTime
-	}
+	from := cmp.Or(lease.Spec.RenewTime, lease.Spec.AcquireTime)
 	if from == nil {
 		return time.Time{}
 	}
