@@ -68,8 +68,6 @@ type fencer struct {
 	timeout time.Duration
 }
 
-var _ fencing.Fencer = (*fencer)(nil)
-
 // New returns a fencer for the devices, which are keyed by node name. List every
 // feed of a node with redundant power: it is off only when all of them are.
 func New(host belay.Host, devices map[string][]Device, opts Options) (fencing.Fencer, error) {

@@ -58,8 +58,6 @@ func (e *NotFoundError) Error() string {
 // fencer is a [fencing.Fencer] that works through a [Provider].
 type fencer struct{ provider Provider }
 
-var _ fencing.Fencer = (*fencer)(nil)
-
 // New returns a fencer for the provider's instances.
 func New(provider Provider) (fencing.Fencer, error) {
 	if provider == nil {

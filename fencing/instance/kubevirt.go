@@ -51,8 +51,6 @@ type kubeVirt struct {
 	hosts, vms   labels.Set
 }
 
-var _ Provider = (*kubeVirt)(nil)
-
 // NewKubeVirt returns the provider for a guest cluster whose VMs are in one
 // namespace of the infrastructure cluster. Their nodes have the provider ID
 // "harvester://<VM's UID>" or "kubevirt://<VM's name>".
@@ -222,7 +220,7 @@ func (p *kubeVirt) observe(ctx context.Context, node *corev1.Node) (*snapshot, e
 	if err != nil {
 		return nil, err
 	}
-	pods, err := kube.Pods.List(ctx, p.infra, p.namespace, kube.Label(kubevirt.LabelComponent, "virt-launcher"))
+	pods, err := kube.Pods.List(ctx, p.infra, p.namespace, kube.Label(kubevirt.LabelComponent, kubevirt.ComponentLauncher))
 	if err != nil {
 		return nil, err
 	}

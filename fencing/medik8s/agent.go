@@ -70,8 +70,13 @@ func other(than ...string) func(string) bool {
 	return func(value string) bool { return !slices.Contains(than, value) }
 }
 
-// check refuses a call that succeeds while the machine runs on.
-func (c agentCall) check() error {
+// checkAgent refuses a remediation's spec whose call succeeds while the machine runs
+// on, and so is no evidence. A SelfNodeRemediation has no agent, and passes.
+func checkAgent(spec runtime.RawExtension, node string) error {
+	c, err := parseAgentCall(spec, node)
+	if err != nil {
+		return err
+	}
 	if why := agents.NoPower(c.agent); why != "" && filepath.Base(c.agent) != agents.SBD {
 		return fmt.Errorf("its agent %s %s", c.agent, why)
 	}
@@ -104,14 +109,4 @@ func (c agentCall) unverified() string {
 		return "--method=cycle"
 	}
 	return ""
-}
-
-// checkAgent refuses a remediation's spec whose success would be no evidence. A
-// SelfNodeRemediation has no agent, and passes.
-func checkAgent(spec runtime.RawExtension, node string) error {
-	call, err := parseAgentCall(spec, node)
-	if err != nil {
-		return err
-	}
-	return call.check()
 }

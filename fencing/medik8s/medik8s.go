@@ -64,8 +64,6 @@ type fencer struct {
 	template  string
 }
 
-var _ fencing.Fencer = (*fencer)(nil)
-
 // New returns a fencer for the remediations in a namespace: that of their
 // templates, which is usually the operator's.
 func New(host belay.Host, kind Kind, namespace string, opts Options) (fencing.Fencer, error) {

@@ -71,8 +71,6 @@ type fencer struct {
 	timeout time.Duration
 }
 
-var _ fencing.Fencer = (*fencer)(nil)
-
 // New returns a fencer for the BMCs, which are keyed by node name.
 func New(host belay.Host, bmcs map[string]BMC, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)

@@ -49,8 +49,6 @@ type fencer struct {
 	settle    time.Duration
 }
 
-var _ fencing.Fencer = (*fencer)(nil)
-
 // New returns a fencer for the nodes that have an Inventory.
 func New(host belay.Host, opts Options) (fencing.Fencer, error) {
 	client, err := kube.NewClient(host)
