@@ -134,7 +134,7 @@ func (s *backupState) listRemains(u *operation.Undo) {
 
 // owns reports whether a Longhorn backup is known to be this backup's.
 func (s *backupState) owns(upload *longhorn.Backup) bool {
-	return s.uploadNames.has(upload.Name) || slices.ContainsFunc(s.snapshotUIDs, func(uid string) bool { return uploadOf(upload, types.UID(uid)) })
+	return slices.Contains(s.uploadNames, upload.Name) || slices.ContainsFunc(s.snapshotUIDs, func(uid string) bool { return uploadOf(upload, types.UID(uid)) })
 }
 
 // mayOwn reports whether a Longhorn backup of one of the volumes could be of a

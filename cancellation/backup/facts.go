@@ -37,6 +37,4 @@ func (n *names) add(more ...string) {
 	}
 }
 
-func (n names) has(name string) bool { return slices.Contains(n, name) }
-
 func (n names) String() string { return strings.Join(n, ",") }

@@ -77,7 +77,6 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 		report.Done = true
 		return report, fmt.Errorf("%w: %s is not being evacuated", cancellation.ErrNothingToAbort, what)
 	}
-	var p plan
 	for _, r := range s.repeats {
 		if only == nil && r.stoppable() {
 			a.abortAll(ctx, []abort{{r.move, opts.Reason}})
@@ -88,16 +87,16 @@ func (c *Controller) abortSome(ctx context.Context, node string, only *types.Nam
 		err = a.run(ctx)
 	}
 	for _, g := range a.chosen() {
-		p.block(undo(a.snapshot, g, a.triggers(g))...)
+		a.tally.Wait(pause, undo(a.snapshot, g, a.triggers(g))...)
 		if moves := a.evacuations(g); len(moves) > 0 {
-			p.block(underWay(g, moves[0])...)
+			a.tally.Wait(pause, underWay(g, moves[0])...)
 		}
 		if i := slices.IndexFunc(report.Evacuations, func(e Evacuation) bool { return e.VMI == g.ref() }); i >= 0 {
 			report.Evacuations[i].Returns = a.returns(g)
 		}
 	}
 	a.tally.Wait(pause)
-	progress, failures := a.result(p.blockers)
+	progress, failures := a.tally.Result()
 	report.Progress, report.Token = progress, a.report(nil).Token
 	return report, errors.Join(err, failures)
 }

@@ -168,7 +168,7 @@ func serial(uid types.UID, series string) int {
 }
 
 func (r records) guest(vmi *kubevirt.VMI, defaultStrategy string) *guest {
-	key := types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}
+	key := kube.Key(vmi)
 	g := &guest{key: key, uid: vmi.UID, strategy: cmp.Or(vmi.Spec.EvictionStrategy, defaultStrategy), marked: vmi.Marked(), tokens: r.tokens[key]}
 	if ok, reason := vmi.Migratable(); !ok {
 		g.immovable = cmp.Or(reason, "it has not finished starting")
@@ -201,11 +201,11 @@ func (r records) guest(vmi *kubevirt.VMI, defaultStrategy string) *guest {
 func (r records) move(m *kubevirt.Migration, vmi *kubevirt.VMI) move {
 	state := vmi.Status.MigrationState
 	found := move{
-		key: types.NamespacedName{Namespace: m.Namespace, Name: m.Name}, uid: m.UID, created: m.CreationTimestamp.Time,
+		key: kube.Key(m), uid: m.UID, created: m.CreationTimestamp.Time,
 		from: evacuates(m.Annotations), by: m.Annotations[annotationBy], drain: types.UID(m.Annotations[annotationDrain]),
 		deleted: m.DeletionTimestamp != nil, handedOff: state != nil && state.MigrationUID == m.UID,
 	}
-	for _, token := range r.tokens[types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}] {
+	for _, token := range r.tokens[kube.Key(vmi)] {
 		if token.Subject.UID == m.UID {
 			found.token = token
 		}
