@@ -98,9 +98,12 @@ func (a *executor) markUnknown(ctx context.Context, node *corev1.Node) error {
 	return err
 }
 
+// setTaints leaves the annotation as it is while our taint outlasts its evidence.
 func (a *executor) setTaints(ctx context.Context, node *corev1.Node, taints []corev1.Taint) error {
-	mark := kube.Fields{annotationFenced: nil}
-	if slices.ContainsFunc(taints, isOurTaint) {
+	mark := kube.Fields{}
+	if !slices.ContainsFunc(taints, isOurTaint) {
+		mark[annotationFenced] = nil
+	} else if a.evidence != nil {
 		mark[annotationFenced] = a.evidence.BootID
 	}
 	_, err := kube.Nodes.Patch(ctx, a.client, node, kube.Fields{"metadata": kube.Fields{"annotations": mark}, "spec": kube.Fields{"taints": taints}})
