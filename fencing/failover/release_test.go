@@ -75,6 +75,15 @@ func TestRelease(t *testing.T) {
 			}),
 			writes: verbs{saveJournal, saveJournal, markPodUnready}, blocked: reasons{ReasonPodRemains},
 		},
+		"a pod that is first held after the verification": {
+			change: cleared(func(p *policy, s *snapshot) {
+				withPod(func(pod *corev1.Pod) {
+					pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, ptr.To[int64](0), []string{"x"}
+				})(p, s)
+				s.journal.Verified, s.placement = true, nil
+			}),
+			writes: verbs{saveJournal, markPodUnready}, blocked: reasons{ReasonPodRemains},
+		},
 		"a pod that admission keeps holds up no instance manager": {
 			change: func(_ *policy, s *snapshot) {
 				s.remains.pods = []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: "kept", UID: "kept"}}, newInstanceManager()}
