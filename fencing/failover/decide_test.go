@@ -68,7 +68,7 @@ func dueForPowerOff() (policy, snapshot) {
 		silentFor: time.Minute, unreadyFor: time.Minute, calmFor: time.Minute,
 		beliefs:  powersource.Record{Node: "a", Sources: map[string]powersource.Source{"bmc": readOn, "pdu": readOn}},
 		readings: []reading{running, unknown}, token: &cancellation.Token{State: cancellation.Active},
-		peers: []peer{{name: "a", selected: true}, {name: "b", selected: true, healthy: true}, {name: "c", selected: true, healthy: true}},
+		peers: []peer{{selected: true}, {selected: true, healthy: true}, {selected: true, healthy: true}},
 	}
 }
 

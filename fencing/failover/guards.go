@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -93,10 +94,10 @@ func (p *plan) guardQuorum(s snapshot) {
 	}
 }
 
-// peerOf fills in a node's name and roles.
+// peerOf fills in a node's roles.
 func peerOf(node *corev1.Node) peer {
 	has := func(label string) bool { _, ok := node.Labels[label]; return ok }
-	return peer{name: node.Name, controlPlane: has(labelControlPlane) || has(labelMaster), etcd: has(labelEtcd)}
+	return peer{controlPlane: has(labelControlPlane) || has(labelMaster), etcd: has(labelEtcd)}
 }
 
 // excluded says why someone may have meant the node to go silent.
@@ -122,7 +123,7 @@ func (p policy) excluded(node *corev1.Node) string {
 // strength, and says why.
 func (p *plan) vetoed(pol policy, s snapshot, strength fencing.Strength) bool {
 	switch {
-	case !s.hasHeartbeat(pol):
+	case pol.store.Heartbeat == nil || errors.Is(s.pulseErr, fencing.ErrNotManaged):
 		return false
 	case s.pulseErr != nil && strength == fencing.Assumed:
 		p.block(ReasonHeartbeatUnknown, "Repair the heartbeat's storage, or power the node off yourself and attest that.", "The node's second heartbeat cannot be read: %v.", s.pulseErr)

@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,17 +56,12 @@ func workloadOf(pod *corev1.Pod) workload {
 	return w
 }
 
-func (w workload) size() int {
-	text, _ := json.Marshal(w) // Strings cannot fail.
-	return len(text)
-}
-
 // addWorkloads adds those of the pods that fit.
 func (j *journal) addWorkloads(pods []*corev1.Pod) {
 	total, used := 0, map[string]int{}
 	listed := map[types.NamespacedName]bool{}
 	charge := func(w workload) {
-		total, used[w.Namespace] = total+w.size(), used[w.Namespace]+w.size()
+		total, used[w.Namespace] = total+sizeOf(w), used[w.Namespace]+sizeOf(w)
 		listed[w.key()] = true
 	}
 	for _, w := range j.Workloads {
@@ -76,7 +70,7 @@ func (j *journal) addWorkloads(pods []*corev1.Pod) {
 	for _, pod := range pods {
 		switch w := workloadOf(pod); {
 		case listed[w.key()] || !w.isVM() && len(w.Claims) == 0:
-		case used[w.Namespace]+w.size() > maxNamespaceBytes || total+w.size() > maxWorkloadBytes:
+		case used[w.Namespace]+sizeOf(w) > maxNamespaceBytes || total+sizeOf(w) > maxWorkloadBytes:
 			j.Unlisted = true
 		default:
 			charge(w)

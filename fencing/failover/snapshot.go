@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -113,7 +112,6 @@ type reading struct {
 
 // peer is a node of the cluster, as the guards count it.
 type peer struct {
-	name                                  string
 	selected, healthy, controlPlane, etcd bool
 }
 
@@ -148,11 +146,6 @@ func (s snapshot) late(p policy) bool {
 
 // skippedPower reports whether a late node's step is only for its fence at the storage.
 func (s snapshot) skippedPower(p policy) bool { return s.readings == nil && len(p.Fencers) > 0 }
-
-// hasHeartbeat reports whether the node has a second heartbeat, readable or not.
-func (s snapshot) hasHeartbeat(p policy) bool {
-	return p.store.Heartbeat != nil && !errors.Is(s.pulseErr, fencing.ErrNotManaged)
-}
 
 // ourTaint's value records who owns it. Its effect is not NoExecute, as the
 // eviction controller deletes by name and would hit a pod's replacement.

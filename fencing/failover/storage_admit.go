@@ -2,13 +2,10 @@ package failover
 
 import (
 	"encoding/json"
-	"errors"
 	"slices"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/fencing"
-	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
@@ -24,11 +21,8 @@ func (p policy) storageTurn(s snapshot) bool {
 	if s.journal.Exhausted {
 		return true
 	}
-	for i, r := range s.readings {
-		_, doubted := p.doubt(s, i, r)
-		switch {
-		case doubted || p.tooWeak(i) || errors.Is(r.err, fencing.ErrNotManaged) || errors.Is(r.err, evidence.ErrWrongMachine):
-		case r.err == nil && p.PowerOff, r.err != nil && !r.lost:
+	for _, i := range p.usable(s) {
+		if r := s.readings[i]; r.err == nil && p.PowerOff || r.err != nil && !r.lost {
 			return false
 		}
 	}

@@ -4,7 +4,7 @@ var storageGuards = []mutant{
 	{
 		guard: "storage: a believed power source goes first",
 		file:  "fencing/failover/storage_admit.go",
-		old:   "r.err == nil && p.PowerOff, r.err != nil && !r.lost:", new: "r.err != nil && !r.lost:",
+		old:   "r.err == nil && p.PowerOff || r.err != nil && !r.lost", new: "r.err != nil && !r.lost",
 		pkg: failoverUnit, run: "TestAStorageFenceBegins",
 	},
 	{
