@@ -14,10 +14,9 @@ import (
 var (
 	engineProcesses  = kube.Resource[process]{GVR: lh.Engines.GVR, Kind: lh.Engines.Kind}
 	replicaProcesses = kube.Resource[process]{GVR: lh.Replicas.GVR, Kind: lh.Replicas.Kind}
-	processManagers  = kube.Resource[processManager]{GVR: lh.GroupVersion.WithResource("instancemanagers"), Kind: "InstanceManager.longhorn.io"}
 )
 
-// process is an Engine or a Replica.
+// process is an Engine or a Replica, with fields that the mirrors of those need not keep.
 type process struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -43,38 +42,20 @@ type process struct {
 	} `json:"status"`
 }
 
-// processManager is an InstanceManager.
-type processManager struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		NodeID string `json:"nodeID"`
-	} `json:"spec"`
-	Status struct {
-		State    string                    `json:"currentState"`
-		Replicas map[string]managedProcess `json:"instanceReplicas"`
-	} `json:"status"`
-}
-
-type managedProcess struct {
-	Status struct {
-		UUID string `json:"uuid"`
-	} `json:"status"`
-}
-
 // dataPlane is one volume's objects. Its tickets and volume are nil if there are none.
 type dataPlane struct {
 	tickets           *lh.Attachment
 	volume            *lh.Volume
 	engines, replicas []*process
 	// managers, ready and cordoned are the whole cluster's, by name.
-	managers        map[string]*processManager
+	managers        map[string]*lh.InstanceManager
 	ready, cordoned map[string]bool
 }
 
 // readPlanes reads in the order of fetch, and returns a plane for each handle.
 func (b *Backend) readPlanes(ctx context.Context, handles []string) (map[string]*dataPlane, error) {
 	ctx = kube.Live(ctx)
-	planes, managers, ready, cordoned := map[string]*dataPlane{}, map[string]*processManager{}, map[string]bool{}, map[string]bool{}
+	planes, managers, ready, cordoned := map[string]*dataPlane{}, map[string]*lh.InstanceManager{}, map[string]bool{}, map[string]bool{}
 	for _, handle := range handles {
 		planes[handle] = &dataPlane{managers: managers, ready: ready, cordoned: cordoned}
 	}
@@ -113,7 +94,7 @@ func (b *Backend) readPlanes(ctx context.Context, handles []string) (map[string]
 		plane.replicas = append(plane.replicas, r)
 	}
 	return planes, kube.Together(func() error {
-		found, err := processManagers.List(ctx, b.client, b.namespace, kube.All)
+		found, err := lh.InstanceManagers.List(ctx, b.client, b.namespace, kube.All)
 		for _, m := range found {
 			managers[m.Name] = m
 		}

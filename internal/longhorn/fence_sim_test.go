@@ -85,14 +85,14 @@ func (m *model) next() string { m.serial++; return fmt.Sprint(m.serial) }
 func (m *model) plane() *dataPlane {
 	engine, volume, tickets := m.engine, m.volume, m.tickets
 	engine.Status.Modes, tickets.Spec.Tickets = maps.Clone(engine.Status.Modes), maps.Clone(tickets.Spec.Tickets)
-	d := &dataPlane{tickets: &tickets, volume: &volume, engines: []*process{&engine}, managers: map[string]*processManager{}, ready: maps.Clone(m.ready)}
+	d := &dataPlane{tickets: &tickets, volume: &volume, engines: []*process{&engine}, managers: map[string]*lh.InstanceManager{}, ready: maps.Clone(m.ready)}
 	for _, r := range m.replicas {
-		seen, manager := r.process, &processManager{}
-		manager.Spec.NodeID, manager.Status.State, manager.Status.Replicas = r.Name, "running", map[string]managedProcess{}
+		seen, manager := r.process, &lh.InstanceManager{}
+		manager.Spec.NodeID, manager.Status.State, manager.Status.Replicas = r.Name, "running", map[string]lh.Instance{}
 		if !m.ready[r.Name] {
 			manager.Status.State = "unknown"
 		} else if r.uuid != "" {
-			var listed managedProcess
+			var listed lh.Instance
 			listed.Status.UUID = r.uuid
 			manager.Status.Replicas[r.Name] = listed
 		}

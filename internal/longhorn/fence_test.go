@@ -57,7 +57,7 @@ func TestWhatProvesThatAProcessHasEnded(t *testing.T) {
 		"its node is not Ready":         {change: func(d *dataPlane) { unlisted(d); d.ready["b"] = false }},
 		"stopped":                       {change: unlisted, proven: true},
 		"replaced": {proven: true, change: func(d *dataPlane) {
-			var listed managedProcess
+			var listed lh.Instance
 			listed.Status.UUID, d.replicas[1].Status.UUID = "new", "new"
 			d.managers["b"].Status.Replicas["b"] = listed
 		}},

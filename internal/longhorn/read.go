@@ -197,8 +197,7 @@ func (s *State) setTickets(a *lh.Attachment) {
 			Satisfied: status.Satisfied && status.Generation == t.Generation,
 		}
 		if !ticket.Satisfied {
-			condition := status.Conditions.Get("Satisfied")
-			ticket.Why = strings.Trim(condition.Reason+": "+condition.Message, ": ")
+			ticket.Why = status.Conditions.Get("Satisfied").Text()
 		}
 		s.Tickets = append(s.Tickets, ticket)
 	}

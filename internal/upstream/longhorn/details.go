@@ -6,7 +6,7 @@ import (
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
-// The resources that only an explanation reads. No mirror keeps anything in this file.
+// The resources that only an explanation or a fence reads. No mirror keeps anything in this file.
 var (
 	InstanceManagers = kube.Resource[InstanceManager]{GVR: GroupVersion.WithResource("instancemanagers"), Kind: "InstanceManager.longhorn.io"}
 	ShareManagers    = kube.Resource[ShareManager]{GVR: GroupVersion.WithResource("sharemanagers"), Kind: "ShareManager.longhorn.io"}
@@ -70,8 +70,16 @@ type InstanceManager struct {
 		NodeID string `json:"nodeID"`
 	} `json:"spec"`
 	Status struct {
-		State   string              `json:"currentState"`
-		Engines map[string]struct{} `json:"instanceEngines"`
+		State    string              `json:"currentState"`
+		Engines  map[string]struct{} `json:"instanceEngines"`
+		Replicas map[string]Instance `json:"instanceReplicas"`
+	} `json:"status"`
+}
+
+// Instance is a process as its [InstanceManager] lists it.
+type Instance struct {
+	Status struct {
+		UUID string `json:"uuid"`
 	} `json:"status"`
 }
 

@@ -36,26 +36,8 @@ func Sharded(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.VolumeAttributes["dataLayout.type"] == "sharded"
 }
 
-// Condition is an entry of status.conditions.
-type Condition struct {
-	Type    string `json:"type"`
-	Status  string `json:"status"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
-}
-
 // Conditions is a status.conditions.
-type Conditions []Condition
-
-// Get returns the condition of that type, or the zero one.
-func (c Conditions) Get(conditionType string) Condition {
-	for _, condition := range c {
-		if condition.Type == conditionType {
-			return condition
-		}
-	}
-	return Condition{}
-}
+type Conditions = kube.Conditions
 
 // Volume is a volumes.longhorn.io, named by a PersistentVolume's volumeHandle.
 type Volume struct {

@@ -33,7 +33,8 @@ func TestEveryFieldIsInLonghornsCRDs(t *testing.T) {
 			versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
 			schema := field(versions[0].(map[string]any), "schema", "openAPIV3Schema")
 			for _, path := range missing(release+" "+resource, reflect.TypeOf(view), schema) {
-				if !later[path] && !later[strings.TrimPrefix(path, release+" ")] {
+				// A kube.Condition also has other projects' name for its time.
+				if !later[path] && !later[strings.TrimPrefix(path, release+" ")] && !strings.HasSuffix(path, ".conditions[].lastUpdateTime") {
 					t.Errorf("%s is not in the CRD, or has another type there", path)
 				}
 			}
