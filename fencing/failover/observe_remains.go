@@ -73,7 +73,7 @@ func (c *Controller) checkLonghornNamespace(ctx context.Context) error {
 	pvs, err := kube.Volumes.List(ctx, c.client, "", kube.All)
 	for _, pv := range pvs {
 		if v, _ := volume.FromPV(pv); v.Driver == longhorn.Driver {
-			_, err = c.longhorn.ReadAll(ctx, v.Handle)
+			_, err = c.longhorn.Read(ctx, v.Handle)
 			break
 		}
 	}

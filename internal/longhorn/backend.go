@@ -48,24 +48,13 @@ func (*Backend) Driver() string { return Driver }
 // Read returns the state of one volume. A missing volume and missing CRDs show
 // in its Presence; an error means unknown.
 func (b *Backend) Read(ctx context.Context, handle string) (State, error) {
-	states, err := b.ReadAll(ctx, handle)
-	return states[handle], err
-}
-
-// ReadAll returns the state of each of these volumes or, if none is named, of
-// every volume, by handle. Beyond a few volumes it makes one request per kind.
-func (b *Backend) ReadAll(ctx context.Context, handles ...string) (map[string]State, error) {
-	states, err := b.read(ctx, handles)
-	if errors.Is(err, errNotInstalled) {
-		states, err = map[string]State{}, nil
-		for _, handle := range handles {
-			states[handle] = State{Namespace: b.namespace, Name: handle, Presence: NotInstalled}
-		}
-	}
-	return states, err
+	v := volume.Volume{Driver: Driver, Handle: handle}
+	states, err := b.ReadVolumes(ctx, v)
+	return states[v], err
 }
 
 // ReadVolumes returns the state of each volume. To another driver's, Longhorn is NotInstalled.
+// Beyond a few volumes it makes one request per kind.
 func (b *Backend) ReadVolumes(ctx context.Context, volumes ...volume.Volume) (states map[volume.Volume]State, err error) {
 	var handles []string
 	for _, v := range volumes {
@@ -75,14 +64,19 @@ func (b *Backend) ReadVolumes(ctx context.Context, volumes ...volume.Volume) (st
 	}
 	var byHandle map[string]State
 	if len(handles) > 0 {
-		if byHandle, err = b.ReadAll(ctx, handles...); err != nil {
+		if byHandle, err = b.read(ctx, handles); err != nil && !errors.Is(err, errNotInstalled) {
 			return nil, err
 		}
 	}
 	states = make(map[volume.Volume]State, len(volumes))
 	for _, v := range volumes {
-		if states[v] = byHandle[v.Handle]; v.Driver != Driver {
+		switch {
+		case v.Driver != Driver:
 			states[v] = State{Presence: NotInstalled}
+		case errors.Is(err, errNotInstalled):
+			states[v] = State{Namespace: b.namespace, Name: v.Handle, Presence: NotInstalled}
+		default:
+			states[v] = byHandle[v.Handle]
 		}
 	}
 	return states, nil
