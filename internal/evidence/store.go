@@ -49,12 +49,8 @@ func (s *Store) Options() Options { return s.opts }
 
 // Evidence returns the record that holds for the node at this moment, or nil.
 func (s *Store) Evidence(ctx context.Context, node string) (*Record, error) {
-	stored, err := s.stored(ctx, node)
+	stored, r, err := s.read(ctx, node)
 	if stored == nil || err != nil {
-		return nil, err
-	}
-	r, err := decodeRecord(stored)
-	if err != nil {
 		return nil, err
 	}
 	if r.Strength == Assumed && !s.opts.AllowAssumed {
@@ -114,8 +110,8 @@ func (s *Store) Record(ctx context.Context, target Target, reading Record) (*Rec
 
 // Revoke deletes whatever is stored for the node, even if it cannot be read.
 func (s *Store) Revoke(ctx context.Context, node string) error {
-	stored, err := s.stored(ctx, node)
-	if stored == nil || err != nil {
+	stored, _, err := s.read(ctx, node)
+	if stored == nil {
 		return err
 	}
 	return kube.ConfigMaps.Delete(ctx, s.client, stored)
@@ -124,12 +120,8 @@ func (s *Store) Revoke(ctx context.Context, node string) error {
 // RemoveVoid deletes the node's record if the Node exists and has outlived it,
 // and returns what the record said, or nil.
 func (s *Store) RemoveVoid(ctx context.Context, node string) (*Record, error) {
-	stored, err := s.stored(ctx, node)
+	stored, r, err := s.read(ctx, node)
 	if stored == nil || err != nil {
-		return nil, err
-	}
-	r, err := decodeRecord(stored)
-	if err != nil {
 		return nil, err
 	}
 	now, err := s.look(ctx, node)
@@ -162,9 +154,9 @@ func (s *Store) put(ctx context.Context, r Record) (*Record, error) {
 }
 
 func (s *Store) replace(ctx context.Context, r Record, fresh *corev1.ConfigMap) (*Record, error) {
-	stored, err := s.stored(ctx, r.Node)
-	if err != nil {
-		return nil, err
+	stored, earlier, readErr := s.read(ctx, r.Node)
+	if stored == nil && readErr != nil {
+		return nil, readErr
 	}
 	now, err := s.look(ctx, r.Node)
 	if err != nil {
@@ -177,9 +169,8 @@ func (s *Store) replace(ctx context.Context, r Record, fresh *corev1.ConfigMap) 
 		return nil, fmt.Errorf("%w: node %s still writes its second heartbeat", ErrAlive, r.Node)
 	}
 	if stored != nil {
-		earlier, err := decodeRecord(stored)
-		if err != nil {
-			return nil, err
+		if readErr != nil {
+			return nil, readErr
 		}
 		// Replacing leaves a moment with no evidence, so a second process that
 		// saw the same keeps the first one's record. An operator who attests
@@ -199,17 +190,18 @@ func (s *Store) replace(ctx context.Context, r Record, fresh *corev1.ConfigMap) 
 	return r.storedIn(created), nil
 }
 
-// stored returns the node's record. A ConfigMap of that name without our label,
-// such as kube-root-ca.crt, is not one.
-func (s *Store) stored(ctx context.Context, node string) (*corev1.ConfigMap, error) {
+// read returns the node's record, and its ConfigMap even if that cannot be decoded. One of
+// that name without our label, such as kube-root-ca.crt, is no record.
+func (s *Store) read(ctx context.Context, node string) (*corev1.ConfigMap, Record, error) {
 	if err := checkNodeName(node); err != nil {
-		return nil, err
+		return nil, Record{}, err
 	}
 	stored, err := kube.ConfigMaps.Get(ctx, s.client, s.opts.Namespace, node)
 	if stored == nil || stored.Labels[Label] != "true" {
-		return nil, err
+		return nil, Record{}, err
 	}
-	return stored, nil
+	r, err := decodeRecord(stored)
+	return stored, r, err
 }
 
 // look reads the Node and its Lease.
