@@ -46,7 +46,7 @@ func (s *snapshot) drainOf(node *corev1.Node) (d drain, leaving bool) {
 		}
 	}
 	for _, upgrade := range s.upgrades() {
-		if state := upgrade.Status.Nodes[node.Name].State; upgrading(upgrade) && (state == harvester.NodePreDraining || state == harvester.NodePreDrained) {
+		if upgrade.Drains(node.Name) {
 			d.upgrade = upgrade
 		}
 	}

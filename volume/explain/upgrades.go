@@ -18,13 +18,8 @@ const upgradeFactor = 60
 // upgrades returns those that are under way, and the latest one.
 func (s *snapshot) upgrades() []*harvester.Upgrade {
 	return slices.DeleteFunc(all(s, harvester.Upgrades, "", kube.All), func(u *harvester.Upgrade) bool {
-		return !upgrading(u) && u.Labels[harvester.LabelLatestUpgrade] != "true"
+		return !u.UnderWay() && u.Labels[harvester.LabelLatestUpgrade] != "true"
 	})
-}
-
-func upgrading(u *harvester.Upgrade) bool {
-	completed := u.Status.Conditions.Get("Completed").Status
-	return completed != "True" && completed != "False" && u.DeletionTimestamp == nil
 }
 
 // lastStep is when the upgrade last moved. A node's state has no time of its own.
@@ -43,7 +38,7 @@ func (s *snapshot) upgradeCauses(u *harvester.Upgrade, draining bool) []cause {
 	if c := u.Status.Conditions.Get("Completed"); c.Status == "False" {
 		return complaint(ref, c, "Read "+jobs+", and make a support bundle. If it failed while upgrading nodes, do not delete or restart it: ask Harvester's support. "+
 			"If it failed earlier, clear the cause, delete this Upgrade, and start another.")
-	} else if !upgrading(u) {
+	} else if !u.UnderWay() {
 		return nil
 	}
 	var causes []cause

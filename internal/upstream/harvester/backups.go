@@ -17,9 +17,8 @@ var (
 
 // Annotations that Harvester writes.
 const (
-	AnnotationRestoreName = "restore.harvesterhci.io/name"             // on a restored VM and its claims
-	AnnotationRestoreID   = "restore.harvesterhci.io/last-restore-uid" // on a restored VM: see RestoreID
-	annotationRevised     = "harvesterhci.io/snapRevise"               // on a backup whose snapshots a restore remade
+	AnnotationRestoreID = "restore.harvesterhci.io/last-restore-uid" // on a restored VM: see RestoreID
+	annotationRevised   = "harvesterhci.io/snapRevise"               // on a backup whose snapshots a restore remade
 )
 
 // Backup is a VirtualMachineBackup. Its status also holds the VM's Secrets and

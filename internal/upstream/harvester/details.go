@@ -37,10 +37,16 @@ const (
 	NodeFailed      = "Failed"
 )
 
+// UnderWay reports whether the upgrade has neither succeeded, failed nor been deleted.
+func (u *Upgrade) UnderWay() bool {
+	completed := u.Status.Conditions.Get("Completed").Status
+	return completed != "True" && completed != "False" && u.DeletionTimestamp == nil
+}
+
 // Drains reports whether the upgrade is emptying the node.
 func (u *Upgrade) Drains(node string) bool {
-	state, completed := u.Status.Nodes[node].State, u.Status.Conditions.Get("Completed").Status
-	return (state == NodePreDraining || state == NodePreDrained) && completed != "True" && completed != "False" && u.DeletionTimestamp == nil
+	state := u.Status.Nodes[node].State
+	return (state == NodePreDraining || state == NodePreDrained) && u.UnderWay()
 }
 
 // SnapshotDetail is more of a [Snapshot] or a [SnapshotContent].

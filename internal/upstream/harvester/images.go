@@ -1,6 +1,8 @@
 package harvester
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,21 +29,13 @@ type Image struct {
 		SourceType string `json:"sourceType"`
 	} `json:"spec"`
 	Status struct {
-		Conditions []struct {
-			Type   string `json:"type"`
-			Status string `json:"status"`
-		} `json:"conditions"`
+		Conditions []Condition `json:"conditions"`
 	} `json:"status"`
 }
 
 // Is reports whether the image has that condition as true.
 func (i *Image) Is(condition string) bool {
-	for _, c := range i.Status.Conditions {
-		if c.Type == condition {
-			return c.Status == "True"
-		}
-	}
-	return false
+	return slices.Contains(i.Status.Conditions, Condition{Type: condition, Status: "True"})
 }
 
 // BackingImageName is that of any image that Harvester 1.3 or later begins, unless it is restored

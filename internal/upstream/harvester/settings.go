@@ -49,7 +49,7 @@ const defaultMigrationTimeout = 180
 // ReadForceResetPolicy returns nil if the cluster has no such setting.
 func ReadForceResetPolicy(ctx context.Context, c *kube.Client) (*ForceResetPolicy, error) {
 	setting, err := Settings.Get(ctx, c, "", ForceResetSetting)
-	if err != nil && !errors.Is(err, kube.ErrNotServed) {
+	if kube.UnlessAbsent(err) != nil {
 		return nil, err
 	}
 	if setting == nil || cmp.Or(setting.Value, setting.Default) == "" {
