@@ -112,17 +112,6 @@ func (s *snapshot) overdue(c cause) bool {
 	return c.depth == nodeDown || c.since.IsZero() || s.lasted(c.since, 1)
 }
 
-// shown returns what a tree adds to its own blockers: errors at once, and waits once
-// they are overdue.
-func (s *snapshot) shown(causes []cause) (blockers []belay.Blocker) {
-	for _, c := range causes {
-		if c.depth != working && (c.depth != waiting || s.overdue(c)) {
-			blockers = append(blockers, c.Blocker)
-		}
-	}
-	return blockers
-}
-
 // isWait reports whether a remedy is to let time pass.
 func isWait(b belay.Blocker) bool { return strings.HasPrefix(b.Remedy, "Wait") }
 

@@ -20,23 +20,20 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/belay-k8s/belay/cancellation"
-	"github.com/belay-k8s/belay/internal/evidence"
-	"github.com/belay-k8s/belay/internal/upstream/harvester"
-	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
-
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/fencing"
+	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/internal/volume"
 )
 
@@ -100,8 +97,9 @@ func New(host belay.Host, opts Options) (*Explainer, error) {
 
 // subject reads the object that was asked about. That one must not be hidden.
 func subject[T any](s *snapshot, kind kube.Resource[T], key types.NamespacedName) (*T, error) {
-	if err := checkName(kind.Ref(key.Namespace, key.Name)); err != nil {
-		return nil, err
+	problems := slices.Concat(validation.IsDNS1123Label(key.Namespace), validation.IsDNS1123Subdomain(key.Name))
+	if len(problems) > 0 {
+		return nil, fmt.Errorf("%q is not the namespace and name of a %s: %s", key, kind.Kind, strings.Join(problems, "; "))
 	}
 	return kind.Get(s.ctx, s.client, key.Namespace, key.Name)
 }
@@ -276,12 +274,4 @@ func (e *Explainer) explainRestore(ctx context.Context, key types.NamespacedName
 
 func progress(obj metav1.Object, finished bool) string {
 	return phrase(when(finished, "finished"), when(!finished, "unfinished"), when(obj.GetDeletionTimestamp() != nil, deleting))
-}
-
-func checkName(ref belay.Ref) error {
-	problems := slices.Concat(validation.IsDNS1123Label(ref.Namespace), validation.IsDNS1123Subdomain(ref.Name))
-	if len(problems) > 0 {
-		return fmt.Errorf("%q is not the namespace and name of a %s: %s", ref.Namespace+"/"+ref.Name, ref.Kind, strings.Join(problems, "; "))
-	}
-	return nil
 }

@@ -72,12 +72,7 @@ func (g guest) migrationCauses(m *kubevirt.Migration) []cause {
 
 // targetCauses says what the target's pods lack.
 func (g guest) targetCauses(m *kubevirt.Migration, abort string) (causes []cause) {
-	var launcher *corev1.Pod
-	for _, pod := range g.pods {
-		if kubevirt.MigrationOf(pod) == m.UID && !kubevirt.IsHotplug(pod) {
-			launcher = pod
-		}
-	}
+	launcher := locate.Migration{UID: m.UID, Pods: g.pods}.TargetLauncher()
 	if launcher == nil || g.vmi == nil {
 		return nil
 	}
@@ -91,7 +86,7 @@ func (g guest) targetCauses(m *kubevirt.Migration, abort string) (causes []cause
 		return deepest(causes)
 	}
 	// KubeVirt gives the target a hotplug pod once, for the disks that it knew of then.
-	wanted := locate.Hotplugged(g.vmi)
+	var wanted []string
 	for _, v := range g.vmi.Spec.Volumes {
 		if v.PersistentVolumeClaim.Hotpluggable || v.DataVolume.Hotpluggable {
 			wanted = append(wanted, v.PersistentVolumeClaim.ClaimName, v.DataVolume.Name)
@@ -109,9 +104,7 @@ func (g guest) targetCauses(m *kubevirt.Migration, abort string) (causes []cause
 // queueCauses says why KubeVirt makes no target.
 func (g guest) queueCauses(m *kubevirt.Migration) []cause {
 	ref := kubevirt.Migrations.RefTo(m)
-	if slices.ContainsFunc(m.Status.Conditions, func(c kubevirt.Condition) bool {
-		return c.Type == "migrationRejectedByResourceQuota" && c.Status == "True"
-	}) {
+	if kubevirt.Has(m.Status.Conditions, "migrationRejectedByResourceQuota", "True") {
 		return g.quotaCauses(m)
 	}
 	if waits := m.Waits(); len(waits) > 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/upstream/kubevirt"
@@ -19,8 +20,8 @@ func (s *snapshot) tokens() (open []cancellation.Token, invalid []cause, known b
 		return nil, nil, false
 	}
 	tokens, err := s.opts.Tokens.List(kube.Live(s.ctx))
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && kube.IsInvalid(err) { //nolint:errorlint // It splits one errors.Join.
-		for _, each := range joined.Unwrap() {
+	if kube.IsInvalid(err) {
+		for _, each := range engine.Split(err) {
 			blocker, _ := kube.BlockerFor(each)
 			invalid = append(invalid, causesOf(fault, blocker)...)
 		}

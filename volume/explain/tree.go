@@ -8,6 +8,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/engine"
 	"github.com/belay-k8s/belay/internal/kube"
 )
 
@@ -30,16 +31,8 @@ type access = authorizationv1.ResourceAttributes
 // AllBlockers returns each blocker in the tree once, from the top down.
 func (t *Tree) AllBlockers() []belay.Blocker {
 	var all []belay.Blocker
-	seen := map[belay.Blocker]bool{}
-	t.walk(func(branch *Tree) {
-		for _, blocker := range branch.Blockers {
-			if !seen[blocker] {
-				seen[blocker] = true
-				all = append(all, blocker)
-			}
-		}
-	})
-	return all
+	t.walk(func(branch *Tree) { all = append(all, branch.Blockers...) })
+	return engine.Distinct(all)
 }
 
 func (t *Tree) walk(visit func(*Tree)) {
@@ -73,8 +66,11 @@ func (t *Tree) place(blockers []belay.Blocker) {
 // explain places the causes that the tree does not show yet, and takes back any advice
 // to wait that one of them makes futile.
 func (t *Tree) explain(s *snapshot, causes []cause) {
-	for _, b := range s.shown(causes) {
-		t.show(b)
+	for _, c := range causes {
+		// An error shows at once, and a wait once it is overdue.
+		if c.depth != working && (c.depth != waiting || s.overdue(c)) {
+			t.show(c.Blocker)
+		}
 	}
 	t.redirect(causes)
 }

@@ -88,7 +88,7 @@ func (s *snapshot) arrivalCauses(r volume.Report, node string) []cause {
 			}
 		}
 	}
-	return deepest(causes, s.backendCauses(r), s.hostCauses(state, node), s.instanceManagerCauses(state, node))
+	return deepest(causes, s.controlCauses(r), s.serviceCauses(r), s.hostCauses(state, node), s.instanceManagerCauses(state, node))
 }
 
 // departureCauses says why a volume that no pod wants has not left the node.
@@ -98,10 +98,6 @@ func (s *snapshot) departureCauses(r volume.Report, node string) []cause {
 		return deepest(causes, s.pluginCauses(r, node))
 	}
 	return deepest(causes, faults(s.controlCauses(r)))
-}
-
-func (s *snapshot) backendCauses(r volume.Report) []cause {
-	return slices.Concat(s.controlCauses(r), s.serviceCauses(r))
 }
 
 // controlCauses are what keeps the storage from attaching and detaching.
