@@ -36,23 +36,23 @@ func (e *Editor) StepBound(ctx context.Context, plan *Plan, binding Binding) (be
 	report := cancellation.Report{Participant: binding.Participant}
 	token, err := binding.Tokens.Get(ctx, binding.Subject)
 	if err != nil {
-		return engine.Result(belay.Progress{}, err)
+		return engine.Failed(err)
 	}
 	now, err := binding.Tokens.Now(ctx)
 	if err != nil {
-		return engine.Result(belay.Progress{}, err)
+		return engine.Failed(err)
 	}
 
 	var tally engine.Tally
 	switch late := token.Late(report.Stage); {
 	case token.State == cancellation.Active:
-		tally.Add(waiting(belay.Blocker{
+		tally.Wait(poll, belay.Blocker{
 			Reason: ReasonTokenActive, Object: token.Lease,
 			Message: "The operation is neither cancelled nor committed.",
 			Remedy:  "Wait for it, or cancel it.",
-		}), nil)
+		})
 	case len(late) > 0 && !token.Settled():
-		tally.Add(waiting(late...), nil)
+		tally.Wait(poll, late...)
 		report.Blockers = late
 	default:
 		var overdue []belay.Blocker
@@ -68,7 +68,7 @@ func (e *Editor) StepBound(ctx context.Context, plan *Plan, binding Binding) (be
 	}
 	if !e.opts.DryRun && !token.Settled() {
 		_, err := binding.Tokens.Update(ctx, binding.Subject, cancellation.Change{Report: &report})
-		tally.Add(engine.Result(belay.Progress{Done: true}, err))
+		tally.Check(err)
 	}
 	return tally.Result()
 }

@@ -47,16 +47,13 @@ func (e *Editor) ReleaseHolds(ctx context.Context, namespace string, resources .
 		if len(held) > 0 {
 			held, err = e.findHolds(ctx, namespace, resource)
 		}
-		tally.Add(engine.Result(belay.Progress{Done: len(held) == 0, RequeueAfter: poll}, err))
+		tally.Add(belay.Progress{Done: len(held) == 0, RequeueAfter: poll}, err)
 	}
 	return tally.Result()
 }
 
 func (e *Editor) findHolds(ctx context.Context, namespace string, resource schema.GroupVersionResource) ([]Removal, error) {
 	objects, err := Object{Resource: resource}.resource().List(ctx, e.client, namespace, kube.All)
-	if errors.Is(err, kube.ErrNotServed) {
-		return nil, nil
-	}
 	var held []Removal
 	for _, obj := range objects {
 		for _, name := range obj.GetFinalizers() {
@@ -65,5 +62,5 @@ func (e *Editor) findHolds(ctx context.Context, namespace string, resource schem
 			}
 		}
 	}
-	return held, err
+	return held, kube.UnlessAbsent(err)
 }

@@ -153,7 +153,7 @@ func (g *Guards) migration(ctx context.Context, m *kubevirt.Migration) ([]belay.
 	if err != nil {
 		return nil, err
 	}
-	targets := pods(all).where(func(pod *corev1.Pod) bool { return pod.Labels[kubevirt.LabelMigrationUID] == string(m.UID) })
+	targets := pods(all).where(func(pod *corev1.Pod) bool { return kubevirt.MigrationOf(pod) == m.UID })
 	left := append(pods(all).ofVMI(m.Spec.VMIName), targets...).unstopped()
 	silent, err := g.read.silent(ctx, left)
 	return slices.Compact(left.running(silent)), err

@@ -60,10 +60,8 @@ func (c *Controller) observeCompute(ctx context.Context, key types.NamespacedNam
 	if s.migrations, err = kubevirt.MigrationsOf(ctx, c.client, key.Namespace, key.Name); kube.UnlessAbsent(err) != nil {
 		return s, err
 	}
-	if s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name); kube.UnlessAbsent(err) != nil {
-		return s, err
-	}
-	return s, nil
+	s.vmi, err = kubevirt.VMIs.Get(ctx, c.client, key.Namespace, key.Name)
+	return s, kube.UnlessAbsent(err)
 }
 
 func (c *Controller) observeDeleted(ctx context.Context, s *snapshot) (err error) {

@@ -51,7 +51,7 @@ func (all pods) unstopped() pods {
 func (all pods) otherConsumers(claim, vmi string) pods {
 	ours := all.ofVMI(vmi)
 	return all.using(claim).where(func(pod *corev1.Pod) bool {
-		lostLauncher := pod.Labels[kubevirt.LabelComponent] == "hotplug-disk" && !all.own(pod)
+		lostLauncher := kubevirt.IsHotplug(pod) && !all.own(pod)
 		return pod.DeletionTimestamp == nil && !lostLauncher && !slices.Contains(ours, pod)
 	})
 }
@@ -88,14 +88,6 @@ func (all pods) consumers(claim belay.Ref) []belay.Blocker {
 		})
 	}
 	return blockers
-}
-
-func (all pods) nodes() []string {
-	names := make([]string, len(all))
-	for i, pod := range all {
-		names[i] = pod.Spec.NodeName
-	}
-	return names
 }
 
 func fencingRequired(node string) belay.Blocker {

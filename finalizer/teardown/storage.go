@@ -48,8 +48,11 @@ func (r *reader) fenced(ctx context.Context, node string) (*fencing.Evidence, er
 // silent returns those of the pods' nodes, and of the others, that are neither
 // Ready nor fenced since their pods were made.
 func (r *reader) silent(ctx context.Context, left pods, others ...string) (map[string]bool, error) {
-	silent := map[string]bool{}
-	for _, name := range kubevirt.SortedNames(append(left.nodes(), others...)) {
+	silent, nodes := map[string]bool{}, slices.Clone(others)
+	for _, pod := range left {
+		nodes = append(nodes, pod.Spec.NodeName)
+	}
+	for _, name := range kubevirt.SortedNames(nodes) {
 		node, err := kube.Nodes.Get(ctx, r.client, "", name)
 		if err != nil {
 			return nil, err
