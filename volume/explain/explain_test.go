@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/longhorn"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
+	lh "github.com/belay-k8s/belay/internal/upstream/longhorn"
 	"github.com/belay-k8s/belay/internal/volume"
 	"github.com/belay-k8s/belay/volume/explain"
 )
@@ -77,6 +78,13 @@ func TestAVolumeIsDrawnFromTheHighestLayerThatIsLeft(t *testing.T) {
 	if len(tree.Children) != 2 || tree.Children[0].Object.Kind != "Volume.longhorn.io" || tree.Children[1].Object.Name != "inline" {
 		t.Errorf("got\n%s", tree)
 	}
+}
+
+func TestALockThatOutlivedItsVolumeIsDrawn(t *testing.T) {
+	disk := vt.Disk{Name: "deleted"}
+	stored := lh.Lock{Namespace: vt.Longhorn, Volume: disk.Handle(), Node: "a"}.Object(disk.AttachmentName("a"))
+	lock := vt.Object("storage.k8s.io/v1", "VolumeAttachment", "", stored.Name, must(runtime.DefaultUnstructuredConverter.ToUnstructured(stored)))
+	want(t, "node a", must(explainer(vt.Cluster{Nodes: vt.Nodes("a")}, lock).Node(ctx, "a")), volume.ReasonBackendVolumeMissing, volume.ReasonLocked)
 }
 
 func TestWithoutLonghornAClaimEndsAtItsAttachment(t *testing.T) {

@@ -40,6 +40,10 @@ func (s *snapshot) volumeTree(r volume.Report, blockers []belay.Blocker) *Tree {
 	} else if r.Backend != nil {
 		parent.add(r.Backend.Ref())
 	}
+	if len(top.Children) == 0 {
+		// Only belay's lock is left of the volume.
+		top.add(r.Attachments[0].Ref(), on(r.Attachments[0].Node))
+	}
 	tree := top.Children[0]
 	tree.place(blockers)
 	causes := slices.Concat(s.serviceCauses(r), s.resizeCauses(r))
