@@ -111,8 +111,9 @@ func (s *snapshot) readAhead(namespace string) error {
 		return cmp.Or(s.err, err)
 	}
 	all(s, kube.Nodes, "", kube.All)
-	all(s, kube.Volumes, "", kube.All)
+	// A claim that was bound between these two would otherwise seem to have lost its volume.
 	claims := all(s, kube.Claims, namespace, kube.All)
+	all(s, kube.Volumes, "", kube.All)
 	if namespace == "" {
 		s.survey()
 		return s.err

@@ -17,6 +17,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 
+	"github.com/belay-k8s/belay/internal/kube"
 	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 )
 
@@ -158,6 +159,28 @@ func TestADetachThatEndsBetweenTwoListsIsNoOrphan(t *testing.T) {
 	})
 	if got := lines(must(w.explainerFor(host).Status(ctx, ""))); len(got) > 0 {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAClaimThatIsBoundBetweenTwoListsHasNotLostItsVolume(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.put("pvc new")
+	host := w.host()
+	client, listed := host.Client.(vt.Client), 0
+	client.PrependReactor("list", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		if !strings.HasPrefix(action.GetResource().Resource, "persistentvolume") {
+			return false, nil, nil
+		}
+		if listed++; listed == 2 {
+			w.put("pv pv-new", `spec: {claimRef: {namespace: default, name: new}}`)
+			w.put("pvc new", `spec: {volumeName: pv-new}`)
+			must(0, client.Tracker().Add(w.object("pv pv-new")))
+			must(0, client.Tracker().Update(kube.Claims.GVR, w.object("pvc new"), vt.Namespace))
+		}
+		return false, nil, nil
+	})
+	if got := lines(must(w.explainerFor(host).Status(ctx, ""))); len(got) > 0 || listed < 2 {
+		t.Errorf("got %q after %d lists", got, listed)
 	}
 }
 
