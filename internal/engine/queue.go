@@ -29,7 +29,7 @@ func NewQueue[K comparable](client *kube.Client) *Queue[K] {
 func (q *Queue[K]) Enqueue(key K) { q.queue.Add(key) }
 
 // Run takes steps until ctx ends, and returns when the workers have stopped. A key
-// that fails is logged and retried, and holds up no other.
+// that fails or panics is logged and retried, and holds up no other.
 func (q *Queue[K]) Run(ctx context.Context, workers int, step func(context.Context, K) (belay.Progress, error)) {
 	var running wait.Group
 	for range workers {
@@ -50,7 +50,11 @@ func (q *Queue[K]) next(ctx context.Context, step func(context.Context, K) (bela
 	}
 	defer q.queue.Done(item)
 	key, _ := item.(K)
-	progress, err := step(ctx, key)
+	var progress belay.Progress
+	err := kube.Contain(func() (err error) {
+		progress, err = step(ctx, key)
+		return err
+	})
 	if err != nil {
 		if ctx.Err() == nil {
 			q.client.Logger(ctx).Error(err, "Step failed", "key", key)

@@ -80,7 +80,11 @@ func (c *Client) Config() *rest.Config {
 func (c *Client) Host() belay.Host {
 	return belay.Host{
 		Client: dynamic.NewForConfigOrDie(c.Config()), LonghornNamespace: c.cell.LonghornNamespace,
-		Log: funcr.New(func(_, line string) { c.cell.Journal.Notef("%s %s", c.Name, line) }, funcr.Options{}),
+		Log: funcr.New(func(_, line string) {
+			if c.cell.Journal.Notef("%s %s", c.Name, line); strings.Contains(line, "belay panicked") {
+				c.cell.t.Errorf("%s %s", c.Name, line)
+			}
+		}, funcr.Options{}),
 	}
 }
 
