@@ -88,7 +88,9 @@ func (p *pass) advance(ctx context.Context) (err error) {
 	if s.object != nil {
 		s.request, malformed = annotations.Parse(p.subject.Kind, s.object)
 	}
-	if err := p.own(ctx); err != nil {
+	// If another process has settled it meanwhile, what was observed may be the next attempt.
+	if err := p.own(ctx); err != nil || p.token.Settled() {
+		p.progress.Done = p.token.Settled()
 		return err
 	}
 
