@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
@@ -72,9 +72,16 @@ type observer struct {
 	drains   *evacuation.Controller
 	selector labels.Selector
 	// cordoned has the UIDs of the nodes last seen cordoned, with no maintenance.
-	cordoned sync.Map
+	cordoned *lru.Cache
 	// unheld has, for each node, when KubeVirt last could not clear its marks.
-	unheld sync.Map
+	unheld *lru.Cache
+}
+
+// remembered bounds each memory of nodes, since one that is deleted may never be observed again.
+const remembered = 1 << 13
+
+func newObserver(opts Options, tokens *cancellation.Manager) *observer {
+	return &observer{Options: opts, tokens: tokens, cordoned: lru.New(remembered), unheld: lru.New(remembered)}
 }
 
 // New returns the controller, whose keys are the names of nodes. It does no I/O.
@@ -83,7 +90,7 @@ func New(host belay.Host, tokens *cancellation.Manager, opts Options) (_ *operat
 		return nil, fmt.Errorf("the option Quiet is %s, and must not be negative", opts.Quiet)
 	}
 	opts.Quiet = cmp.Or(opts.Quiet, 20*time.Second)
-	o := &observer{Options: opts, tokens: tokens}
+	o := newObserver(opts, tokens)
 	if o.selector, err = labels.Parse(opts.NodeSelector); err != nil {
 		return nil, fmt.Errorf("the option NodeSelector: %w", err)
 	}
@@ -122,8 +129,8 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 	case !harvester.EnteringMaintenance(node):
 		status.Finished, status.Note = "is not entering maintenance mode", "Harvester has dropped the request, or someone has withdrawn it. Any cordon stays, and so do stopped VMs."
 		status.Lost = true
-		if o.cordoned.Delete(node.UID); node.Spec.Unschedulable {
-			o.cordoned.Store(node.UID, nil)
+		if o.cordoned.Remove(node.UID); node.Spec.Unschedulable {
+			o.cordoned.Add(node.UID, nil)
 		}
 	case harvester.Upgrading(node):
 		status.Committed = "Harvester is upgrading the node, and may shut down a VM whose evacuation is aborted"
@@ -131,7 +138,7 @@ func (o *observer) observe(ctx context.Context, seen operation.Seen[corev1.Node]
 	if status.Finished != "" {
 		return status, nil
 	}
-	if _, cordoned := o.cordoned.Load(node.UID); cordoned && seen.Token.State == "" {
+	if _, cordoned := o.cordoned.Get(node.UID); cordoned && seen.Token.State == "" {
 		s.facts[factCordoned] = "true"
 	}
 	if s.withdrawal != nil && seen.Token.State != cancellation.Cancelled {
@@ -177,7 +184,7 @@ func (o *observer) observeRest(ctx context.Context, s *snapshot) (err error) {
 		}
 		s.migrating = s.migrating || len(tokens) == 0 || tokens[len(tokens)-1].State == cancellation.Active
 	}
-	unheld, _ := o.unheld.Load(s.node.Name)
+	unheld, _ := o.unheld.Get(s.node.Name)
 	s.unheld, _ = unheld.(time.Time)
 	if !slices.ContainsFunc(s.vms, func(vm *kubevirt.VM) bool {
 		return s.mayHaveStopped(vm) || vm.Annotations[annotations.RestartedFor] == s.node.Name
@@ -208,7 +215,7 @@ func (o *observer) drainWrites(s *snapshot, reason string) (callOff, settle oper
 		}
 		for _, b := range report.Blockers {
 			if b.Reason == evacuation.ReasonHoldUnavailable {
-				o.unheld.Store(s.node.Name, s.now)
+				o.unheld.Add(s.node.Name, s.now)
 			}
 			if b.Reason == belay.ReasonForbidden {
 				return kube.Nodes.Fail("call off the drain of", "", s.node.Name, &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonForbidden, Message: b.String()}})
