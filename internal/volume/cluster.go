@@ -115,7 +115,7 @@ func (c *cluster) reports() []Report {
 		v, isCSI := FromPV(pv)
 		r, pods := Report{Volume: v, Shared: isShared(pv.Spec.AccessModes)}, users[v.uniqueName()]
 		if pvc := claims[v.Claim]; pvc != nil && pvc.Spec.VolumeName == pv.Name {
-			r.Claim = follow(v.Claim, pvc, pv)
+			r.Claim = Follow(v.Claim, pvc, pv)
 		}
 		if !isCSI {
 			pods = x.users[v.Claim]

@@ -50,7 +50,7 @@ func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) 
 		if err != nil {
 			return Claim{}, err
 		}
-		return follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
+		return Follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
 	})
 }
 

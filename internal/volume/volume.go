@@ -74,8 +74,8 @@ func Bound(claims []Claim) []Volume {
 	return volumes
 }
 
-// follow joins a claim and the PersistentVolume that it names. Either may be nil.
-func follow(name types.NamespacedName, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Claim {
+// Follow joins a claim and the PersistentVolume that it names. Either may be nil.
+func Follow(name types.NamespacedName, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) Claim {
 	claim := Claim{NamespacedName: name, Object: pvc}
 	switch {
 	case pvc == nil:

@@ -79,20 +79,18 @@ func (s *snapshot) inspect(namespace string, claims ...string) (reports []volume
 // claimAlone reports on a claim that has no CSI volume, or whose volume is hidden.
 func (s *snapshot) claimAlone(key types.NamespacedName) (r volume.Report) {
 	pvc, known := get(s, kube.Claims, key.Namespace, key.Name)
-	r.Claim = volume.Claim{NamespacedName: key, Object: pvc}
-	switch {
-	case !known:
+	if !known {
 		return volume.Report{}
-	case pvc == nil:
-		r.Claim.State = volume.ClaimMissing
-	case pvc.Spec.VolumeName == "":
-		r.Claim.State = volume.ClaimUnbound
-	default:
-		r.Claim.State, r.Volume.PV = volume.ClaimBound, pvc.Spec.VolumeName
-		if pv, known := get(s, kube.Volumes, "", r.Volume.PV); pv == nil && known {
-			r.Claim.State, r.PVMissing = volume.ClaimPVMissing, true
-		}
 	}
+	var pv *corev1.PersistentVolume
+	if pvc != nil {
+		pv, known = get(s, kube.Volumes, "", pvc.Spec.VolumeName)
+	}
+	if r.Claim = volume.Follow(key, pvc, pv); !known {
+		// The claim's own word is all there is.
+		r.Claim.State = volume.ClaimBound
+	}
+	r.Volume.PV, r.PVMissing = r.Claim.Volume.PV, r.Claim.State == volume.ClaimPVMissing
 	for _, pod := range s.usersOf(key) {
 		r.Users = append(r.Users, volume.User{Pod: kube.Pods.RefTo(pod), Node: pod.Spec.NodeName, Stopped: kube.PodStopped(pod)})
 	}

@@ -193,3 +193,15 @@ func TestHarvestersErrorTextIsNeverRepeated(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestAClaimThatNamesAnothersVolumeIsUnbound(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.put("pvc pretender", `spec: {volumeName: pv-root}`)
+	w.put("pod waits", `spec: {volumes: [{name: disk, persistentVolumeClaim: {claimName: pretender}}]}`,
+		strings.Replace(unschedulable, "0/3 nodes match the affinity", "pod has unbound immediate PersistentVolumeClaims", 1))
+	for _, namespace := range []string{"", vt.Namespace} {
+		if got := lines(must(w.explainer().Status(ctx, namespace))); !slices.EqualFunc(one("^ClaimUnbound pretender"), got, matches) {
+			t.Errorf("in namespace %q, got %q", namespace, got)
+		}
+	}
+}
