@@ -83,7 +83,7 @@ func (r Report) ClaimBlockers() []belay.Blocker {
 		})
 	case r.PVMissing:
 		blockers = append(blockers, r.pvMissing())
-	case r.BackendMissing:
+	case r.BackendMissing && r.Volume.PV != "":
 		blockers = append(blockers, belay.Blocker{
 			Reason: ReasonBackendVolumeMissing, Object: kube.Volumes.Ref("", r.Volume.PV),
 			Message: fmt.Sprintf("The storage system of driver %s has no volume %q.", r.Volume.Driver, r.Volume.Handle),

@@ -84,7 +84,11 @@ func TestALockThatOutlivedItsVolumeIsDrawn(t *testing.T) {
 	disk := vt.Disk{Name: "deleted"}
 	stored := lh.Lock{Namespace: vt.Longhorn, Volume: disk.Handle(), Node: "a"}.Object(disk.AttachmentName("a"))
 	lock := vt.Object("storage.k8s.io/v1", "VolumeAttachment", "", stored.Name, must(runtime.DefaultUnstructuredConverter.ToUnstructured(stored)))
-	want(t, "node a", must(explainer(vt.Cluster{Nodes: vt.Nodes("a")}, lock).Node(ctx, "a")), volume.ReasonBackendVolumeMissing, volume.ReasonLocked)
+	e := explainer(vt.Cluster{Nodes: vt.Nodes("a")}, lock)
+	want(t, "node a", must(e.Node(ctx, "a")), volume.ReasonLocked)
+	if got := lines(must(e.Status(ctx, ""))); len(got) > 0 {
+		t.Errorf("nothing waits for the lock, and the status has %q", got)
+	}
 }
 
 func TestWithoutLonghornAClaimEndsAtItsAttachment(t *testing.T) {

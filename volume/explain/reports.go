@@ -133,6 +133,8 @@ func subjectOf(r volume.Report) belay.Ref {
 		return kube.Claims.Ref(r.Volume.Claim.Namespace, r.Volume.Claim.Name)
 	case r.Volume.PV == "" && r.Backend != nil:
 		return r.Backend.Ref()
+	case r.Volume.PV == "" && len(r.Attachments) > 0:
+		return r.Attachments[0].Ref()
 	}
 	return kube.Volumes.Ref("", r.Volume.PV)
 }
