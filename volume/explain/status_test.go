@@ -205,3 +205,17 @@ func TestAClaimThatNamesAnothersVolumeIsUnbound(t *testing.T) {
 		}
 	}
 }
+
+func TestAFaultOfALonghornVolumeIsFoundWithoutLonghornsCRDs(t *testing.T) {
+	cluster := vt.Cluster{
+		Nodes: []vt.Node{{Name: "gone", Gone: true}}, NoLonghorn: true,
+		Disks: []vt.Disk{vt.Attached("disk", vt.Side{Node: "gone", Attachment: vt.Alive})},
+	}
+	status, err := explainer(cluster).Status(ctx, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := strings.Join(lines(status), "\n"); !strings.Contains(got, "which no longer exists") {
+		t.Errorf("got %q", got)
+	}
+}

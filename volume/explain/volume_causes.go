@@ -177,7 +177,7 @@ func (s *snapshot) volumeCauses(r volume.Report) (causes []cause) {
 // attach or a detach that ends between two lists looks like several of them.
 func (s *snapshot) confirmed(r volume.Report, blockers []belay.Blocker) []belay.Blocker {
 	suspect := slices.DeleteFunc(slices.Clone(blockers), func(b belay.Blocker) bool { return !slices.Contains(persistentFaults, b.Reason) })
-	if len(suspect) == 0 || r.Volume.Driver != longhorn.Driver || r.Volume.Handle == "" {
+	if len(suspect) == 0 || r.Volume.Driver != longhorn.Driver || r.Backend == nil && !r.BackendMissing {
 		return suspect
 	}
 	states, err := s.longhorn.Observe(kube.WithSource(s.ctx, readAgain{s}), r.Volume.Handle)
