@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -175,6 +176,10 @@ func (s *snapshot) load(ctx context.Context, kind kube.Kind, q query) (objects [
 		opts, _ := q.filter.Selector(q.resource.Resource)
 		_, err = kube.Pages(ctx, api, opts, keep)
 		return objects, err
+	}
+	// A tenant can write a name that no object has, and that no request may hold.
+	if len(validation.IsDNS1123Subdomain(q.filter.Value)) > 0 {
+		return nil, nil
 	}
 	obj, err := api.Get(ctx, q.filter.Value, metav1.GetOptions{})
 	if err == nil {

@@ -2,6 +2,7 @@ package explain_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -216,6 +217,22 @@ func TestAFaultOfALonghornVolumeIsFoundWithoutLonghornsCRDs(t *testing.T) {
 		t.Fatal(err)
 	}
 	if got := strings.Join(lines(status), "\n"); !strings.Contains(got, "which no longer exists") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnImpossibleNameInATenantsObjectFailsNoStatus(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.put("vs snap", `metadata: {creationTimestamp: LONG, ownerReferences: [{name: a/b}]}`, `status: {error: {message: no class}}`)
+	host := w.host()
+	host.Client.(vt.Client).PrependReactor("get", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return strings.Contains(action.(clienttesting.GetAction).GetName(), "/"), nil, errors.New("invalid resource name")
+	})
+	status, err := w.explainerFor(host).Status(ctx, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := lines(status); !slices.EqualFunc(one("snap: .*no class"), got, matches) {
 		t.Errorf("got %q", got)
 	}
 }
