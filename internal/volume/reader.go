@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -42,16 +43,25 @@ func (r *Reader) PodsOnly() *Reader { return &Reader{client: r.client, podsOnly:
 // It needs get on persistentvolumeclaims and persistentvolumes.
 func (r *Reader) Claims(ctx context.Context, namespace string, names ...string) ([]Claim, error) {
 	return kube.Each(names, func(name string) (Claim, error) {
-		pvc, err := kube.Claims.Get(ctx, r.client, namespace, name)
+		pvc, err := getNamed(ctx, r.client, kube.Claims, namespace, name)
 		var pv *corev1.PersistentVolume
 		if pvc != nil && pvc.Spec.VolumeName != "" {
-			pv, err = kube.Volumes.Get(ctx, r.client, "", pvc.Spec.VolumeName)
+			pv, err = getNamed(ctx, r.client, kube.Volumes, "", pvc.Spec.VolumeName)
 		}
 		if err != nil {
 			return Claim{}, err
 		}
 		return Follow(types.NamespacedName{Namespace: namespace, Name: name}, pvc, pv), nil
 	})
+}
+
+// getNamed is Get for a name that a tenant wrote, which may be one that no object has
+// and no request may hold.
+func getNamed[T any](ctx context.Context, client *kube.Client, kind kube.Resource[T], namespace, name string) (*T, error) {
+	if name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, nil
+	}
+	return kind.Get(ctx, client, namespace, name)
 }
 
 // Volumes returns the CSI volumes that the claims are bound to, and those that are left of

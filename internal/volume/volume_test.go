@@ -319,3 +319,17 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImpossibleNameIsMissingAndHidesNoOtherClaim(t *testing.T) {
+	odd := vt.Object("v1", "PersistentVolumeClaim", vt.Namespace, "odd", vt.Fields{"spec": vt.Fields{"volumeName": "a/b"}})
+	client := clusterOf(vt.Node{}, vt.Disk{Name: "bound"}).Client(odd)
+	client.PrependReactor("get", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return strings.Contains(action.(clienttesting.GetAction).GetName(), "/"), nil, errors.New("invalid resource name")
+	})
+	for name, want := range map[string]volume.ClaimState{"odd": volume.ClaimPVMissing, "c/d": volume.ClaimMissing} {
+		claims, err := must(volume.NewReader(client.Host())).Claims(ctx, vt.Namespace, name, "bound")
+		if err != nil || claims[0].State != want || claims[1].State != volume.ClaimBound {
+			t.Errorf("%s: got %v, %v", name, claims, err)
+		}
+	}
+}
