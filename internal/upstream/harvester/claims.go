@@ -2,6 +2,8 @@ package harvester
 
 import (
 	"encoding/json"
+	"maps"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -40,7 +42,8 @@ func WithoutTargets(vm metav1.Object) (string, error) {
 		return "", err
 	}
 	for _, entry := range entries {
-		delete(entry, "targetVolume")
+		// Decoding JSON matches a key in any case.
+		maps.DeleteFunc(entry, func(key string, _ json.RawMessage) bool { return strings.EqualFold(key, "targetVolume") })
 	}
 	text, err := json.Marshal(entries)
 	return string(text), err
