@@ -156,7 +156,7 @@ func (g guest) lifeCauses(podsExplain bool) []cause {
 	if c := vm.Conditions.Get("Failure"); c.Status == "True" {
 		complaints = complaint(g.ref(), c, "Clear what that names; KubeVirt retries.")
 	}
-	if c := g.vmiDetail().Status.Conditions.Get("Synchronized"); c.Status == "False" && !g.vmi.Final() {
+	if c := g.vmiDetail().Status.Conditions.Get("Synchronized"); c.Status == "False" && g.vmi != nil && !g.vmi.Final() {
 		// The VM repeats its VMI's conditions.
 		complaints = complaint(kubevirt.VMIs.RefTo(g.vmi), c, "Clear what that names; KubeVirt retries.")
 	}

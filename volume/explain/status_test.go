@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -234,5 +235,20 @@ func TestAnImpossibleNameInATenantsObjectFailsNoStatus(t *testing.T) {
 	}
 	if got := lines(status); !slices.EqualFunc(one("snap: .*no class"), got, matches) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAVMIThatAppearsBetweenTwoReadsIsLeftOut(t *testing.T) {
+	w := newWorld(time.Hour)
+	w.vm("vm2", "other", "b")
+	w.remove("pod other-on-b")
+	w.put("vmi vm2", `status: {phase: Pending, conditions: [{type: Synchronized, status: "False"}]}`)
+	host := w.host()
+	// The VMI is read by name first, and listed later for the hotplugged disks.
+	host.Client.(vt.Client).PrependReactor("get", "virtualmachineinstances", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, apierrors.NewNotFound(action.GetResource().GroupResource(), "vm2")
+	})
+	if tree := must(w.explainerFor(host).VM(ctx, key("vm2"))); strings.Contains(tree.String(), "Synchronized") {
+		t.Errorf("got\n%s", tree)
 	}
 }
