@@ -38,7 +38,8 @@ func (c *Controller) observeStorage(ctx context.Context, s *snapshot) {
 	if s.phase(c.policy) == phaseFence && !s.journal.Verified && s.emptied() {
 		var err error
 		if s.placement, err = c.readPlacement(ctx, s.name, s.journal.Workloads); err != nil {
-			st.err = err
+			// What was read of it would show nothing missing.
+			s.placement, st.err = nil, err
 		}
 	}
 }
