@@ -68,8 +68,8 @@ func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespa
 	restartingVMs := map[string]bool{}
 	if slices.ContainsFunc(workloads, workload.isVM) {
 		vms, err := kubevirt.VMs.List(ctx, c.client, namespace, kube.All)
-		if err != nil {
-			return kube.UnlessAbsent(err)
+		if kube.UnlessAbsent(err) != nil {
+			return err
 		}
 		for _, vm := range vms {
 			if manual := guest.ManualRecovery(vm); manual != nil {
@@ -82,7 +82,7 @@ func (c *Controller) readOwners(ctx context.Context, p *placement, node, namespa
 				(vm.Spec.Running != nil && *vm.Spec.Running || vm.Spec.RunStrategy == "Always" || vm.Spec.RunStrategy == "RerunOnFailure")
 		}
 		vmis, err := kubevirt.VMIs.List(ctx, c.client, namespace, kube.All)
-		if err != nil {
+		if kube.UnlessAbsent(err) != nil {
 			return err
 		}
 		for _, vmi := range vmis {
