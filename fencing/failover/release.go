@@ -53,7 +53,7 @@ func (p *plan) release(pol policy, s snapshot) {
 		j.Cleared = true
 		p.note(j, "nothing is left on the node")
 		p.wait = soon
-	case s.journal.Verified && !j.Verified:
+	case len(j.Workloads) > len(s.journal.Workloads):
 		// A workload has just been added, and the next step reads where it is.
 		p.wait = soon
 	default:

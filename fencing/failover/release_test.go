@@ -75,6 +75,12 @@ func TestRelease(t *testing.T) {
 			}),
 			writes: verbs{saveJournal, saveJournal, markPodUnready}, blocked: reasons{ReasonPodRemains},
 		},
+		"a pod that is first held just before the verification": {
+			change: cleared(withPod(func(pod *corev1.Pod) {
+				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, ptr.To[int64](0), []string{"x"}
+			})),
+			writes: verbs{saveJournal, markPodUnready}, blocked: reasons{ReasonPodRemains},
+		},
 		"a pod that is first held after the verification": {
 			change: cleared(func(p *policy, s *snapshot) {
 				withPod(func(pod *corev1.Pod) {
