@@ -54,22 +54,36 @@ func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Gra
 		}
 		return errors.Join(lost, err)
 	}
-	releasing, cancel := kube.Fresh(context.WithoutCancel(ctx))
-	defer cancel()
-	return errors.Join(err, l.release(releasing, func(lease *coordinationv1.Lease) bool { return l.check(lease, grant) == nil }))
+	return errors.Join(err, l.end(ctx, grant))
 }
+
+// end releases the tenure, even if ctx has ended.
+func (l *Lock) end(ctx context.Context, grant Grant) error {
+	ctx, cancel := kube.Fresh(context.WithoutCancel(ctx))
+	defer cancel()
+	return l.release(ctx, func(lease *coordinationv1.Lease) bool { return l.check(lease, grant) == nil })
+}
+
+// maxSlowReplies is how many slow replies acquire takes before it stops hoping for a quick one.
+const maxSlowReplies = 3
 
 // acquire also returns when, on the local clock, the winning request began.
 func (l *Lock) acquire(ctx context.Context, changed <-chan struct{}) (Grant, time.Time, error) {
-	for {
+	for slow := 0; ; {
 		asked := l.clock.Now()
 		grant, err := l.TryAcquire(ctx)
 		var held *HeldError
-		switch {
-		case err == nil && l.clock.Since(asked) < l.opts.Duration/3:
+		switch took := l.clock.Since(asked); {
+		case err == nil && took < l.opts.Duration/3:
 			return grant, asked, nil
-		case err == nil:
+		case err == nil && slow+1 < maxSlowReplies:
+			slow++
 			continue // The reply was slow, so little of the tenure is sure. Renew it.
+		case err == nil && took < l.opts.Duration*2/3:
+			return grant, asked, nil // The work gets what is left: keep counts from asked.
+		case err == nil:
+			why := fmt.Sprintf("renewing it took %s, too long for a duration of %s", took.Round(time.Millisecond), l.opts.Duration)
+			return Grant{}, asked, errors.Join(l.lost(why), l.end(ctx, grant))
 		case !errors.As(err, &held) && !errors.Is(err, ErrLost) && !retry.Transient(err):
 			return Grant{}, asked, err
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation/cancellationtest"
 	"github.com/belay-k8s/belay/internal/leaselock"
+	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/testsupport/tokencontract"
 )
 
@@ -102,6 +103,46 @@ func TestRunGivesUpWhenItCannotRenew(t *testing.T) {
 	})
 	if !errors.Is(err, leaselock.ErrLost) || strings.Count(err.Error(), "could not be renewed") != 1 {
 		t.Errorf("Run gave %v", err)
+	}
+}
+
+// slowLeases takes that long over each write.
+type slowLeases struct {
+	leases.Client
+	clock *clocktesting.FakeClock
+	delay time.Duration
+	wrote func()
+}
+
+func (s slowLeases) Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	defer s.wrote()
+	defer s.clock.Step(s.delay)
+	return s.Client.Update(ctx, lease, opts)
+}
+
+func TestRunEndsWhenEveryReplyIsSlow(t *testing.T) {
+	for delay, works := range map[time.Duration]bool{6 * time.Second: true, 10 * time.Second: false} {
+		fake, writes := cancellationtest.New(t), 0
+		ctx, stop := context.WithCancel(context.Background())
+		defer stop()
+		slow := slowLeases{Client: fake.Leases, clock: fake.Clock, delay: delay, wrote: func() {
+			if writes++; writes == 20 {
+				t.Errorf("%s: it renews without end", delay)
+				stop()
+			}
+		}}
+		worked := false
+		err := must(leaselock.New(belay.Host{Clock: fake.Clock}, "default", "node-one", leaselock.Options{Leases: slow})).Run(ctx, func(context.Context, leaselock.Grant) error {
+			worked = true
+			if _, err := newLock(fake, "second").TryAcquire(ctx); !errors.As(err, new(*leaselock.HeldError)) {
+				t.Errorf("%s: a second holder got %v", delay, err)
+			}
+			return nil
+		})
+		if worked != works || works && err != nil || !works && !errors.Is(err, leaselock.ErrLost) {
+			t.Fatalf("%s: worked is %t, and Run gave %v", delay, worked, err)
+		}
+		must(newLock(fake, "next").TryAcquire(ctx))
 	}
 }
 
