@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,16 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// maxAnnotation is longer than any annotation that a decision depends on. Longer ones
-// are copies of whole objects, which can hold secrets.
+// An annotation that is longer than maxAnnotation is mostly a copy of a whole object, which
+// can hold secrets. Of those that decisions depend on, only decisive ones can be as long.
 const maxAnnotation = 512
+
+var decisive = regexp.MustCompile(`^((cancellation|fencing)\.harvesterhci\.io/|harvesterhci\.io/volumeClaimTemplates$)`)
 
 // trim drops the large parts of an object that nothing reads while it waits.
 func trim(obj metav1.Object, lean bool) metav1.Object {
 	obj.SetManagedFields(nil)
 	annotations := obj.GetAnnotations()
 	for key, value := range annotations {
-		if len(value) > maxAnnotation {
+		if len(value) > maxAnnotation && !decisive.MatchString(key) {
 			annotations[key] = "(too long to keep)"
 		}
 	}
