@@ -66,10 +66,25 @@ func (o Owner) Read(ctx context.Context) (err error) {
 	if err != nil && !errors.Is(err, cancellation.ErrNotFound) {
 		return err
 	}
+	if err := o.foreign(*o.Token); err != nil {
+		*o.Token = cancellation.Token{}
+		return err
+	}
 	if *o.Now, err = o.Tokens.Now(ctx); err != nil {
 		return err
 	}
 	return o.pretendPending(ctx)
+}
+
+// ErrForeign means that the UID's token is for a subject in another namespace. A tenant can
+// put any UID in a label, and must not steer another's token by that.
+var ErrForeign = errors.New("its subject is in another namespace")
+
+func (o Owner) foreign(token cancellation.Token) error {
+	if token.State == "" || token.Subject.Namespace == o.Subject.Namespace {
+		return nil
+	}
+	return kube.InvalidWithRemedy(token.Lease, ErrForeign, "If the UID is this object's, delete the Lease and remove its finalizer.")
 }
 
 func (o Owner) pretendPending(ctx context.Context) error {
@@ -174,7 +189,9 @@ func (o Owner) Settle(ctx context.Context, outcome cancellation.Outcome, note st
 // take keeps the token that a request returned. Losing the verdict to the other side is
 // no error, and a token that has vanished is a lost race.
 func (o Owner) take(token cancellation.Token, err error) error {
-	switch {
+	switch foreign := o.foreign(token); {
+	case foreign != nil:
+		return foreign
 	case errors.Is(err, cancellation.ErrNotFound):
 		return fmt.Errorf("%v: %w", err, kube.ErrChanged) //nolint:errorlint // Only the race is for callers to see.
 	case err == nil, errors.As(err, new(*cancellation.CommittedError)), token.State == cancellation.Cancelled && errors.As(err, new(cancellation.Cause)):

@@ -104,6 +104,24 @@ func TestAMalformedLeaseHoldsUpNoOtherMigration(t *testing.T) {
 	}
 }
 
+// A copy of a target pod carries its labels into another namespace.
+func TestAPodElsewhereCannotCancelAMigration(t *testing.T) {
+	r := newRig(t)
+	m := r.migrate(kubevirt.Transfer)
+	p := r.process(migration.Options{}, allRoles...)
+	must(p.Step(r.ctx, keyOf(m)))(r)
+
+	copied := r.NewPod("copy", "")
+	copied.Namespace, copied.Spec.SchedulerName = r.TokenNamespace, "none"
+	copied.Labels = map[string]string{"kubevirt.io/migrationJobUID": string(m.UID)}
+	copied.Annotations = map[string]string{"kubevirt.io/migrationJobName": m.Name}
+	must(r.Kube.CoreV1().Pods(copied.Namespace).Create(r.ctx, copied, metav1.CreateOptions{}))(r)
+	progress := must(p.Step(r.ctx, types.NamespacedName{Namespace: copied.Namespace, Name: m.Name}))(r)
+	if token := r.token(m); !progress.Done || token.State != cancellation.Active || len(token.Blockers) > 0 {
+		t.Errorf("the step gave %+v, and left the token %+v", progress, token)
+	}
+}
+
 func TestMissingRBACIsNamed(t *testing.T) {
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
