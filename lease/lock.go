@@ -53,7 +53,8 @@ func NewLock(host belay.Host, namespace, name string, opts LockOptions) (*Lock, 
 // Run waits for the lock, calls work while renewing it, and releases it only
 // when work has returned. The context of work ends as soon as the lock is taken
 // or deleted, or when two thirds of its duration pass without a renewal; its
-// cause then matches ErrLost and context.Canceled, and Run's error does too.
+// cause then matches ErrLost and context.Canceled, and Run's error does too. If
+// acquiring it keeps taking that long, Run returns ErrLost and never calls work.
 //
 // Calls on one Lock take turns, as those on different Locks do.
 func (l *Lock) Run(ctx context.Context, work func(ctx context.Context, grant Grant) error) error {
