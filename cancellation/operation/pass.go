@@ -44,6 +44,8 @@ type pass struct {
 	progress belay.Progress
 	// poll, if set, limits the pause of an abort.
 	poll time.Duration
+	// reading is how long it took to come to the writes.
+	reading time.Duration
 }
 
 func (p *pass) run(ctx context.Context) (belay.Progress, error) {
@@ -76,6 +78,7 @@ func (p *pass) advance(ctx context.Context) (err error) {
 	if slices.ContainsFunc(p.token.Participants, func(r cancellation.Report) bool { return r.Stage == math.MaxInt32 }) {
 		return fmt.Errorf("%s has another owner: give this operation a Name", p.token.Lease)
 	}
+	began := p.client.Clock.Now()
 	if p.status, err = p.observe(ctx); err != nil {
 		return err
 	}
@@ -102,6 +105,7 @@ func (p *pass) advance(ctx context.Context) (err error) {
 	if plan.outcome != "" {
 		return p.settle(ctx, plan)
 	}
+	p.reading = p.client.Clock.Since(began)
 	made, err := p.write(ctx, plan.Undo)
 	if p.poll = plan.Poll; len(made.Actions) > 0 && !p.d.DryRun {
 		p.poll = soonest
@@ -225,9 +229,9 @@ func (p *pass) write(ctx context.Context, undo Undo) (made belay.Progress, err e
 
 // writes confirms each by observing and deciding again.
 func (p *pass) writes(undo Undo) (writes []engine.Write) {
-	again := undo.Again
+	again, reading := undo.Again, time.Duration(0)
 	if again == nil {
-		again = p.undoAgain
+		again, reading = p.undoAgain, p.reading
 	}
 	uid, _ := leases.SplitUID(p.subject.UID)
 	for _, w := range undo.Writes {
@@ -241,7 +245,7 @@ func (p *pass) writes(undo Undo) (writes []engine.Write) {
 				}
 				return nil, err
 			},
-			Do: w.Do,
+			Do: w.Do, Reading: reading,
 		}
 		if w.object != nil {
 			write.Target, write.Do = resource.Reference(w.object), func(ctx context.Context) error {

@@ -25,6 +25,9 @@ type Write struct {
 	// that the write's own preconditions do not cover. It returns what stands in the
 	// way, or kube.ErrChanged to have the step taken again.
 	Confirm func(context.Context) ([]belay.Blocker, error)
+	// Reading is how long the step's observation took, if Confirm repeats all of it. That
+	// lengthens the time limit, so it is not for a write that rests on evidence.
+	Reading time.Duration
 	// Do makes the write, within the time limit that began with Confirm.
 	Do func(context.Context) error
 	// Delegate, instead of Do, leaves it to a primitive that has a Writer of its own.
@@ -94,7 +97,7 @@ func (w *Writer) Write(ctx context.Context, write Write) (belay.Progress, error)
 		return belay.Progress{RequeueAfter: left, Blockers: []belay.Blocker{last.blocker}}, nil
 	}
 
-	ctx, cancel := kube.Fresh(ctx)
+	ctx, cancel := kube.FreshAfter(ctx, write.Reading)
 	defer cancel()
 	if blockers, err := write.Confirm(ctx); len(blockers) > 0 || err != nil {
 		return belay.Progress{RequeueAfter: defaultPause, Blockers: blockers}, err

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -100,5 +101,28 @@ func TestADenialIsNoLostRace(t *testing.T) {
 	denial := apierrors.NewConflict(pods, "p", errors.New(`admission webhook "validator" denied the request`))
 	if kube.IsStale(denial) || !kube.IsStale(apierrors.NewConflict(pods, "p", errors.New("it has been modified"))) {
 		t.Error("a denial and a lost race are not told apart")
+	}
+}
+
+func TestAViewKeepsALongAnnotationOnlyIfADecisionReadsIt(t *testing.T) {
+	long := strings.Repeat("x", 2000)
+	for key, kept := range map[string]bool{
+		"harvesterhci.io/volumeClaimTemplates": true, "cancellation.harvesterhci.io/abort": true, corev1.LastAppliedConfigAnnotation: false,
+	} {
+		trimmed := kube.Nodes.Untyped().Trim(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: long}}})
+		if got := trimmed.GetAnnotations()[key]; (got == long) != kept || got == "" {
+			t.Errorf("%s has %d bytes left", key, len(got))
+		}
+	}
+}
+
+func TestSlowReadsLengthenAWritesLimitToAMinuteAtMost(t *testing.T) {
+	for reading, want := range map[time.Duration]time.Duration{-time.Hour: 10 * time.Second, 15 * time.Second: 40 * time.Second, time.Hour: time.Minute} {
+		before := time.Now()
+		ctx, cancel := kube.FreshAfter(context.Background(), reading)
+		if deadline, _ := ctx.Deadline(); deadline.Before(before.Add(want)) || deadline.After(time.Now().Add(want)) {
+			t.Errorf("after %s the limit is %s, want %s", reading, deadline.Sub(before), want)
+		}
+		cancel()
 	}
 }

@@ -84,6 +84,10 @@ const freshness = 10 * time.Second
 // Fresh returns the context for a live read and the write that it justifies.
 // Kubernetes has no transaction across objects, so the gap between the two is
 // bounded instead: a process that stalls in it writes nothing.
-func Fresh(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, freshness)
+func Fresh(ctx context.Context) (context.Context, context.CancelFunc) { return FreshAfter(ctx, 0) }
+
+// FreshAfter is Fresh for reads that have just taken that long, and would otherwise never
+// fit on a slow API server. Even so the limit is at most a minute.
+func FreshAfter(ctx context.Context, reading time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(freshness+2*max(reading, 0), time.Minute))
 }

@@ -67,6 +67,30 @@ func TestAMaintenanceIsCalledOffHalfWay(t *testing.T) {
 	}
 }
 
+func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
+	testbed.AtEachDelay(t, func(t *testing.T, delay time.Duration) {
+		m := newMaintained(t, evictOnce)
+		vms := m.vms(kubevirt.VMOptions{}, stopping(harvester.RestartAfterDisable, kubevirt.RerunOnFailure))
+		vms[0].Hold(kubevirt.Transfer)
+		m.enable(false)
+		first := m.next(vms[0])
+		m.Must(first.Await(m.ctx, kubevirt.Transfer))
+		m.awaitStopped(vms[1])
+
+		m.client.Slow(delay)
+		m.Within(2*testbed.SlowPatience, "the abort's writes", func() error {
+			progress, err := m.patient.Abort(m.ctx, m.key(), "wrong node")
+			if object := first.Object(); m.entering() || vms[1].VMI() == nil || object != nil && object.DeletionTimestamp == nil {
+				return fmt.Errorf("the step gave %+v and %w", progress, err)
+			}
+			return nil
+		})
+		m.hasty = m.controller(m.Host(maintenanceRoles...), maintenance.Options{Quiet: time.Nanosecond})
+		m.finish()
+		m.expectUndone(false, vms...)
+	})
+}
+
 // Harvester has read the Node at each point, and goes on after the withdrawal.
 func TestAMaintenanceIsCalledOffAtEachPhase(t *testing.T) {
 	testbed.Long(t)

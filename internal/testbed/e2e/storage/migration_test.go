@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
 	"github.com/belay-k8s/belay/cancellation/storage"
@@ -168,6 +169,24 @@ func TestAStorageMigrationIsAbortedAtEveryPhase(t *testing.T) {
 		r.mustAbort()
 		r.stepTo(cancellation.Aborted, "")
 		r.expectWrites(patchVM)
+	})
+}
+
+func TestAStorageMigrationIsAbortedOnASlowAPIServer(t *testing.T) {
+	testbed.AtEachDelay(t, func(t *testing.T, delay time.Duration) {
+		r := newVMRig(t, false)
+		r.moving(kubevirt.Transfer)
+		r.client.Slow(delay)
+		r.run()
+		r.annotate()
+		r.Within(2*testbed.SlowPatience, "the outcome", func() error {
+			tokens, err := r.tokens.Find(r.ctx, belay.Ref{Kind: r.kind.kind, Namespace: r.Namespace, Name: r.name})
+			if len(tokens) == 0 || !tokens[0].Settled() {
+				return fmt.Errorf("the tokens are %v (%w)", tokens, err)
+			}
+			return nil
+		})
+		r.awaitOutcome(cancellation.Aborted, "")
 	})
 }
 
