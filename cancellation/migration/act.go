@@ -57,6 +57,13 @@ func (p *pass) confirm(ctx context.Context, w write) error {
 	return nil
 }
 
+// restOnVMI reports whether the writes are only the migration's deletion, decided by nothing
+// but a request, that object and its VMI. Its preconditions and confirm cover those, so it
+// needs no live pass, which hundreds of aborts at once would queue for.
+func (s *snapshot) restOnVMI(writes []write) bool {
+	return len(writes) == 1 && writes[0].migration != nil && asked(s.token) && s.state() != nil && !s.vmi.MovesStorage()
+}
+
 // confirmVMI checks a snapshot from the view with one live read, for a write that destroys nothing.
 func (p *pass) confirmVMI(ctx context.Context) error {
 	if kube.IsCached(ctx) && !p.opts.DryRun && p.sameVMI(kube.Live(ctx)) != nil {

@@ -72,7 +72,10 @@ func (p *pass) run(ctx context.Context) (belay.Progress, error) {
 
 func (p *pass) advance(ctx context.Context) error {
 	owns := p.plays(Owner) || p.abort.State != ""
-	if err := p.owner().Read(ctx); err != nil {
+	if err := p.owner().Read(ctx); errors.Is(err, owner.ErrForeign) && p.migration == nil {
+		p.progress.Done = true // Only a pod or a VMI claims that the migration was here.
+		return nil
+	} else if err != nil {
 		return err
 	}
 	undecided := p.token.State == "" || p.token.State == cancellation.Active
@@ -152,6 +155,14 @@ func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 }
 
 func (p *pass) carryOut(ctx context.Context, plan plan) error {
+	if writes := plan.compute.writes; kube.IsCached(ctx) && p.plays(Compute) && p.restOnVMI(writes) {
+		// The deletion wakes the step that reports it.
+		refused, err := p.act(kube.Live(ctx), writes)
+		if err != nil || len(refused) == 0 {
+			p.progress.Blockers = p.blockers(plan)
+			return err
+		}
+	}
 	for _, role := range []Role{Compute, Storage} {
 		if st := plan.stageOf(role); p.plays(role) {
 			refused, err := p.act(ctx, st.writes)

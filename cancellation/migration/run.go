@@ -30,8 +30,8 @@ func (c *Controller) Run(ctx context.Context) error {
 		defer owner.Subscribe(c.tokens, kubevirt.Migrations.Kind, namespace, func(key types.NamespacedName, token cancellation.Token) {
 			r.names.Add(token.Subject.UID, key)
 			r.live.Enqueue(key)
-			if token.State == cancellation.Cancelled && token.Settled() {
-				r.sweep()
+			if token.Outcome == cancellation.Lost {
+				r.sweep() // A bar that went with its VMI has left its hold.
 			}
 		})()
 		r.sweep()
