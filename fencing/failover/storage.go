@@ -65,10 +65,12 @@ func (s snapshot) mayBegin(w storagefence.Workload) bool {
 	return s.node != nil && s.evidence == nil && w.Outage == s.outage && !abortAsked(s.node)
 }
 
-// lapsed reports whether a workload's fence has not begun, and no longer may.
-func (st storage) lapsed(s snapshot) bool {
+// lapsed reports whether a workload's fence has not begun, and no longer may. The node
+// selector does not count: the controllers whose node it is may be about to begin.
+func (st storage) lapsed(pol policy, s snapshot) bool {
+	excluded := s.node != nil && pol.selects(s.node) && pol.excluded(s.node) != ""
 	for i, steps := range st.steps {
-		if steps != nil && !begun(steps) && !s.mayBegin(st.fence.Workloads[i]) {
+		if steps != nil && !begun(steps) && (excluded || !s.mayBegin(st.fence.Workloads[i])) {
 			return true
 		}
 	}
@@ -148,7 +150,7 @@ func (p *plan) tendStorage(pol policy, s snapshot) {
 	if len(p.unmounted) > 0 {
 		p.add(write{verb: markUnmounted, optional: true, unmounted: p.unmounted, detail: fmt.Sprint(len(p.unmounted), " fenced volumes")})
 	}
-	if !ended && s.alive(pol) && len(st.fence.Workloads) > 0 && !st.lapsed(s) {
+	if !ended && s.alive(pol) && len(st.fence.Workloads) > 0 && !st.lapsed(pol, s) {
 		p.blockers = append(p.blockers, st.fence.RebootRequired())
 	}
 }

@@ -50,7 +50,7 @@ func (p *plan) seekStorageFence(pol policy, s snapshot, j journal) bool {
 		fence = *st.fence
 	}
 	switch {
-	case st.err != nil || p.fenceChanges || st.lapsed(s) || fence.Ended(s.node):
+	case st.err != nil || p.fenceChanges || st.lapsed(pol, s) || fence.Ended(s.node):
 		// An unfencing that is under way would undo a new fence.
 		return false
 	case fence.Replaced(s.node):

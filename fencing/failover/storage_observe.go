@@ -143,7 +143,7 @@ func (c *Controller) readOffers(ctx context.Context, s *snapshot) {
 // placeStorage adds to a snapshot that has its fence's steps what this process remembers.
 func (m *memory) placeStorage(p policy, s *snapshot) {
 	m.edit(s.name, func(r *nodeState) {
-		s.storage.lapsedFor = m.held(&r.lapsed, s.storage.lapsed(*s))
+		s.storage.lapsedFor = m.held(&r.lapsed, s.storage.lapsed(p, *s))
 		s.storage.copyDue = m.copyDue(p, *r) && s.alive(p) && kube.NodeReady(s.node) && s.storage.stored == nil
 	})
 }

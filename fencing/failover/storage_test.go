@@ -9,7 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	clocktesting "k8s.io/utils/clock/testing"
 	"k8s.io/utils/ptr"
 
 	"github.com/belay-k8s/belay"
@@ -211,5 +213,30 @@ func TestWhatAPodCanWriteTo(t *testing.T) {
 	}
 	if want := []string{"claim root", "volume lun", "volume host", "claim pending"}; !slices.Equal(writable, want) {
 		t.Errorf("the launcher can write to %s", strings.Join(writable, ", "))
+	}
+}
+
+func TestAnUnbegunFenceLapsesOnAnExcludedNode(t *testing.T) {
+	for name, tc := range map[string]struct {
+		selector  labels.Selector
+		withdrawn bool
+	}{
+		"its own controller withdraws it":     {labels.Everything(), true},
+		"that of other nodes leaves it alone": {labels.Nothing(), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, s := dueForStorageFence()
+			p.selector, s.readings, s.node.Spec.Unschedulable, s.node.Spec.Taints = tc.selector, nil, true, []corev1.Taint{storageTaint}
+			s.storage.fence = &storagefence.Fence{Node: "a", BootID: "boot", Workloads: []storagefence.Workload{{Outage: "o1", Volumes: []storagefence.Volume{offered("data")}}}}
+			s.storage.steps = [][]storagefence.Step{{{Stage: storagefence.Untouched}}}
+			clock := clocktesting.NewFakeClock(epoch)
+			m := newMemory(clock)
+			m.placeStorage(p, &s)
+			clock.Step(withdrawAfter)
+			m.placeStorage(p, &s)
+			if got := decide(p, s).verbs(); slices.Contains(got, saveFence) != tc.withdrawn {
+				t.Errorf("got %q", got)
+			}
+		})
 	}
 }
