@@ -38,6 +38,8 @@ type storage struct {
 	fence  *storagefence.Fence
 	stored *corev1.ConfigMap
 	err    error
+	// mayBeEmptied means that err hides whether the fence has emptied the node.
+	mayBeEmptied bool
 	// steps are by workload and volume. A workload that needs none has nil.
 	steps [][]storagefence.Step
 	users []user
@@ -273,10 +275,16 @@ func (p *plan) withStorage(s snapshot, tended plan) {
 }
 
 // finishStorage verifies the workloads that a fence has released, once none is left on
-// the node, and reports whether the failover is done. The machine is then left alone.
+// the node, and reports whether the machine is to be left alone.
 func (p *plan) finishStorage(s snapshot) bool {
 	j := s.journal
-	if !s.emptied() || j.Outage != s.outage {
+	switch {
+	case j.Outage != s.outage:
+		return false
+	case s.storage.err != nil:
+		// A failed read is no reason to power off a machine that would be left alone.
+		return j.Verified || s.storage.mayBeEmptied || s.emptied()
+	case !s.emptied():
 		return false
 	}
 	if !j.Verified {

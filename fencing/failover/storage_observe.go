@@ -17,12 +17,13 @@ func (c *Controller) networkFence() networkfence.Fencer {
 }
 
 // readFence finds a fence that has begun even if the options no longer ask for one. It
-// reads after the Node, whose taint comes after the fence and goes after it. A failure
-// holds up no power action.
+// reads after the Node, whose taint comes after the fence and goes after it. A fence that
+// cannot be decoded holds up no power action.
 func (c *Controller) readFence(ctx context.Context, s *snapshot) {
 	if c.policy.fencesStorage() || hasStorageTaint(s.node) {
 		st := &s.storage
 		st.fence, st.stored, st.err = storagefence.Read(ctx, c.client, c.policy.store.Namespace, s.name)
+		st.mayBeEmptied = st.err != nil && st.stored == nil && hasStorageTaint(s.node)
 	}
 }
 
@@ -31,6 +32,7 @@ func (c *Controller) observeStorage(ctx context.Context, s *snapshot) {
 	st := &s.storage
 	if ctx = kube.Live(ctx); st.fence != nil {
 		if st.err = c.readFenceSteps(ctx, s); st.err != nil {
+			st.mayBeEmptied = s.emptied()
 			st.fence, st.steps = nil, nil
 		}
 	}

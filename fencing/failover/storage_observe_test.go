@@ -3,16 +3,19 @@ package failover
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/storagefence"
 )
@@ -41,5 +44,52 @@ func TestAFailedReadVerifiesNoStorageFence(t *testing.T) {
 		if w.journal.Verified || w.verb == settleToken {
 			t.Errorf("it would %s", w.action())
 		}
+	}
+}
+
+func TestAFailedReadPowersOffNoEmptiedNode(t *testing.T) {
+	for name, tc := range map[string]struct {
+		// The resource can be read that many times.
+		resource       string
+		reads          int
+		open, powerOff bool
+	}{
+		"the fence":                 {resource: "configmaps"},
+		"the node's pods":           {resource: "pods"},
+		"where the workloads are":   {resource: "persistentvolumes", reads: 1},
+		"with a workload yet to go": {resource: "networkfences", open: true, powerOff: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx := context.Background()
+			api := fake.NewSimpleDynamicClientWithCustomListKinds(scheme.Scheme, map[schema.GroupVersionResource]string{
+				{Group: "csiaddons.openshift.io", Version: "v1alpha1", Resource: "networkfences"}: "NetworkFenceList",
+			})
+			client, err := kube.NewClient(belay.Host{Client: api})
+			if err != nil {
+				t.Fatal(err)
+			}
+			p, s := dueForPowerOff()
+			p.FenceLonghorn, p.store.Namespace, s.token.State = true, "fencing", cancellation.Committed
+			s.node.Spec.Taints, s.journal.Workloads = []corev1.Taint{storageTaint}, []workload{workloadOf(newPod("db", "Job"))}
+			fence := storagefence.Fence{Node: "a", BootID: "boot", Workloads: []storagefence.Workload{
+				{Outage: s.outage, Released: !tc.open, Volumes: []storagefence.Volume{{Class: "ceph"}}},
+			}}
+			if err := fence.Save(ctx, client, p.store.Namespace, nil); err != nil {
+				t.Fatal(err)
+			}
+			api.PrependReactor("*", tc.resource, func(clienttesting.Action) (bool, runtime.Object, error) {
+				tc.reads--
+				return tc.reads < 0, nil, errLost
+			})
+			c := &Controller{client: client, memory: newMemory(client.Clock), policy: p}
+			c.readFence(ctx, &s)
+			if c.observeStorage(ctx, &s); !errors.Is(s.storage.err, errLost) {
+				t.Fatalf("got the error %v", s.storage.err)
+			}
+			got := decide(p, s)
+			if slices.Contains(got.verbs(), powerOff) != tc.powerOff || got.malformed() != nil || !slices.Contains(got.reasons(), ReasonStorageFencePending) {
+				t.Errorf("got %q, blocked by %v", got.verbs(), got.reasons())
+			}
+		})
 	}
 }
