@@ -240,3 +240,13 @@ func TestAnUnbegunFenceLapsesOnAnExcludedNode(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodElsewhereGivesALauncherNoDisk(t *testing.T) {
+	launcher, stranger := newPod("root", kubevirt.VMIs.Kind), newPod("unbound", "Pod")
+	launcher.UID, launcher.Labels = "launcher", map[string]string{kubevirt.LabelComponent: kubevirt.ComponentLauncher}
+	stranger.Namespace, stranger.Labels = "elsewhere", map[string]string{kubevirt.LabelComponent: kubevirt.ComponentHotplug}
+	stranger.OwnerReferences[0].UID = launcher.UID
+	if disks := joinUsers([]*corev1.Pod{launcher, stranger}, nil, nil)[0].disks; len(disks) != 1 {
+		t.Errorf("the launcher has %v", disks)
+	}
+}

@@ -79,13 +79,19 @@ func joinUsers(pods []*corev1.Pod, vmis []*kubevirt.VMI, pvs []*corev1.Persisten
 			bound[v.Claim] = pv
 		}
 	}
-	hotplugged := map[types.UID][]string{}
+	// A tenant can name any UID as an owner, but an owner is in its dependent's namespace.
+	type ownerKey struct {
+		namespace string
+		uid       types.UID
+	}
+	hotplugged := map[ownerKey][]string{}
 	for _, vmi := range vmis {
-		hotplugged[vmi.UID] = guest.Hotplugged(vmi)
+		hotplugged[ownerKey{vmi.Namespace, vmi.UID}] = guest.Hotplugged(vmi)
 	}
 	for _, pod := range pods {
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && kubevirt.IsHotplug(pod) {
-			hotplugged[owner.UID] = append(hotplugged[owner.UID], kube.PodClaims(pod)...)
+			key := ownerKey{pod.Namespace, owner.UID}
+			hotplugged[key] = append(hotplugged[key], kube.PodClaims(pod)...)
 		}
 	}
 	for _, pod := range pods {
@@ -107,7 +113,8 @@ func joinUsers(pods []*corev1.Pod, vmis []*kubevirt.VMI, pvs []*corev1.Persisten
 			}
 		}
 		if kubevirt.IsLauncher(pod) {
-			for _, name := range kubevirt.SortedNames(slices.Concat(hotplugged[kubevirt.ControllerUID(pod)], hotplugged[pod.UID])) {
+			vmi, launcher := ownerKey{pod.Namespace, kubevirt.ControllerUID(pod)}, ownerKey{pod.Namespace, pod.UID}
+			for _, name := range kubevirt.SortedNames(slices.Concat(hotplugged[vmi], hotplugged[launcher])) {
 				claim(name, false)
 			}
 		}
