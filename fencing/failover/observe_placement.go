@@ -140,8 +140,10 @@ func (c *Controller) readVolumes(ctx context.Context, p *placement, node string,
 		return err
 	}
 	pinned := map[types.NamespacedName]bool{}
+	// In these phases, a volume names an earlier claim or one to come.
+	unbound := []corev1.PersistentVolumePhase{corev1.VolumeReleased, corev1.VolumeFailed, corev1.VolumeAvailable}
 	for _, pv := range pvs {
-		if claim := pv.Spec.ClaimRef; claim != nil && pv.Status.Phase != corev1.VolumeReleased {
+		if claim := pv.Spec.ClaimRef; claim != nil && !slices.Contains(unbound, pv.Status.Phase) {
 			pinned[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = pinnedTo(pv, node)
 			if v, isCSI := volume.FromPV(pv); isCSI {
 				p.volumes[v.Claim] = v
