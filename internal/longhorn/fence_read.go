@@ -62,7 +62,7 @@ func (b *Backend) readPlanes(ctx context.Context, handles []string) (map[string]
 	if len(handles) == 0 {
 		return planes, nil
 	}
-	if len(handles) > fewVolumes {
+	if mustList(handles) {
 		handles = nil
 	}
 	of := func(handle string) *dataPlane { return cmp.Or(planes[handle], &dataPlane{}) }

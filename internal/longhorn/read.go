@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -55,7 +56,7 @@ func (b *Backend) read(ctx context.Context, handles []string) (map[string]State,
 // fetch reads in the order in which Longhorn reacts, so that no effect is older
 // than its cause, and a write guarded by the tickets' version covers the rest.
 func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, err error) {
-	if len(handles) > fewVolumes {
+	if mustList(handles) {
 		handles = nil
 	}
 	found.attachments, err = byName(ctx, b, lh.Attachments, handles)
@@ -87,6 +88,12 @@ func (b *Backend) fetch(ctx context.Context, handles []string) (found objects, e
 	}
 	found.managers, err = kube.Pods.List(ctx, b.client, b.namespace, kube.Label(lh.LabelApp, lh.AppManager))
 	return found, err
+}
+
+// mustList reports whether the handles are many, or one is such as no request may hold.
+// Nothing checks what a PersistentVolume gives as its handle.
+func mustList(handles []string) bool {
+	return len(handles) > fewVolumes || slices.ContainsFunc(handles, func(handle string) bool { return len(validation.IsValidLabelValue(handle)) > 0 })
 }
 
 func isV2(v *lh.Volume) bool { return v.Spec.DataEngine == "v2" }

@@ -82,3 +82,15 @@ func TestReadSeesManagersAndRebuilds(t *testing.T) {
 	want(t, "Diagnose", s.Diagnose(), longhorn.ReasonManagerDown, longhorn.ReasonRebuilding)
 	want(t, "AttachedOnlyTo", s.AttachedOnlyTo("a"))
 }
+
+func TestAnImpossibleHandleHidesNoOtherVolume(t *testing.T) {
+	ctx, disk := context.Background(), volumetest.Attached("disk", volumetest.Using("a"))
+	backend := backendOf(volumetest.Cluster{Nodes: volumetest.Nodes("a"), Disks: []volumetest.Disk{disk}}.Client())
+	for _, handle := range []string{"pool/disk", "two words", strings.Repeat("x", 64)} {
+		good, bad := volume.Volume{Driver: longhorn.Driver, Handle: disk.Handle()}, volume.Volume{Driver: longhorn.Driver, Handle: handle}
+		states, err := backend.ReadVolumes(ctx, good, bad)
+		if err != nil || len(states[good].Engines) != 1 || states[bad].Presence != longhorn.NoSuchVolume {
+			t.Errorf("with %q: got %+v, %v", handle, states, err)
+		}
+	}
+}
