@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
@@ -102,11 +103,19 @@ func (s *snapshot) keepGuests(u *operation.Undo, callOff operation.Write) {
 		u.Writes = append(u.Writes, callOff)
 	}
 	// The drain's token waits for this one's withdrawal to end.
-	u.Blockers = append(u.Blockers, slices.DeleteFunc(slices.Clone(s.drain.Blockers), func(b belay.Blocker) bool { return b.Object == node })...)
+	u.Blockers = append(u.Blockers, slices.DeleteFunc(s.drainBlockers(), func(b belay.Blocker) bool { return b.Object == node })...)
 	if w.Draining && min(s.now.Sub(w.At), s.now.Sub(s.when(factEvicted))) < s.Quiet {
 		u.Block(ReasonDrainRunning, node, "Harvester's drain cannot be stopped, and may evict its VMs again.",
 			"Wait: it gives up within four minutes. If it lasts, run `kubectl belay abort node/"+s.node.Name+"` again, since nothing is finishing the abort.")
 	}
+}
+
+// drainBlockers leaves out what the drain only reports, and its own outcome does not wait for.
+// Any tenant can annotate a migration so that it passes for a repeat.
+func (s *snapshot) drainBlockers() []belay.Blocker {
+	return slices.DeleteFunc(slices.Clone(s.drain.Blockers), func(b belay.Blocker) bool {
+		return b.Reason == evacuation.ReasonRepeat || b.Reason == evacuation.ReasonDrainKeyIsCordon
+	})
 }
 
 func (s *snapshot) instances() map[types.NamespacedName]*kubevirt.VMI {
@@ -174,7 +183,8 @@ func (s *snapshot) clearUp(u *operation.Undo, settle operation.Write) {
 			u.Patch(vms, vm, annotate(stale), "to remove the maintenance's note")
 		}
 	}
-	if token := s.drain.Token; s.drain.Done && token.State != "" && !token.Settled() {
+	over := s.drain.Done || len(s.drain.Blockers) > 0 && len(s.drainBlockers()) == 0
+	if token := s.drain.Token; over && token.State != "" && !token.Settled() {
 		u.Writes = append(u.Writes, settle)
 	}
 	u.Note = s.note()

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
+	"github.com/belay-k8s/belay/cancellation/evacuation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
@@ -56,6 +58,16 @@ func labelled(s *snapshot) {
 	s.vms[0].Labels = map[string]string{"harvesterhci.io/maintain-mode-strategy": "Shutdown"}
 }
 
+// drainWaits gives the node a cancelled drain that reports these reasons.
+func drainWaits(reasons ...belay.Reason) change {
+	return func(s *snapshot) {
+		s.drain.Token.State = cancellation.Cancelled
+		for _, reason := range reasons {
+			s.drain.Blockers = append(s.drain.Blockers, belay.Blocker{Reason: reason})
+		}
+	}
+}
+
 func TestUndo(t *testing.T) {
 	const (
 		start = "to start it"
@@ -89,6 +101,10 @@ func TestUndo(t *testing.T) {
 		"another's drain goes on":       {[]change{marked, at(time.Hour), fact(factOutlasted, stamp(6*time.Minute))}, "MaintenanceDrainRunning"},
 		"KubeVirt has just refused":     {[]change{marked, func(s *snapshot) { s.unheld = s.now }}, "MaintenanceDrainRunning"},
 		"a migration is unverified":     {[]change{func(s *snapshot) { s.drain.Blockers = []belay.Blocker{{Reason: "Evacuating"}} }}, "Evacuating"},
+		"a repeat holds nothing up":     {[]change{drainWaits(evacuation.ReasonRepeat)}, end},
+		"nor does a diagnosis":          {[]change{drainWaits(evacuation.ReasonDrainKeyIsCordon)}, end},
+		"the drain settles beside them": {[]change{drainWaits(evacuation.ReasonRepeat, evacuation.ReasonDrainKeyIsCordon), ended}, "settle"},
+		"but not while it waits":        {[]change{drainWaits(evacuation.ReasonRepeat, evacuation.ReasonEvacuating), ended}, "No VM had moved."},
 		"stopped, with a note":          {[]change{stopped, noted(harvester.AnnotationStoppedFor, "a")}, start},
 		"for another node":              {[]change{stopped, labelled, seen, noted(harvester.AnnotationStoppedFor, "b"), func(s *snapshot) { s.others = map[string]time.Time{"b": {}} }}, end},
 		"whose maintenance is over":     {[]change{stopped, labelled, seen, noted(harvester.AnnotationStoppedFor, "b")}, start},
@@ -131,7 +147,7 @@ func TestUndo(t *testing.T) {
 			change(s)
 		}
 		s.learn()
-		undo := s.undo(operation.Write{Action: belay.Action{Detail: "call off"}}, operation.Write{})
+		undo := s.undo(operation.Write{Action: belay.Action{Detail: "call off"}}, operation.Write{Action: belay.Action{Detail: "settle"}})
 		var got []string
 		for _, w := range undo.Writes {
 			why, _, _ := strings.Cut(strings.Replace(w.Detail, "abort of its maintenance", "abort", 1), ",")
