@@ -2,16 +2,19 @@ package storage
 
 import (
 	"context"
+	"encoding/json"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/operation"
 	"github.com/belay-k8s/belay/internal/kube"
+	vt "github.com/belay-k8s/belay/internal/testsupport/volumetest"
 	"github.com/belay-k8s/belay/internal/upstream/harvester"
 	"github.com/belay-k8s/belay/internal/upstream/longhorn"
 )
@@ -84,6 +87,42 @@ func TestWhenARecordIsDropped(t *testing.T) {
 				t.Errorf("%s, %s: got %q (%+v), %v", op, name, got, undo.Writes, err)
 			}
 		}
+	}
+}
+
+// trimmed shows the objects as the view does.
+type trimmed map[string]*unstructured.Unstructured
+
+func (v trimmed) Find(_ context.Context, kind kube.Kind, _ string, _ kube.Filter) ([]metav1.Object, bool, error) {
+	return []metav1.Object{kind.Trim(v[kind.GVR.Resource].DeepCopy())}, true, nil
+}
+
+// The abort lost its token after it had retained the volume, and the copy has finished since.
+func TestAClonesRecordIsFoundThoughTheViewDropsIt(t *testing.T) {
+	b := retained(cloneName)
+	b.claim.Spec.VolumeName, b.claim.Spec.DataSource = "pvc-1", &corev1.TypedLocalObjectReference{Kind: kube.Claims.Kind}
+	b.claim.Annotations = map[string]string{"volume.kubernetes.io/storage-provisioner": vt.Driver}
+	text, err := json.Marshal(b.record)
+	if err != nil {
+		t.Fatal(err)
+	}
+	volume := vt.Object("v1", "PersistentVolume", "", "pvc-1", vt.Fields{"spec": vt.Fields{
+		"persistentVolumeReclaimPolicy": "Retain", "claimRef": vt.Fields{"uid": "1"}, "csi": vt.Fields{"driver": vt.Driver, "volumeHandle": "pvc-1"},
+	}})
+	volume.SetAnnotations(map[string]string{annotationRecord: string(text)})
+	backend := vt.Object("longhorn.io/v1beta2", "Volume", vt.Longhorn, "pvc-1", vt.Fields{})
+	client, err := kube.NewClient(vt.Cluster{}.Client(volume, backend).Host())
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, end := kube.Cached(context.Background(), trimmed{"persistentvolumes": volume, "volumes": backend})
+	defer end()
+	seen := operation.Seen[corev1.PersistentVolumeClaim]{Subject: b.subject, Object: b.claim}
+	if status, err := observeClone(ctx, client, seen); err == nil && status.Finished != "" {
+		t.Errorf("from the view, it %s", status.Finished)
+	}
+	if status, err := observeClone(context.Background(), client, seen); err != nil || status.Withdrawn == "" {
+		t.Errorf("live reads gave %+v, %v", status, err)
 	}
 }
 

@@ -46,7 +46,9 @@ func observeClone(ctx context.Context, c *kube.Client, seen operation.Seen[corev
 		}
 	}
 	status := s.sealed(seen.Token, s.status())
-	if status.Lost {
+	// A retained volume may have the record of an abort that lost its token.
+	kept := s.volume != nil && s.volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	if status.Lost || kept && status.Finished != "" {
 		err = kube.NeedLive(ctx) // The view may only lag, and would not wake a step that is done.
 	}
 	return status, err
