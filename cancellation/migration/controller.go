@@ -90,8 +90,8 @@ type Controller struct {
 	writer          *engine.Writer
 	attachmentIndex *attachmentIndex
 	opts            Options
-	// finished holds the UIDs of migrations that were seen to leave nothing
-	// behind. It only spares requests.
+	// finished holds, by UID, the namespace in which a migration was seen to leave
+	// nothing behind: a pod in any other can claim that UID. It only spares requests.
 	finished *lru.Cache
 	// unbarred holds when each abort last found that it could not rely on the bar.
 	unbarred *lru.Cache

@@ -127,7 +127,7 @@ func (p *pass) settle(ctx context.Context, verified plan) error {
 		return err
 	}
 	if p.progress.Done = true; !p.opts.DryRun {
-		p.finished.Add(p.subject.UID, nil)
+		p.finished.Add(p.subject.UID, p.subject.Namespace)
 	}
 	return nil
 }

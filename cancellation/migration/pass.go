@@ -148,7 +148,7 @@ func (p *pass) leftAnything(ctx context.Context) (bool, error) {
 	}
 	// With its token just removed by hand, only a step by its VMI can find what it left.
 	if p.facts.vmi != "" {
-		p.finished.Add(p.subject.UID, nil)
+		p.finished.Add(p.subject.UID, p.subject.Namespace)
 	}
 	p.progress.Done = true
 	return false, nil

@@ -120,7 +120,7 @@ func (r *runner) sawPod(pod *corev1.Pod) {
 }
 
 func (r *runner) sawUntracked(uid types.UID, t untrackedKey) {
-	if _, finished := r.finished.Get(uid); finished || uid == "" {
+	if finishedIn, _ := r.finished.Get(uid); finishedIn == t.Key.Namespace || uid == "" {
 		return
 	}
 	if known, ok := r.names.Get(uid); ok && r.tokens.Check(uid) != cancellation.Absent {

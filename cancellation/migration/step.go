@@ -40,7 +40,7 @@ func (c *Controller) StepVMI(ctx context.Context, key types.NamespacedName) (bel
 		return engine.Result(belay.Progress{Done: true}, err)
 	}
 	uid := vmi.Status.MigrationState.MigrationUID
-	if uid == "" || c.isFinished(uid) {
+	if uid == "" || c.isFinished(key.Namespace, uid) {
 		return belay.Progress{Done: true}, nil
 	}
 	return engine.Step(ctx, c.client, func(ctx context.Context) (belay.Progress, error) {
@@ -80,7 +80,7 @@ func (c *Controller) Abort(ctx context.Context, key types.NamespacedName, reason
 func (c *Controller) stepAll(ctx context.Context, subjects []cancellation.Subject, current *kubevirt.Migration, vmi string) (belay.Progress, error) {
 	var tally engine.Tally
 	for _, s := range subjects {
-		if !c.isFinished(s.UID) {
+		if !c.isFinished(s.Namespace, s.UID) {
 			p := c.newPass(s, current)
 			p.vmiName = vmi
 			tally.Add(p.run(ctx))
@@ -146,9 +146,9 @@ func (c *Controller) nameOf(ctx context.Context, vmi *kubevirt.VMI, uid types.UI
 }
 
 // isFinished is false whenever a token might say otherwise.
-func (c *Controller) isFinished(uid types.UID) bool {
-	_, ok := c.finished.Get(uid)
-	return ok && c.tokens.Check(uid) == cancellation.Absent
+func (c *Controller) isFinished(namespace string, uid types.UID) bool {
+	finishedIn, _ := c.finished.Get(uid)
+	return finishedIn == namespace && c.tokens.Check(uid) == cancellation.Absent
 }
 
 func subject(namespace, name string, uid types.UID) cancellation.Subject {
