@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -63,8 +64,9 @@ func (m everyReplica) Start(ctx context.Context) error { return m.Run(ctx) }
 func (everyReplica) NeedLeaderElection() bool          { return false }
 
 // migrationOfPod finds a migration that was deleted while no owner ran, by the target pod that it left.
+// Whoever made the pod wrote the name, and an impossible one would be retried for ever.
 func migrationOfPod(_ context.Context, pod client.Object) []reconcile.Request {
-	if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; name != "" {
+	if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; len(validation.IsDNS1123Subdomain(name)) == 0 {
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}}}
 	}
 	return nil

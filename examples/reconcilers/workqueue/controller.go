@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
@@ -79,9 +80,10 @@ func (c *Controller) enqueue(obj any) {
 }
 
 // enqueueMigrationOf finds a migration that was deleted while no owner ran, by the target pod that it left.
+// Whoever made the pod wrote the name, and an impossible one would be retried for ever.
 func (c *Controller) enqueueMigrationOf(obj any) {
 	if pod, ok := obj.(metav1.Object); ok {
-		if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; name != "" {
+		if name := pod.GetAnnotations()["kubevirt.io/migrationJobName"]; len(validation.IsDNS1123Subdomain(name)) == 0 {
 			c.queue.Add(pod.GetNamespace() + "/" + name)
 		}
 	}
