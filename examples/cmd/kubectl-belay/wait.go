@@ -43,6 +43,9 @@ func (s *session) awaitOutcomes(ctx context.Context, progress *follower, tokens 
 	unfinished := progress.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
 		total := belay.Progress{Done: true}
 		for i := range tokens {
+			if tokens[i].Settled() {
+				continue // It may have been collected since.
+			}
 			token, err := s.tokens.Get(ctx, tokens[i].Subject.UID)
 			if err != nil {
 				return total, err
