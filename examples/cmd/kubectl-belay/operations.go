@@ -52,6 +52,9 @@ func (s *session) tokensOf(ctx context.Context, t target, operation string) ([]c
 // lookUp reads a kind as kubectl would. A subject need be no resource, so a word that the
 // cluster does not know stays as it is.
 func (s *session) lookUp(k kind) kind {
+	if s.bundle != nil {
+		return k
+	}
 	config, err := s.kube.ToRESTConfig()
 	if err != nil {
 		return k
