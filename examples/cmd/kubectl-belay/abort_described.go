@@ -13,6 +13,7 @@ import (
 	"github.com/belay-k8s/belay/examples/internal/operations"
 	"github.com/belay-k8s/belay/internal/annotations"
 	"github.com/belay-k8s/belay/internal/kube"
+	"github.com/belay-k8s/belay/internal/retry"
 	harvesterviews "github.com/belay-k8s/belay/internal/upstream/harvester"
 )
 
@@ -71,7 +72,11 @@ func (a *aborter) cancelNode(ctx context.Context, t target) error {
 // otherwise be taken for this one's.
 func (a *aborter) finishEarlier(ctx context.Context, t target, withdrawn bool) error {
 	return a.progress.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
-		tokens, _ := a.tokens.Find(ctx, t.ref())
+		tokens, err := a.tokens.Find(ctx, t.ref())
+		// A refusal does not pass, and the abort itself reports it.
+		if err != nil && !retry.Refused(err) {
+			return belay.Progress{}, err
+		}
 		if !slices.ContainsFunc(tokens, func(token cancellation.Token) bool {
 			_, described := operations.Of(token.Subject)
 			return described && token.State == cancellation.Cancelled && !token.Settled() && (withdrawn || token.Facts["withdrawn"] != "")
