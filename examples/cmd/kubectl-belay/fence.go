@@ -107,7 +107,7 @@ func (f *fencer) run(ctx context.Context, args []string) (err error) {
 	if err != nil && codeOf(err) != exitBlocked {
 		return err
 	}
-	return errors.Join(err, f.report(context.WithoutCancel(ctx)))
+	return errors.Join(err, f.report(ctx))
 }
 
 // check refuses what it can before anyone is asked to confirm.
@@ -225,9 +225,13 @@ type fenceView struct {
 	progressView
 }
 
+// report takes as long as its reads do. After an interrupt that came before it, it has ten seconds.
 func (f *fencer) report(ctx context.Context) error {
-	ctx, stop := context.WithTimeout(ctx, 10*time.Second)
-	defer stop()
+	if ctx.Err() != nil {
+		var stop context.CancelFunc
+		ctx, stop = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer stop()
+	}
 	e, err := f.store.Evidence(ctx, f.node.Name)
 	if err != nil {
 		return err
