@@ -134,7 +134,7 @@ func (f *fencer) check(ctx context.Context) error {
 	case found != nil || f.nodeDeleted || f.revoke || f.clearDistrust:
 		return nil
 	}
-	if evidence, err := f.store.Evidence(ctx, f.node.Name); evidence != nil && !f.attest || err != nil {
+	if evidence, err := f.readEvidence(ctx, f.node.Name); evidence != nil && !f.attest || err != nil {
 		return err
 	}
 	return fail(exitNotFound, "there is no %s. If it was deleted, --attest needs --node-deleted", f.node.ref())
@@ -232,7 +232,7 @@ func (f *fencer) report(ctx context.Context) error {
 		ctx, stop = context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer stop()
 	}
-	e, err := f.store.Evidence(ctx, f.node.Name)
+	e, err := f.readEvidence(ctx, f.node.Name)
 	if err != nil {
 		return err
 	}

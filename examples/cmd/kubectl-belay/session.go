@@ -5,14 +5,17 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/dynamic"
@@ -27,6 +30,7 @@ import (
 	"github.com/belay-k8s/belay/internal/evidence"
 	"github.com/belay-k8s/belay/internal/leases"
 	"github.com/belay-k8s/belay/internal/longhorn"
+	"github.com/belay-k8s/belay/internal/pulse"
 )
 
 // session is what all commands share: the global flags, and the way to the cluster.
@@ -161,12 +165,36 @@ func (s *session) checkNamespaces() error {
 	return nil
 }
 
+// readEvidence first gives the heartbeat of an unready node the time to show. Until it
+// does, it vetoes all evidence, and this process has only just begun to watch it.
+func (s *session) readEvidence(ctx context.Context, node string) (*fencing.Evidence, error) {
+	if s.heartbeats != nil {
+		s.awaitHeartbeat(ctx, node)
+	}
+	return s.store.Evidence(ctx, node)
+}
+
+func (s *session) awaitHeartbeat(ctx context.Context, name string) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	switch target, err := s.store.Target(ctx, name); {
+	case err != nil, target != nil && isReady(target.Node):
+		return
+	case target != nil:
+		node = target.Node
+	}
+	longest := 2 * cmp.Or(time.Duration(s.fencing.Heartbeat.Window), 10*time.Second)
+	_ = wait.PollUntilContextTimeout(ctx, shortPause, longest, true, func(ctx context.Context) (bool, error) {
+		beat, err := pulse.Read(ctx, s.heartbeats, node)
+		return beat != pulse.Unknown, err
+	})
+}
+
 // optionalEvidence lets someone work who may not read evidence. That errs on the
 // safe side: without evidence, nothing is forced.
 type optionalEvidence struct{ *session }
 
 func (o optionalEvidence) Evidence(ctx context.Context, node string) (*fencing.Evidence, error) {
-	evidence, err := o.store.Evidence(ctx, node)
+	evidence, err := o.readEvidence(ctx, node)
 	if apierrors.IsForbidden(err) {
 		o.warn(fmt.Errorf("you may not read the evidence in namespace %s, so no node counts as fenced", o.evidenceNamespace))
 		return nil, nil
