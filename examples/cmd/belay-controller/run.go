@@ -11,15 +11,19 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/clock"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/examples/internal/fencingconfig"
 	"github.com/belay-k8s/belay/examples/internal/version"
+	"github.com/belay-k8s/belay/internal/retry"
 	"github.com/belay-k8s/belay/lease"
 )
 
@@ -54,8 +58,7 @@ func run(ctx context.Context, o options) (err error) {
 
 	err = together(ctx, slices.Concat(endpoints.tasks(), w.everywhere, []task{logPolicies(host, o.tokenNamespace), func(ctx context.Context) error {
 		host.Log.V(1).Info("Connecting", "server", config.Host, "tokens", o.tokenNamespace, "evidence", o.evidenceNamespace)
-		// Reading the clock is a dry-run create, so it also finds a missing namespace.
-		if _, err := w.tokens.Now(ctx); err != nil {
+		if err := tryNamespace(ctx, host, w.tokens); err != nil {
 			return fmt.Errorf("use namespace %s for tokens: %w", o.tokenNamespace, err)
 		}
 		if err := w.tokens.WaitForSync(ctx); err != nil {
@@ -72,6 +75,23 @@ func run(ctx context.Context, o options) (err error) {
 		return nil
 	}
 	return err
+}
+
+// tryNamespace outlasts an API server that is busy or slow, since a restart would hold up
+// failover for longer each time. One that cannot be reached may be a wrong address.
+func tryNamespace(ctx context.Context, host belay.Host, tokens *cancellation.Manager) error {
+	for pauses := retry.NewBackoff(clock.RealClock{}); ; {
+		// Reading the clock is a dry-run create, so it also finds a missing namespace.
+		_, err := tokens.Now(ctx)
+		busy := errors.As(err, new(*apierrors.StatusError)) && retry.Transient(err) || errors.Is(err, context.DeadlineExceeded)
+		if !busy || ctx.Err() != nil {
+			return err
+		}
+		host.Log.Error(err, "Waiting for the API server")
+		if !retry.Sleep(ctx, clock.RealClock{}, pauses.Next(err)) {
+			return err
+		}
+	}
 }
 
 func newHost(ctx context.Context, config *rest.Config) (belay.Host, error) {
