@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -22,9 +24,19 @@ func main() {
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	if err := newCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "belay-controller:", err)
+		fmt.Fprintln(os.Stderr, "belay-controller:", printable(err))
 		os.Exit(1)
 	}
+}
+
+// printable keeps a webhook's words, which an error can quote, from steering the terminal.
+func printable(err error) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) || r == '\n' || r == '\t' {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, err.Error())
 }
 
 func newCommand() *cobra.Command {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -44,5 +45,11 @@ func TestItOutlastsABusyAPIServerAtItsStart(t *testing.T) {
 	}, funcr.Options{})
 	if err := run(logr.NewContext(ctx, log), o); err != nil || patience.Err() != nil {
 		t.Errorf("it ended with %v, and did not say that it waits", err)
+	}
+}
+
+func TestAnErrorCannotSteerTheTerminal(t *testing.T) {
+	if got := printable(errors.New("denied: \x1b[2J\u202e\nagain")); got != "denied: \ufffd[2J\ufffd\nagain" {
+		t.Errorf("got %q", got)
 	}
 }

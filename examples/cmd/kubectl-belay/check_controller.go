@@ -48,6 +48,9 @@ func (c *checker) checkController(ctx context.Context) {
 	if !c.could(controllerName, flags.Parse(pod.Containers[0].Args)) {
 		return
 	}
+	for i, role := range c.roles {
+		c.roles[i] = strings.ToLower(strings.TrimSpace(role)) // As the controller reads it.
+	}
 	detail := fmt.Sprintf("%d replicas of %s are available, with the roles %s", deployment.Status.AvailableReplicas, pod.Containers[0].Image, strings.Join(c.roles, ", "))
 	if deployment.Status.AvailableReplicas == 0 {
 		c.note(controllerName, failed, detail, fmt.Sprintf("Run `kubectl -n %s describe pods -l app.kubernetes.io/name=%s`.", c.controllerNamespace, controllerName))
