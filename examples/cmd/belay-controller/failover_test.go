@@ -156,6 +156,7 @@ func TestFencingThroughMedik8s(t *testing.T) {
 
 // One cluster plays both: the victim is a VM, and the second node its only host.
 func TestFencingANodeThatIsAVM(t *testing.T) {
+	testbed.Long(t)
 	o := newOutage(t)
 	infra, err := kubevirt.Start(o.World, kubevirt.Options{})
 	o.Must(err)

@@ -194,6 +194,7 @@ func TestFieldCaseF19AnUnreachableTarget(t *testing.T) {
 }
 
 func TestTheTimeoutOptionStopsABackup(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{Timeout: time.Second})
 	b, _ := r.uploading("nightly")
 	b.annotate(annotations.AbortTimeout, "3600")
@@ -207,6 +208,7 @@ func TestTheTimeoutOptionStopsABackup(t *testing.T) {
 }
 
 func TestAnUploadThatNothingWillDeleteIsNamed(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t, backup.Options{})
 	// belay sees the backup only before Harvester does, and after all else has gone.
 	release := r.harvester.Hold(backups.InitBackup)

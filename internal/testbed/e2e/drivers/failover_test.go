@@ -79,6 +79,7 @@ func TestEscalationFromADeadBMCToTheWatchdog(t *testing.T) {
 
 // Seeder's job also ends when the BMC says PoweringOff.
 func TestSeedersCompleteJobIsNoEvidenceAtOnce(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 1)
 	source := s.seederWith(0)
 	fencer, err := source.fencer(s.Host(source.roles...))

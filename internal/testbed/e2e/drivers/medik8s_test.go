@@ -63,6 +63,7 @@ func TestHealthCheckFindsBelaysLock(t *testing.T) {
 }
 
 func TestBelayFindsTheHealthChecksLockAndReleases(t *testing.T) {
+	testbed.Long(t)
 	s := newScene(t, 3).withGuest()
 	proceed := make(chan struct{})
 	s.fenceAgentsAfter(func() {

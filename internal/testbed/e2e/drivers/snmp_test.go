@@ -35,6 +35,7 @@ func TestAnOutletThatDoesNotExistGivesNoEvidence(t *testing.T) {
 }
 
 func TestAnOutletThatReadOnGivesEvidence(t *testing.T) {
+	testbed.Long(t)
 	s, pdu := newScene(t, 3), rig.StartPDU(t)
 	c := s.withGuest().controller(config{}, s.outlet(pdu, "1"))
 	c.earnBelief()

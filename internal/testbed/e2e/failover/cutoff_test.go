@@ -175,6 +175,7 @@ func (r *rig) diskBeat(_ context.Context, node *corev1.Node) (pulse.State, error
 }
 
 func TestASecondHeartbeatOverrulesAWrongAttestation(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withStatefulSet()
 	r.cutOff(r.victim)
 	r.attest()

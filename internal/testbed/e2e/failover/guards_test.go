@@ -96,6 +96,7 @@ func TestEachGuardHoldsAPowerOff(t *testing.T) {
 
 // The quorum guard counts the whole cluster, so no other test labels a node so.
 func TestOneControlPlaneNodeAtATimeAndNeverBelowQuorum(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := rigOn(t, testbed.CellOptions{Nodes: 5})
 	second := r.Nodes[1]

@@ -38,7 +38,7 @@ func TestBesideHarvestersNodeDownController(t *testing.T) {
 		long    bool
 	}{
 		"1.7, racing":   {opts: nodedown.Options{Period: 1, MigrationTimeout: 1}, release: kubevirt.V1_7},
-		"1.3, racing":   {opts: nodedown.Options{Generation: nodedown.Deleting, Period: 1}, release: kubevirt.V1_1},
+		"1.3, racing":   {opts: nodedown.Options{Generation: nodedown.Deleting, Period: 1}, release: kubevirt.V1_1, long: true},
 		"1.7, default":  {release: kubevirt.V1_7, long: true},
 		"1.3, default":  {opts: nodedown.Options{Generation: nodedown.Deleting}, release: kubevirt.V1_1, long: true},
 		"1.7, disabled": {opts: nodedown.Options{Disabled: true}, release: kubevirt.V1_7, long: true},
@@ -145,6 +145,7 @@ func (r *rig) migrationToken(m *kubevirt.Migration, what string, holds func(canc
 }
 
 func TestAnAbortWhoseTargetIsDeadSettlesOnEvidence(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	source, guest := r.victim, r.Truth.Guests()[0]
 	m := r.migrating()

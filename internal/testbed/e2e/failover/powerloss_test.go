@@ -75,6 +75,7 @@ func (d lateDetach) Unpublish(ctx context.Context, pv *corev1.PersistentVolume, 
 }
 
 func TestTheNewTicketComesBeforeTheOldOneGoes(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t).withVM(kubevirt.V1_7)
 	r.SetDriver(longhorn.Driver, lateDetach{r.lh})
 	p, handle := r.process(readOnly), r.disks[0].Handle

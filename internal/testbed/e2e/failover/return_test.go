@@ -39,7 +39,7 @@ func TestTheNodeComesBack(t *testing.T) {
 		{after: "the token is committed", match: func(w testbed.Write) bool { return says(w, `"Committed"`) }, powered: true, long: true},
 		{after: "the fencer's turn is noted", match: notes("attempts"), powered: true},
 		{after: "the evidence is stored", match: notes("readyHeartbeatTime"), long: true},
-		{after: "the workloads are noted", match: notes("workloads")},
+		{after: "the workloads are noted", match: notes("workloads"), long: true},
 		{after: "the taint", match: isTaint},
 		{after: "the taint, under a VM", match: isTaint, vm: true, long: true},
 		{after: "the launcher is deleted", match: func(w testbed.Write) bool { return w.Is("delete", standin.Pods) }, vm: true},

@@ -62,6 +62,7 @@ func TestAMalformedTimeoutIsNamedAndIgnored(t *testing.T) {
 }
 
 func TestAMalformedSettingSetsNoDeadline(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	const name = "node-down-pod-deletion-timeout"
 	settings := longhorn.Volumes.GroupVersion().WithResource("settings")

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/cancellation"
 	"github.com/belay-k8s/belay/cancellation/migration"
+	"github.com/belay-k8s/belay/internal/testbed"
 	"github.com/belay-k8s/belay/internal/testbed/standin"
 	"github.com/belay-k8s/belay/internal/testbed/standin/kubevirt"
 )
@@ -38,6 +39,7 @@ func TestOnlyAPersonAbortsAMigrationDuringAnUpgrade(t *testing.T) {
 }
 
 func TestAWorkloadUpdateHasNoDeadlineAndIsSaidToReturn(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	patch := []byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"HotMemoryChange","status":"True",` +
 		`"lastProbeTime":"2026-03-01T12:00:00Z","lastTransitionTime":"2026-03-01T12:00:00Z"}}]`)
@@ -58,6 +60,7 @@ func TestAWorkloadUpdateHasNoDeadlineAndIsSaidToReturn(t *testing.T) {
 }
 
 func TestADryRunShowsALapseAndADeadline(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	m := r.migrate(kubevirt.Transfer)
 	must(r.process(shortWindow, migration.Owner).Step(r.ctx, keyOf(m)))(r)

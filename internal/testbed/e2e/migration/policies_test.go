@@ -284,6 +284,7 @@ func TestTheGateHoldsAnEvacuationUntilTheLastMigrationIsVerified(t *testing.T) {
 }
 
 func TestAHostCanAskAndShowWithNoPolicy(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	client := r.Client(append(grantsOf(allRoles), patchesVMs)...)
 	p := r.start(r.processAs(client, client.Host(), migration.Options{AnnotateVMs: true}, allRoles...))

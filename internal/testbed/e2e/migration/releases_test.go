@@ -168,6 +168,7 @@ func TestAnEarlyAbortWithATPMNeedsNoRecovery(t *testing.T) {
 
 // KubeVirt deletes the target's state claim, which goes before its volume is detached.
 func TestTheVolumeOfAClaimThatHasGoneIsVerified(t *testing.T) {
+	testbed.Long(t)
 	t.Parallel()
 	r := emptyRig(t, testbed.NewCell(t, testbed.CellOptions{}), kubevirt.Options{})
 	m := r.abortWithTPM()

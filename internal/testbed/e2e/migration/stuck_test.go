@@ -41,6 +41,7 @@ func TestAnOrphanedTicketIsRemoved(t *testing.T) {
 }
 
 func TestTheSourcesOrphanedTicketIsRemovedAfterASuccess(t *testing.T) {
+	testbed.Long(t)
 	r := newRig(t)
 	r.run(migration.Options{})
 	m := r.migrate(kubevirt.Transfer)

@@ -59,6 +59,9 @@ func TestNothingCanAttachWhileATicketIsRemoved(t *testing.T) {
 func TestARemovalThatLandsLateFails(t *testing.T) {
 	for name, dies := range map[string]bool{"its sender hears an error": false, "its sender dies": true} {
 		t.Run(name, func(t *testing.T) {
+			if !dies {
+				testbed.Long(t)
+			}
 			f := onLonghorn(t)
 			f.orphanOnSource()
 			var late atomic.Pointer[testbed.Write]

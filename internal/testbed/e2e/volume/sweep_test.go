@@ -85,6 +85,7 @@ func TestATicketIsNotRemovedOnceAnyTicketHasChanged(t *testing.T) {
 
 // Harvester's webhook denies with a 409, the code of a lost race.
 func TestARefusedRemovalIsReportedOnceAndNotRetriedInALoop(t *testing.T) {
+	testbed.Long(t)
 	f := onLonghorn(t)
 	f.Must(f.lh.Publish(f.ctx, f.handle, f.source))
 	var relented atomic.Bool

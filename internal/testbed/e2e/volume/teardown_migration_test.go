@@ -133,6 +133,7 @@ func (f *migrating) assertTornDown(launchers []*corev1.Pod) {
 }
 
 func TestAVMDeletedMidMigrationWhileEveryManagerIsDown(t *testing.T) {
+	testbed.Long(t)
 	f := newMigrating(t, "root", "kept")
 	launchers := f.vm.Pods()
 	f.run(f.teardown.Run)

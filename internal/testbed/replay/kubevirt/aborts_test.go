@@ -49,7 +49,7 @@ func TestDeletionBeforeTheHandoff(t *testing.T) {
 		never:  []string{"vmi1 state=vmim1"},
 		end:    "vm Running;" + onSource, guest: 1,
 	}, scenario{
-		timeline: "02b", name: "the target is unschedulable", long: true,
+		timeline: "02b", name: "the target is unschedulable",
 		script: func(p *play) { p.abortAt(kubevirt.TargetUnschedulable) },
 		orders: []string{deletesTarget},
 		never:  []string{"vmi1 state=vmim1", "va@node-2 CREATED"},
@@ -58,9 +58,9 @@ func TestDeletionBeforeTheHandoff(t *testing.T) {
 }
 
 func TestDeletionAfterTheHandoff(t *testing.T) {
-	startsAnyway := func(timeline string, point kubevirt.Point, long bool, goesOn string) scenario {
+	startsAnyway := func(timeline string, point kubevirt.Point, goesOn string) scenario {
 		return scenario{
-			timeline: timeline, name: "deleted at " + string(point) + ", it starts all the same", long: long,
+			timeline: timeline, name: "deleted at " + string(point) + ", it starts all the same",
 			script: func(p *play) {
 				start := p.vm.Hold(kubevirt.BeforeTransfer)
 				m := p.abortAt(point)
@@ -73,7 +73,7 @@ func TestDeletionAfterTheHandoff(t *testing.T) {
 			end:    "vm Running; pod2 Succeeded node-2;" + onSource + cleanAbort + "state=vmim1", guest: 1,
 		}
 	}
-	replay(t, startsAnyway("03", kubevirt.BeforePorts, false, toRunning), startsAnyway("03b", kubevirt.BeforeTransfer, true, "vmi1 started > vmim1 Running"), scenario{
+	replay(t, startsAnyway("03", kubevirt.BeforePorts, toRunning), startsAnyway("03b", kubevirt.BeforeTransfer, "vmi1 started > vmim1 Running"), scenario{
 		timeline: "03c", name: "the target gives up on a silent source",
 		script: func(p *play) {
 			p.abortAt(kubevirt.BeforeTransfer, p.silence(1)).Release()

@@ -34,7 +34,7 @@ func TestADeletedEvacuation(t *testing.T) {
 		}
 	}
 	replay(t, scenario{
-		timeline: "09", name: "it comes back even after an uncordon", long: true,
+		timeline: "09", name: "it comes back even after an uncordon",
 		script: func(p *play) {
 			release := p.vm.Hold(kubevirt.Transfer)
 			p.kubectl("cordon", p.node(1))
@@ -51,7 +51,7 @@ func TestADeletedEvacuation(t *testing.T) {
 			"pod2 Succeeded node-2; pod3 Succeeded node-2; pod4 Succeeded node-2; pod5 Succeeded node-2",
 		guest: 2,
 	}, scenario{
-		timeline: "09b", name: "it comes back while the drain taint stands", long: true,
+		timeline: "09b", name: "it comes back while the drain taint stands",
 		script: untainted(4),
 		orders: []string{"pod2 Succeeded > vmim2 CREATED > pod4 Succeeded > vmim4 CREATED by=virt-controller > vmim4 GONE"},
 		never:  []string{"vmi1 marked"},
@@ -102,7 +102,7 @@ func TestAForceDeletedSource(t *testing.T) {
 	}
 	midMigration := func(timeline, runStrategy string, deleted bool) scenario {
 		return scenario{
-			timeline: timeline, name: "during a migration, " + runStrategy, runStrategy: runStrategy, long: timeline != "10c",
+			timeline: timeline, name: "during a migration, " + runStrategy, runStrategy: runStrategy,
 			script: func(p *play) {
 				if deleted {
 					p.abortAt(kubevirt.Transfer, p.kill(1))
@@ -116,15 +116,15 @@ func TestAForceDeletedSource(t *testing.T) {
 		}
 	}
 	replay(t, scenario{
-		timeline: "10", name: "Always restarts the VM", long: true,
+		timeline: "10", name: "Always restarts the VM",
 		script: fence, orders: []string{restarts},
 		end: restarted + "pod2 Running node-2", outlasted: "va@node-1", guest: 2,
 	}, scenario{
-		timeline: "10b", name: "so does RerunOnFailure", long: true, runStrategy: kubevirt.RerunOnFailure,
+		timeline: "10b", name: "so does RerunOnFailure", runStrategy: kubevirt.RerunOnFailure,
 		script: fence, orders: []string{restarts},
 		end: restarted + "pod2 Running node-2; va@node-1 attached", guest: 2,
 	}, midMigration("10c", kubevirt.Always, false), midMigration("10d", kubevirt.RerunOnFailure, false), midMigration("10e", kubevirt.Always, true), scenario{
-		timeline: "10f", name: "a dead target holds up the restart", long: true, nodes: 3,
+		timeline: "10f", name: "a dead target holds up the restart", nodes: 3,
 		script: func(p *play) {
 			m := p.migrate(2, kubevirt.Transfer)
 			p.kill(2)()
@@ -137,7 +137,7 @@ func TestAForceDeletedSource(t *testing.T) {
 		orders: []string{restarts, "pod2 GONE > vmi1 GONE > vmim1 GONE"},
 		end:    "vm Running; vmi2 Running node-3; pod3 Running node-3; va@node-1 attached; va@node-2 attached; va@node-3 attached", guest: 3,
 	}, scenario{
-		timeline: "10g", name: "the VM is halted first", long: true,
+		timeline: "10g", name: "the VM is halted first",
 		script: func(p *play) {
 			source := p.vm.Launcher()
 			p.abortAt(kubevirt.Transfer, p.kill(1))

@@ -13,11 +13,9 @@ import (
 // scenario begins with the VM running on node 1. See change for its vocabulary.
 type scenario struct {
 	timeline, name string
-	// long marks a variant that differs little from another.
-	long        bool
-	nodes       int
-	runStrategy string
-	script      func(*play)
+	nodes          int
+	runStrategy    string
+	script         func(*play)
 
 	// Each order must hold by itself. Writes that race upstream are in different orders.
 	orders []string
@@ -53,10 +51,7 @@ func replay(t *testing.T, scenarios ...scenario) {
 					t.Fatalf("the recording differs from what this test expects: %v", err)
 				}
 			}
-			if s.long {
-				testbed.Long(t)
-			}
-
+			testbed.Long(t)
 			p := newPlay(t, cmp.Or(s.nodes, 2), s.runStrategy)
 			s.script(p)
 			p.Eventually("the recorded order and end", func() error { return s.check(p.run()) })

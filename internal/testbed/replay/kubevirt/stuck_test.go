@@ -34,7 +34,7 @@ func TestASilentSource(t *testing.T) {
 		orders: []string{"vmi1 abortRequested > vmim1 abortRequested > node-1 -schedulable by=virt-controller"},
 		end:    stuckMigration + onSource + openAbort, guest: 1,
 	}, scenario{
-		timeline: "05b", name: "the target's launcher exits", long: true,
+		timeline: "05b", name: "the target's launcher exits",
 		script: func(p *play) {
 			m, _ := p.stuck()
 			p.Truth.Exit(m.TargetPod().UID, 0)
@@ -42,7 +42,7 @@ func TestASilentSource(t *testing.T) {
 		orders: []string{"pod2 Succeeded > vmim1 Failed > vmim1 GONE", "pod2 Succeeded > va@node-2 GONE"},
 		end:    "vm Migrating; pod2 Succeeded node-2;" + onSource + openAbort, guest: 1,
 	}, scenario{
-		timeline: "05c", name: "the whole node is dead", long: true,
+		timeline: "05c", name: "the whole node is dead",
 		script: func(p *play) {
 			p.abortAt(kubevirt.Transfer, p.kill(1))
 			p.giveUpOn(1)
@@ -77,12 +77,12 @@ func TestADeadTarget(t *testing.T) {
 		orders: []string{aborts + " > vmim2 Pending > node-2 -schedulable > pod2 deleting"},
 		end:    aborted + "; vmim2 Pending finalizer; pod2 Running node-2 deleting; va@node-2 attached", guest: 1,
 	}, scenario{
-		timeline: "06b", name: "its pod is force-deleted", long: true,
+		timeline: "06b", name: "its pod is force-deleted",
 		script: func(p *play) { p.forceDelete(abort(p).TargetPod()) },
 		orders: []string{aborts + " > pod2 GONE"},
 		end:    aborted, outlasted: "va@node-2", guest: 1,
 	}, scenario{
-		timeline: "06c", name: "it is put out of service", long: true, nodes: 3,
+		timeline: "06c", name: "it is put out of service", nodes: 3,
 		script: func(p *play) {
 			abort(p)
 			p.migrate(3, "")
@@ -94,7 +94,7 @@ func TestADeadTarget(t *testing.T) {
 			"pod1 Succeeded node-1; pod3 Running node-3; va@node-3 attached",
 		guest: 3,
 	}, scenario{
-		timeline: "06d", name: "it dies before its ports", long: true,
+		timeline: "06d", name: "it dies before its ports",
 		script: func(p *play) {
 			target := p.abortAt(kubevirt.BeforePorts, p.kill(2)).TargetPod()
 			p.deletePod(target)
@@ -132,7 +132,7 @@ func TestAStrippedFinalizer(t *testing.T) {
 		never:  []string{"vmim1 Failed", "vmi1 -state"},
 		end:    stalledSuccessor, guest: 1,
 	}, scenario{
-		timeline: "07b", name: "the handler returns", long: true,
+		timeline: "07b", name: "the handler returns",
 		script: func(p *play) {
 			m, restore := p.stuck()
 			strip(p, m)
@@ -167,7 +167,7 @@ func TestADeletedTargetPod(t *testing.T) {
 		never:  []string{"vmi1 ended", "vmim2 CREATED by=virt-controller"},
 		end:    stalledSuccessor + " marked", guest: 1,
 	}, scenario{
-		timeline: "08b", name: "it is force-deleted", long: true,
+		timeline: "08b", name: "it is force-deleted",
 		script: func(p *play) {
 			m, _ := p.stuck()
 			p.forceDelete(m.TargetPod())
@@ -175,7 +175,7 @@ func TestADeletedTargetPod(t *testing.T) {
 		orders: []string{"pod2 GONE > vmim1 Failed > vmim1 GONE", "pod2 GONE > va@node-2 GONE"},
 		end:    "vm Migrating;" + onSource + openAbort, guest: 1,
 	}, scenario{
-		timeline: "08c", name: "the handler returns, and evacuation starts", long: true,
+		timeline: "08c", name: "the handler returns, and evacuation starts",
 		script: func(p *play) { evict(p)() },
 		orders: []string{"vmi1 marked > vmi1 abort=Aborting > vmi1 abort=Succeeded ended > vmim2 CREATED by=virt-controller > vmi1 node-2 -marked > vmim2 Succeeded"},
 		end:    onTarget + "state=vmim2; vmim2 Succeeded state=vmim2; pod3 Running node-2", guest: 2,

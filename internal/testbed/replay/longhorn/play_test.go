@@ -39,6 +39,7 @@ type play struct {
 
 func newCell(t *testing.T, nodes int) *play {
 	t.Helper()
+	testbed.Long(t)
 	cell := testbed.NewCell(t, testbed.CellOptions{Nodes: nodes})
 	lh, err := longhorn.Start(cell.World, longhorn.Options{})
 	cell.Must(err)

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/belay-k8s/belay/internal/testbed"
 )
 
 // scenario begins with the volume attached to node 1.
@@ -50,9 +48,6 @@ func replay(t *testing.T, scenarios ...scenario) {
 	t.Parallel()
 	for _, s := range scenarios {
 		t.Run(strings.TrimSpace(s.trace+" "+s.name), func(t *testing.T) {
-			if strings.ContainsAny(s.trace, "bcde") { // The short run plays the first of each number.
-				testbed.Long(t)
-			}
 			t.Parallel()
 			recorded, found := recording(t, s.trace)
 			if found {

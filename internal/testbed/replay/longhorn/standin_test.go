@@ -119,7 +119,6 @@ func TestACutOffNodeKeepsServing(t *testing.T) {
 }
 
 func TestARebuildHoldsUpAMigration(t *testing.T) {
-	testbed.Long(t)
 	t.Parallel()
 	p := newPlay(t, 3)
 	finish, err := p.lh.StartRebuild(p.ctx, vol, p.node(3))
@@ -150,7 +149,6 @@ func TestAMaintenanceTicketKeepsTheWorkloadOut(t *testing.T) {
 }
 
 func TestF6SourceEngineDiesMidMigration(t *testing.T) {
-	testbed.Long(t)
 	t.Parallel()
 	const stuck = "detached unknown on none, migrating to node-2"
 	crashed := func(t *testing.T) *play {
@@ -176,7 +174,6 @@ func TestF6SourceEngineDiesMidMigration(t *testing.T) {
 }
 
 func TestF7FlapsUntilTheStatusFieldIsBlanked(t *testing.T) {
-	testbed.Long(t)
 	t.Parallel()
 	p := newCell(t, 3)
 	p.create(longhorn.VolumeOptions{})
@@ -194,7 +191,6 @@ func TestF7FlapsUntilTheStatusFieldIsBlanked(t *testing.T) {
 }
 
 func TestF8TwoActiveEnginesStopEverything(t *testing.T) {
-	testbed.Long(t)
 	t.Parallel()
 	p := newPlay(t, 3)
 	extra, err := p.lh.AddSecondActiveEngine(p.ctx, vol, p.node(2))
@@ -208,7 +204,6 @@ func TestF8TwoActiveEnginesStopEverything(t *testing.T) {
 }
 
 func TestACellCarriesManyVolumes(t *testing.T) {
-	testbed.Long(t)
 	p := newCell(t, 3)
 	var group errgroup.Group
 	group.SetLimit(20)

@@ -30,6 +30,7 @@ type fixture struct {
 
 func start(t *testing.T, opts kubevirt.Options) *fixture {
 	t.Parallel()
+	testbed.Long(t)
 	cell := testbed.NewCell(t, testbed.CellOptions{})
 	kv, err := kubevirt.Start(cell.World, opts)
 	cell.Must(err)
@@ -280,7 +281,6 @@ func TestAVMGoesThoughItsVMIWasOrphanedFirst(t *testing.T) {
 }
 
 func TestManyVMs(t *testing.T) {
-	testbed.Long(t)
 	f := start(t, kubevirt.Options{Migrations: kubevirt.Configuration{ParallelPerCluster: 20, ParallelPerNode: 20}})
 	var group errgroup.Group
 	group.SetLimit(20)

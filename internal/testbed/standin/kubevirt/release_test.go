@@ -28,6 +28,7 @@ func TestTheEnvironmentNamesARelease(t *testing.T) {
 }
 
 func TestARealControllerNeedsItsRelease(t *testing.T) {
+	testbed.Long(t)
 	t.Setenv("BELAY_VIRT_CONTROLLER", filepath.Join(t.TempDir(), "missing"))
 	world := testbed.NewCell(t, testbed.CellOptions{Nodes: -1}).World
 	t.Setenv("BELAY_KUBEVIRT", "")
