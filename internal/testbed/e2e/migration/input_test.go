@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -213,6 +215,49 @@ func TestAStaleCacheJustifiesNoWrite(t *testing.T) {
 	r.stepUntil(p, m, "the token to settle", done)
 	r.awaitOutcome(m, cancellation.Migrated)
 	r.expectTouched(kubevirt.VMIMs)
+}
+
+func TestOnCachesAMigrationIsDeletedAfterOneLiveReadOfItsVMI(t *testing.T) {
+	r := newRig(t)
+	m := r.migrate(kubevirt.Transfer)
+	must(r.process(migration.Options{}, migration.Owner).Abort(r.ctx, keyOf(m), "now"))(r)
+	client := r.Client("tokens", "migration-compute", "evidence-reader")
+	host := client.Host()
+	host.Caches = map[schema.GroupResource]belay.Cache{}
+	fill := func() {
+		for _, resource := range []schema.GroupVersionResource{kubevirt.VMIs, kubevirt.VMIMs, standin.Pods, standin.Nodes} {
+			store := cache.NewStore(cache.MetaNamespaceKeyFunc)
+			for _, object := range must(r.Dynamic.Resource(resource).List(r.ctx, metav1.ListOptions{}))(r).Items {
+				r.Must(store.Add(&object))
+			}
+			host.Caches[resource.GroupResource()] = store
+		}
+	}
+
+	fill()
+	r.setVolumesChange(corev1.ConditionTrue)
+	must(r.processAs(client, host, migration.Options{}, migration.Compute).Step(r.ctx, keyOf(m)))(r)
+	r.expectTouched()
+
+	r.setVolumesChange(corev1.ConditionFalse)
+	var requests []string
+	var changed bool
+	version := func() string {
+		return must(r.Dynamic.Resource(kubevirt.VMIs).Namespace(r.Namespace).Get(r.ctx, r.vm.Name, metav1.GetOptions{}))(r).GetResourceVersion()
+	}
+	cached := version()
+	client.Intercept(func(request *http.Request) error {
+		if !strings.Contains(request.URL.Path, "/leases") && len(requests) < 2 {
+			requests, changed = append(requests, request.Method+" "+path.Base(request.URL.Path)), version() != cached
+		}
+		return nil
+	})
+	fill()
+	must(r.processAs(client, host, migration.Options{}, migration.Compute).Step(r.ctx, keyOf(m)))(r)
+	// KubeVirt may write the VMI at any time, which rightly costs a live pass.
+	if want := []string{"GET " + r.vm.Name, "DELETE " + m.Name}; !slices.Equal(requests, want) && !changed {
+		t.Errorf("the first requests were %q, want %q", requests, want)
+	}
 }
 
 // The guest switches between the snapshot and the write that it would justify.
