@@ -69,7 +69,7 @@ func TestAMaintenanceIsCalledOffHalfWay(t *testing.T) {
 
 func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
 	testbed.AtEachDelay(t, func(t *testing.T, delay time.Duration) {
-		m := newMaintained(t, evictOnce)
+		m := serialRig(t, kubevirt.Options{}).withHarvester(evictOnce)
 		vms := m.vms(kubevirt.VMOptions{}, stopping(harvester.RestartAfterDisable, kubevirt.RerunOnFailure))
 		vms[0].Hold(kubevirt.Transfer)
 		m.enable(false)
