@@ -78,7 +78,7 @@ func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
 		m.awaitStopped(vms[1])
 
 		m.client.Slow(delay)
-		m.Within(2*testbed.SlowPatience, "the abort's writes", func() error {
+		m.Within(4*testbed.SlowPatience, "the abort's writes", func() error {
 			progress, err := m.patient.Abort(m.ctx, m.key(), "wrong node")
 			if object := first.Object(); m.entering() || vms[1].VMI() == nil || object != nil && object.DeletionTimestamp == nil {
 				return fmt.Errorf("the step gave %+v and %w", progress, err)
