@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay-k8s/belay"
+	"github.com/belay-k8s/belay/internal/kube"
 	"github.com/belay-k8s/belay/internal/volume"
 )
 
@@ -14,6 +15,29 @@ type repair struct {
 	clearSpec, clearStatus bool
 	deleteEngine           *Engine
 	blockers               []belay.Blocker
+}
+
+func (r repair) writes() bool {
+	return r.removeTicket != "" || r.unlock != "" || r.clearSpec || r.clearStatus || r.deleteEngine != nil
+}
+
+// decider is one repair's rule, for a Longhorn volume that has no lock.
+type decider func(volume.Report, State) repair
+
+func (decide decider) on(r volume.Report) repair {
+	state, isLonghorn := r.Backend.(State)
+	if !isLonghorn || state.Presence != Present {
+		return repair{blockers: append(r.ClaimBlockers(), belay.Blocker{
+			Reason: ReasonRepairRefused, Object: kube.Claims.Ref(r.Claim.Namespace, r.Claim.Name),
+			Message: "The claim does not lead to a Longhorn volume.", Remedy: "Check the claim's name and its driver.",
+		})}
+	}
+	for _, a := range r.Attachments {
+		if a.Locked {
+			return repair{unlock: a.Node}
+		}
+	}
+	return decide(r, state)
 }
 
 func (s State) refuse(why, remedy string, causes ...belay.Blocker) repair {

@@ -1,9 +1,11 @@
 package longhorn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -58,29 +60,35 @@ func (r *Repairer) RemoveExtraEngine(ctx context.Context, claim types.Namespaced
 	return r.step(ctx, claim, removeExtraEngine)
 }
 
-func (r *Repairer) step(ctx context.Context, claim types.NamespacedName, decide func(volume.Report, State) repair) (belay.Progress, error) {
+func (r *Repairer) step(ctx context.Context, claim types.NamespacedName, decide decider) (belay.Progress, error) {
 	if claim.Namespace == "" || claim.Name == "" {
 		return belay.Progress{}, fmt.Errorf("repair claim %q: it needs a namespace and a name", claim)
 	}
-	ctx, cancel := kube.Fresh(ctx)
-	defer cancel()
+	return engine.Step(ctx, r.backend.client, func(ctx context.Context) (belay.Progress, error) { return r.repair(ctx, claim, decide) })
+}
+
+func (r *Repairer) repair(ctx context.Context, claim types.NamespacedName, decide decider) (belay.Progress, error) {
 	reports, err := r.inspector.Claims(ctx, claim.Namespace, claim.Name)
 	if err != nil {
-		return engine.Result(belay.Progress{RequeueAfter: pollInterval}, err)
+		return belay.Progress{RequeueAfter: pollInterval}, err
 	}
-	state, isLonghorn := reports[0].Backend.(State)
-	if !isLonghorn || state.Presence != Present {
-		return waitFor(append(reports[0].ClaimBlockers(), belay.Blocker{
-			Reason: ReasonRepairRefused, Object: kube.Claims.Ref(claim.Namespace, claim.Name),
-			Message: "The claim does not lead to a Longhorn volume.", Remedy: "Check the claim's name and its driver.",
-		})), nil
+	decided := decide.on(reports[0])
+	if !decided.writes() {
+		return waitFor(decided.blockers), nil
 	}
-	decided := decide(reports[0], state)
+
+	// The lists above take longer as the cluster grows, so the time limit starts only here.
+	ctx, cancel := kube.Fresh(ctx)
+	defer cancel()
+	var nodes []string
 	for _, a := range reports[0].Attachments {
-		if a.Locked {
-			decided = repair{unlock: a.Node}
-		}
+		nodes = append(nodes, a.Node)
 	}
+	now, err := r.inspector.Reread(ctx, reports[0].Volume, nodes...)
+	if err != nil || !reflect.DeepEqual(decide.on(now), decided) {
+		return belay.Progress{RequeueAfter: pollInterval}, cmp.Or(err, kube.ErrChanged)
+	}
+	state, _ := now.Backend.(State)
 	progress, err := r.act(ctx, state, decided)
 	if len(progress.Actions) > 0 || decided.unlock != "" && progress.Done {
 		progress.Done, progress.RequeueAfter = false, pollInterval
@@ -106,11 +114,9 @@ func (r *Repairer) act(ctx context.Context, s State, decided repair) (belay.Prog
 		return blank("spec", "migrationNodeID")
 	case decided.clearStatus:
 		return blank("status", "currentMigrationNodeID", "status")
-	case decided.deleteEngine != nil:
-		engine := decided.deleteEngine
-		seen := engine.read.object(s.Namespace, engine.Name)
-		action := belay.Action{Verb: "delete", Object: lh.Engines.RefTo(seen), Detail: fmt.Sprintf("it is active on node %q, which does not use the volume", engine.Node)}
-		return b.write(ctx, lh.Engines.Reference(seen), action, func(ctx context.Context) error { return lh.Engines.Delete(ctx, b.client, seen) })
 	}
-	return waitFor(decided.blockers), nil
+	engine := decided.deleteEngine
+	seen := engine.read.object(s.Namespace, engine.Name)
+	action := belay.Action{Verb: "delete", Object: lh.Engines.RefTo(seen), Detail: fmt.Sprintf("it is active on node %q, which does not use the volume", engine.Node)}
+	return b.write(ctx, lh.Engines.Reference(seen), action, func(ctx context.Context) error { return lh.Engines.Delete(ctx, b.client, seen) })
 }

@@ -3,6 +3,7 @@ package testbed
 import (
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -30,8 +31,22 @@ func AtEachDelay(t *testing.T, test func(t *testing.T, delay time.Duration)) {
 }
 
 // Slow delays each of the client's requests.
-func (c *Client) Slow(delay time.Duration) {
+func (c *Client) Slow(delay time.Duration) { c.slow(delay, func(*http.Request) bool { return true }) }
+
+// SlowLists delays each list across the cluster, as a large one does.
+func (c *Client) SlowLists(delay time.Duration) { c.slow(delay, IsClusterList) }
+
+// IsClusterList recognises /api/v1/RESOURCE and /apis/GROUP/VERSION/RESOURCE.
+func IsClusterList(request *http.Request) bool {
+	path := strings.Replace(request.URL.Path, "/api/", "/apis//", 1)
+	return request.Method == http.MethodGet && strings.Count(path, "/") == 4 && !request.URL.Query().Has("watch")
+}
+
+func (c *Client) slow(delay time.Duration, affects func(*http.Request) bool) {
 	c.Intercept(func(request *http.Request) error {
+		if !affects(request) {
+			return nil
+		}
 		select {
 		case <-request.Context().Done():
 			return request.Context().Err()

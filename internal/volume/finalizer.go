@@ -56,7 +56,7 @@ func (i *Inspector) DetachedGuard() finalizer.Guard {
 			if v.attachmentName(object.Spec.NodeName) != object.Name {
 				return unknown, nil
 			}
-			report, err := i.reread(ctx, v, object.Spec.NodeName)
+			report, err := i.Reread(ctx, v, object.Spec.NodeName)
 			if err != nil {
 				return nil, err
 			}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/belay-k8s/belay"
 	"github.com/belay-k8s/belay/fencing"
@@ -197,25 +198,25 @@ func (i *Inspector) markFenced(ctx context.Context, reports []Report, mayBeFence
 	return nil
 }
 
-// reread returns a live report on one volume, for a write to be decided on. It
-// covers the node, and those that could take the volume over from it.
-func (i *Inspector) reread(ctx context.Context, v Volume, node string) (Report, error) {
+// Reread returns a live report on one volume, for a write to be decided on. It covers the
+// nodes, and those that could take the volume over from them. It lists nothing across the
+// cluster, so it has no Claim and no Users.
+func (i *Inspector) Reread(ctx context.Context, v Volume, nodes ...string) (Report, error) {
 	c := &cluster{backends: map[string]map[string]BackendState{}}
 	if err := i.observe(ctx, c, v.Driver, v.Handle); err != nil {
 		return Report{}, err
 	}
-	r := c.withBackend(Report{Volume: v})
-	var nodes []string
-	if r.Backend != nil {
-		nodes = r.Backend.HandsOverTo(node)
-	}
-	for _, name := range append(slices.Clip(nodes), node) {
-		found, err := i.reader.Attachments(ctx, name, v)
-		if err != nil {
-			return Report{}, err
+	r, covered := c.withBackend(Report{Volume: v}), sets.New(nodes...)
+	for _, node := range nodes {
+		if r.Backend != nil {
+			covered.Insert(r.Backend.HandsOverTo(node)...)
 		}
-		r.Attachments = append(r.Attachments, found...)
 	}
+	found, err := kube.Each(sets.List(covered), func(node string) ([]Attachment, error) { return i.reader.Attachments(ctx, node, v) })
+	if err != nil {
+		return Report{}, err
+	}
+	r.Attachments = slices.Concat(found...)
 	return r, i.markFenced(ctx, []Report{r}, func(Attachment) bool { return true })
 }
 

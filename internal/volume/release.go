@@ -148,7 +148,7 @@ func (r *Releaser) release(ctx context.Context, reports []Report, wait time.Dura
 func (r *Releaser) remove(what removal, report Report, a Attachment) engine.Write {
 	v, node, backend := report.Volume, a.Node, r.inspector.backends[report.Volume.Driver]
 	write := engine.Write{Confirm: func(ctx context.Context) (blockers []belay.Blocker, err error) {
-		if report, err = r.inspector.reread(ctx, v, node); err != nil {
+		if report, err = r.inspector.Reread(ctx, v, node); err != nil {
 			return nil, err
 		}
 		now, blockers := r.allowedWrites.decide(report, node)

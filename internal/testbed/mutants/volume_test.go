@@ -40,7 +40,7 @@ var volumeGuards = []mutant{
 	{
 		guard: "volume: a write rests on a live read",
 		file:  "internal/volume/release.go",
-		old:   "r.inspector.reread(ctx, v, node)", new: "r.inspector.reread(engine.Peek(ctx, r.client), v, node)",
+		old:   "r.inspector.Reread(ctx, v, node)", new: "r.inspector.Reread(engine.Peek(ctx, r.client), v, node)",
 		pkg: "internal/volume", run: "TestStaleCachesNeitherLicenseAWriteNorMeanReleased",
 	},
 	{
@@ -125,6 +125,12 @@ var volumeGuards = []mutant{
 		guard: "volume: a repair takes nothing from a silent node",
 		file:  "internal/longhorn/decide.go",
 		old:   "case orphaned && a.Unused():", new: "case orphaned:",
+		pkg: "internal/longhorn", run: "TestRepairsRefuse",
+	},
+	{
+		guard: "volume: a repair is decided again just before its write",
+		file:  "internal/longhorn/repair.go",
+		old:   "DeepEqual(decide.on(now), decided)", new: "DeepEqual(decided, decided)",
 		pkg: "internal/longhorn", run: "TestRepairsRefuse",
 	},
 	{

@@ -171,7 +171,7 @@ func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
 	p := r.process(migration.Options{}, allRoles...)
 	var listed sync.Map
 	p.client.Intercept(func(request *http.Request) error {
-		if isClusterList(request) && !request.URL.Query().Has("continue") {
+		if testbed.IsClusterList(request) && !request.URL.Query().Has("continue") {
 			if _, again := listed.LoadOrStore(request.URL.Path, nil); again && !strings.HasSuffix(request.URL.Path, "/migrationpolicies") {
 				r.t.Errorf("%s was listed again", request.URL.Path)
 			}
@@ -214,10 +214,4 @@ func (r *rig) abortAtOnce(vms []*kubevirt.VM) batch {
 		}
 	}
 	return cost
-}
-
-// isClusterList recognises /api/v1/RESOURCE and /apis/GROUP/VERSION/RESOURCE.
-func isClusterList(request *http.Request) bool {
-	path := strings.Replace(request.URL.Path, "/api/", "/apis//", 1)
-	return request.Method == http.MethodGet && strings.Count(path, "/") == 4 && !request.URL.Query().Has("watch")
 }

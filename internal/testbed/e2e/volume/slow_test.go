@@ -31,3 +31,15 @@ func TestADeletedVMWithManyDisksGoesOnASlowAPIServer(t *testing.T) {
 		t.Logf("it took %s and %d requests", time.Since(began), f.client.Requests()-before)
 	})
 }
+
+func TestARepairEndsWhereTheClustersListsAreSlow(t *testing.T) {
+	testbed.Long(t)
+	f := onLonghorn(t)
+	f.runGuest(f.source)
+	f.RunPod(f.pod(f.target))
+	f.orphan(f.target)
+
+	f.client.SlowLists(4 * time.Second)
+	f.untilDone("the repair", f.keepOnly(f.source))
+	f.assertWrites(removeTicket)
+}
