@@ -106,7 +106,7 @@ func BenchmarkCancelLatency(b *testing.B) {
 	})
 }
 
-// Each iteration times 1,000 cancels until all are seen, five times over, and the
+// Each iteration times 1,000 cancels until all are seen, 20 times over, and the
 // same for bare updates. The figures are medians.
 func BenchmarkCancelMany(b *testing.B) {
 	const many, rounds = 1000, 20
