@@ -46,7 +46,7 @@ type Options struct {
 	// stalled is replaced about a quarter later. The default is 30 seconds.
 	WatchTimeout time.Duration
 	// Patience is how long past the end of its window a Context waits for the API
-	// server before it ends as causeOutOfTouch. The default is a second.
+	// server before it ends as "OutOfTouch". The default is a second.
 	Patience time.Duration
 }
 
@@ -65,7 +65,7 @@ func (o *Options) complete() error {
 // one, and may use it from any goroutine. Tokens are named by their subject's UID.
 //
 // Its requests are live, retry passing failures for ten seconds, and may be
-// repeated safely. Their errors include ErrNotFound and *invalidError.
+// repeated safely. Where there is no token, the error is ErrNotFound.
 type Manager struct {
 	client    *kube.Client
 	opts      Options
@@ -121,7 +121,7 @@ func (m *Manager) Get(ctx context.Context, uid types.UID) (Token, error) {
 }
 
 // List reads every token, oldest first. Leases that cannot be understood hold up
-// no others: it returns the rest, with an *invalidError for each, joined.
+// no others: it returns the rest, with an error for each, joined.
 func (m *Manager) List(ctx context.Context) ([]Token, error) {
 	tokens, malformed, err := m.list(ctx)
 	if err != nil {
