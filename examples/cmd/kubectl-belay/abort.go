@@ -34,6 +34,8 @@ type aborter struct {
 	onlyWatch bool
 	// refused is why some of several operations were not cancelled.
 	refused error
+	// gone names those whose tokens went before an outcome was read.
+	gone error
 }
 
 func abortCommand(s *session) *cobra.Command {
@@ -83,7 +85,7 @@ func (a *aborter) run(ctx context.Context, args []string) error {
 			a.settleDrain(ctx)
 		}
 	}
-	return errors.Join(err, a.report(), a.refused)
+	return errors.Join(err, a.gone, a.report(), a.refused)
 }
 
 func (a *aborter) prepare(ctx context.Context, t target) (err error) {
@@ -163,10 +165,11 @@ func (a *aborter) cancelOne(ctx context.Context, t target) error {
 	return nil
 }
 
-// step advances each cancelled operation. Only a token's outcome ends the wait.
+// step advances each cancelled operation. Only a token's outcome, or its removal, ends the wait.
 func (a *aborter) step(ctx context.Context) (belay.Progress, error) {
 	total := belay.Progress{Done: true, RequeueAfter: shortPause}
 	var errs []error
+	a.gone = nil
 	for i, token := range a.aborted {
 		if token.Settled() {
 			continue
@@ -177,12 +180,15 @@ func (a *aborter) step(ctx context.Context) (belay.Progress, error) {
 			progress, err = a.stepToken(ctx, token)
 			errs = append(errs, a.leaveIfForbidden(progress, err))
 		}
+		total.Actions = append(total.Actions, progress.Actions...)
 		if token, err = a.tokens.Get(ctx, token.Subject.UID); err == nil {
 			a.aborted[i] = token
+		} else if errors.Is(err, cancellation.ErrNotFound) && (a.onlyWatch || progress.Done) {
+			a.gone = errors.Join(a.gone, outcomeUnseen(a.aborted[i]))
+			continue
 		}
 		errs = append(errs, err)
 		total.Done = total.Done && token.Settled()
-		total.Actions = append(total.Actions, progress.Actions...)
 		total.Blockers = slices.Concat(total.Blockers, progress.Blockers, token.Blockers)
 		if a.onlyWatch {
 			total.Blockers = append(total.Blockers, waitsFor(token)...)

@@ -40,13 +40,19 @@ and 6 if one was lost.`,
 }
 
 func (s *session) awaitOutcomes(ctx context.Context, progress *follower, tokens []cancellation.Token) error {
+	var gone error
 	unfinished := progress.follow(ctx, func(ctx context.Context) (belay.Progress, error) {
 		total := belay.Progress{Done: true}
+		gone = nil
 		for i := range tokens {
 			if tokens[i].Settled() {
 				continue // It may have been collected since.
 			}
 			token, err := s.tokens.Get(ctx, tokens[i].Subject.UID)
+			if errors.Is(err, cancellation.ErrNotFound) {
+				gone = errors.Join(gone, outcomeUnseen(tokens[i]))
+				continue
+			}
 			if err != nil {
 				return total, err
 			}
@@ -59,10 +65,15 @@ func (s *session) awaitOutcomes(ctx context.Context, progress *follower, tokens 
 		view.Tokens = append(view.Tokens, viewOf(token))
 		code = max(code, map[cancellation.Outcome]exitCode{cancellation.Aborted: exitRefused, "Superseded": exitRefused, cancellation.Lost: exitLost}[token.Outcome])
 	}
-	return errors.Join(unfinished, s.result(view, func() {
+	return errors.Join(unfinished, gone, s.result(view, func() {
 		for _, token := range view.Tokens {
 			s.say("%s: %s", nameOf(token.Subject), token.status())
 		}
 		s.sayBlockers(view.Blockers)
 	}), exitQuietly(code))
+}
+
+// outcomeUnseen is for a token that has gone, as a deleted one does the moment it settles.
+func outcomeUnseen(token cancellation.Token) error {
+	return fail(exitBlocked, "the token of %s was deleted before its outcome was read: look for its Event TokenSettled", token.Subject.Ref())
 }
