@@ -70,7 +70,8 @@ func TestAMaintenanceIsCalledOffHalfWay(t *testing.T) {
 func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
 	testbed.AtEachDelay(t, func(t *testing.T, delay time.Duration) {
 		m := serialRig(t, kubevirt.Options{}).withHarvester(evictOnce)
-		vms := m.vms(kubevirt.VMOptions{}, stopping(harvester.RestartAfterDisable, kubevirt.RerunOnFailure))
+		// KubeVirt gives up on a small VM's migration after five minutes, which the abort may take.
+		vms := m.vms(kubevirt.VMOptions{Memory: "32Gi"}, stopping(harvester.RestartAfterDisable, kubevirt.RerunOnFailure))
 		vms[0].Hold(kubevirt.Transfer)
 		m.enable(false)
 		first := m.next(vms[0])
@@ -78,6 +79,7 @@ func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
 		m.awaitStopped(vms[1])
 
 		m.client.Slow(delay)
+		began := time.Now()
 		m.Within(4*testbed.SlowPatience, "the abort's writes", func() error {
 			progress, err := m.patient.Abort(m.ctx, m.key(), "wrong node")
 			if object := first.Object(); m.entering() || vms[1].VMI() == nil || object != nil && object.DeletionTimestamp == nil {
@@ -85,6 +87,7 @@ func TestAMaintenanceIsCalledOffOnASlowAPIServer(t *testing.T) {
 			}
 			return nil
 		})
+		t.Logf("the writes took %s", time.Since(began))
 		m.hasty = m.controller(m.Host(maintenanceRoles...), maintenance.Options{Quiet: time.Nanosecond})
 		m.finish()
 		m.expectUndone(false, vms...)
